@@ -18,7 +18,7 @@ from .compiler.source import source_digest
 from .device import Device, footprint
 from .drivers.cuda import CudaDriver
 from .drivers.hip import HipDriver
-from .launch import SCRATCH, Lowering
+from .launch import Lowering, scratch_sizes
 from .loading import load_matrices
 from .lowering import lower
 from .plan import GpuPlan
@@ -43,7 +43,7 @@ class GpuBackend:
         self.device = device
         self.tuning = read_tuning(device.gpu)
         self._compiler = compiler_version(device.gpu.vendor)
-        self._scratch_bytes = 0
+        self._scratch_sizes: dict[Region, int] = {}
         self._measured: dict[tuple[int, ...], Lowering] = {}
         self.graphs = graphs and probes.graphs_match_direct_launches(device)
         if graphs and not self.graphs:
@@ -74,7 +74,7 @@ class GpuBackend:
     def scratch_bytes(self, programs: Sequence[Program]) -> int:
         lowerings = [self._lower(program) for program in programs]
         self._measured = {tuple(map(id, lowering.program)): lowering for lowering in lowerings}
-        return max((lowering.scratch_bytes for lowering in lowerings), default=0)
+        return sum(scratch_sizes(lowerings).values())
 
     def _lower(self, program: Program) -> Lowering:
         """Programs that were just measured are not lowered again, which saves seconds of a start."""
@@ -99,10 +99,10 @@ class GpuBackend:
     def prepare(self, lowerings: Sequence[Lowering]) -> None:
         """Provides the kernels and the scratch memory that these need."""
         self.device.kernels.load(launch.kernel for lowering in lowerings for launch in lowering.launches)
-        needed = max((lowering.scratch_bytes for lowering in lowerings), default=0)
-        if needed > self._scratch_bytes:  # earlier plans keep the smaller allocation
-            self.device.place({SCRATCH: needed}, self.device.owner)
-            self._scratch_bytes = needed
+        for region, needed in scratch_sizes(lowerings).items():
+            if needed > self._scratch_sizes.get(region, 0):  # earlier plans keep the smaller allocation
+                self.device.place({region: needed}, self.device.owner)
+                self._scratch_sizes[region] = needed
 
     def write(self, buffer: Buffer, data: NDArray[Any]) -> None:
         self.device.write(buffer, data)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
@@ -12,7 +13,9 @@ from ..ops import Op
 
 Shape = TypeVar("Shape")
 
-SCRATCH = Region("scratch", 0)  # stands for the backend's one scratch allocation
+# Each stands for one allocation of the backend's, which all programs share.
+SCRATCH = Region("scratch", 0)
+OPERANDS = Region("even operands", 0), Region("odd operands", 0)
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,28 @@ class Launch:
 
 
 @dataclass
+class Area:
+    """Hands out memory with undefined contents. All who ask by one name share it."""
+
+    region: Region
+    peak_bytes: int = 0
+    _used_bytes: int = 0
+    _held: dict[str, Buffer] = field(default_factory=dict)
+
+    def take(self, name: str, nbytes: int) -> Buffer:
+        held = self._held.get(name)
+        if held is None or held.width < nbytes:
+            held = self._held[name] = Buffer(self.region, self._used_bytes, 1, nbytes, nbytes, U8)
+            self._used_bytes += round_up(nbytes, ALIGNMENT)
+            self.peak_bytes = max(self.peak_bytes, self._used_bytes)
+        return held
+
+    def release(self) -> None:
+        self._held.clear()
+        self._used_bytes = 0
+
+
+@dataclass
 class Lowering:
     """The state of turning one program into launches, op by op."""
 
@@ -76,8 +101,18 @@ class Lowering:
     launches: list[Launch] = field(default_factory=list)
     candidates: dict[str, int] = field(default_factory=dict)  # how many each choice had
     handoffs: dict[Hashable, Any] = field(default_factory=dict)  # what an op leaves for later ones
-    _scratch: dict[str, Buffer] = field(default_factory=dict)
-    scratch_bytes: int = 0
+    scratch: Area = field(default_factory=lambda: Area(SCRATCH))  # the next op overwrites it
+    operands: deque[Area] = field(default_factory=lambda: deque(map(Area, OPERANDS)))
+
+    def begin(self, index: int) -> None:
+        self.index = index
+        self.scratch.release()
+
+    def next_operand_area(self) -> Area:
+        """Two take turns, so that an op can read its input while it writes a later op's."""
+        self.operands.rotate()
+        self.operands[0].release()
+        return self.operands[0]
 
     @property
     def following(self) -> Op | None:
@@ -86,16 +121,17 @@ class Lowering:
     def emit(self, launch: Launch) -> None:
         self.launches.append(launch)
 
-    def scratch(self, name: str, nbytes: int) -> Buffer:
-        """Memory with undefined contents. Every layer that asks by one name shares it."""
-        held = self._scratch.get(name)
-        if held is None or held.width < nbytes:
-            held = self._scratch[name] = Buffer(SCRATCH, self.scratch_bytes, 1, nbytes, nbytes, U8)
-            self.scratch_bytes += round_up(nbytes, ALIGNMENT)
-        return held
-
     def choose(self, key: str, shapes: Sequence[Shape]) -> Shape:
         """One of several launch shapes that give equal bits: the tuned one, or else the first."""
         self.candidates[key] = len(shapes)
         choice = self.tuning.get(key, 0)
         return shapes[choice if 0 <= choice < len(shapes) else 0]
+
+
+def scratch_sizes(lowerings: Sequence[Lowering]) -> dict[Region, int]:
+    """The allocations that let any of these run."""
+    sizes: dict[Region, int] = {}
+    for lowering in lowerings:
+        for area in (lowering.scratch, *lowering.operands):
+            sizes[area.region] = max(sizes.get(area.region, 0), area.peak_bytes)
+    return sizes

@@ -14,7 +14,7 @@ from .launch import Gpu, Lowering
 def lower(gpu: Gpu, program: Program, tuning: Mapping[str, int]) -> Lowering:
     lowering = Lowering(gpu, program, tuning)
     for index, op in enumerate(program):
-        lowering.index = index
+        lowering.begin(index)
         _lower_op(lowering, op)
     return lowering
 

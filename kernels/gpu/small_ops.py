@@ -74,8 +74,8 @@ def lower_sample(lowering: Lowering, op: ops.Sample) -> None:
     rows, vocabulary = op.logits.rows, op.logits.width
     chunks = -(-vocabulary // CHUNK)
     slices = -(-chunks * WAVE // SUMMARY_THREADS)
-    edited = lowering.scratch("edited logits", rows * chunks * CHUNK * 4)
-    summaries = lowering.scratch("logit summaries", rows * chunks * SUMMARY_BYTES)
+    edited = lowering.scratch.take("edited logits", rows * chunks * CHUNK * 4)
+    summaries = lowering.scratch.take("logit summaries", rows * chunks * SUMMARY_BYTES)
     summarize, choose = (
         Kernel.of("sampler/sampler.hip", entry, VOCABULARY=vocabulary)
         for entry in ("summarize_logits", "choose_token")

@@ -12,7 +12,7 @@ from samebit.kernels.gpu.lowering import lower
 from samebit.kernels.gpu.mixers import segments
 from samebit.kernels.gpu.targets import TARGETS
 from samebit.kernels.memory import I32, Buffer, Region, round_up
-from samebit.kernels.table import BUCKETS, StepTable
+from samebit.kernels.table import BUCKETS, StepTable, bucket_for
 
 SMALL = Heads(3, 1, 64, gated=False)
 
@@ -58,7 +58,8 @@ def test_every_cut_of_delta_net_gives_the_same_bits(gpu, monkeypatch):
 @pytest.mark.parametrize("spare_places", [0, 7, 1000])
 def test_sequences_are_walked_once_spare_places_run_out(gpu, monkeypatch, spare_places):
     lengths = (700, 140, 200, 135)
-    monkeypatch.setattr(segments, "SPARE_BYTES", spare_places * SMALL.heads * SMALL.dim * 4)
+    places = bucket_for(3 * len(lengths)) + spare_places  # each of the decoders' rows has its own
+    monkeypatch.setattr(segments, "SUMS_BYTES", places * SMALL.heads * SMALL.dim * 4)
     prompts = [Piece(sequence, length - 3) for sequence, length in enumerate(lengths)]
     decoders = [Piece(sequence, 1, 2) for sequence in (1, 0, 2, 3)]
     use_schedules(monkeypatch, at_once(lengths), [prompts, decoders])
@@ -99,7 +100,7 @@ def test_pages_and_slots_may_lie_past_four_gigabytes(device, gpu, monkeypatch):
     passing_digest(mixers._delta_net(1, 2, 3, gpu))
 
 
-@pytest.mark.parametrize(("context", "megabytes"), [(512, 130), (262_144, 260)])
+@pytest.mark.parametrize(("context", "megabytes"), [(512, 130), (262_144, 205)])
 def test_attention_scratch_stays_modest(context, megabytes):
     layer = mixers._Attention(Heads(24, 4, 256, gated=True), [1], BUCKETS[-1])
     layer.cache = replace(layer.cache, context=context)
@@ -107,4 +108,4 @@ def test_attention_scratch_stays_modest(context, megabytes):
         sequences = min(rows, 32) if context > 512 else 1
         whole = Buffer.new("table", 1, StepTable.size(rows, sequences, 1, 1), I32)
         program = layer.program(StepTable.within(whole, rows, sequences, 1))
-        assert lower(TARGETS["gfx1151"], program, {}).scratch_bytes < megabytes * 1e6
+        assert lower(TARGETS["gfx1151"], program, {}).scratch.peak_bytes < megabytes * 1e6

@@ -6,6 +6,7 @@ from samebit.engine.files.synthetic import write_header_only
 from samebit.engine.options import EngineOptions
 from samebit.engine.setup import programs_for
 from samebit.kernels.gpu.arguments import pack
+from samebit.kernels.gpu.lowering import lower
 from samebit.kernels.gpu.report import compile_programs, launches_for
 from samebit.kernels.gpu.targets import TARGETS
 from samebit.server.cli.main import main
@@ -40,6 +41,15 @@ def test_a_model_compiles_with_no_spill_or_scratch(arch, shape, request, tmp_pat
     for launch in {launch.kernel: launch for launch in launches_for(gpu, programs)}.values():
         declared = reports[launch.kernel].resources.argument_bytes
         assert len(pack(blank(launch.arguments), {})) == declared, launch.kernel.label
+
+
+def test_a_step_needs_no_more_scratch_than_its_hungriest_op(tmp_path):
+    gpu, path = TARGETS["gfx1151"], tmp_path / "model.gguf"
+    write_header_only("35b-a3b", path)
+    step = max(programs_for(EngineOptions(model=str(path)), "rocm"), key=len)
+    alone = [lower(gpu, [op], {}).scratch.peak_bytes for op in step]
+    assert len(set(alone) - {0}) >= 3  # attention, experts and sampling
+    assert lower(gpu, step, {}).scratch.peak_bytes == max(alone)
 
 
 def test_the_command_prints_a_table_and_writes_the_code_objects(rocm, generated, tmp_path, capsys):

@@ -54,7 +54,7 @@ def _feed_forward(
 ) -> None:
     down = next(iter(banks.values())).down
     if quantised(down):
-        operand = new_operand(lowering, outputs.rows, down.columns, None, "expert hidden")
+        operand = new_operand(lowering.scratch, outputs.rows, down.columns, None)
         hidden, output = Source(None, operand, by_slot=True), operand.argument
     else:
         values = scratch_rows(lowering, "expert hidden", outputs.rows, down.columns)
@@ -71,8 +71,10 @@ def _route(lowering: Lowering, op: Experts) -> tuple[Batch, Buffer]:
     # At worst, every expert has a group with just one slot.
     count = min(rows * op.used, (rows * op.used + experts * (size - 1)) // size)
     count += ceil_div(rows, size) if op.shared else 0
-    groups = replace(lowering.scratch("expert groups", 4 * count * (GROUP_HEAD + size)), rows=count)
-    chosen, shares = (lowering.scratch(name, 4 * rows * slots_per_token) for name in ("chosen", "shares"))
+    groups = replace(lowering.scratch.take("expert groups", 4 * count * (GROUP_HEAD + size)), rows=count)
+    chosen, shares = (
+        lowering.scratch.take(name, 4 * rows * slots_per_token) for name in ("chosen", "shares")
+    )
 
     score = op.shared.score if op.shared else None
     strides = (op.scores.stride // 4, score.stride // 4 if score else 0)

@@ -70,7 +70,7 @@ def _emit_half_product(
         brain_float, grouped = int(kind == TensorType.BF16), int(bool(batch.groups))
         return Kernel.of("matmul/halves.hip", entry, BRAIN_FLOAT=brain_float, GROUPED=grouped, **tiling)
 
-    rounded = lowering.scratch("rounded activations", 2 * source.x.rows * source.x.width)
+    rounded = lowering.scratch.take("rounded activations", 2 * source.x.rows * source.x.width)
     rounding = (batch.live, source.x.rows // batch.rows, _input_argument(source), rounded)
     lowering.emit(Launch(kernel("round_rows"), (source.x.rows, 1, 1), ROUND_THREADS, rounding))
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ...memory import FLOAT_TYPES, Buffer, Vector
 from ...ops import Experts, GatedProject, Op, Project, RmsNorm
-from ..launch import Argument, Lowering
+from ..launch import Area, Argument, Lowering
 
 BLOCK = 256
 BLOCK_BYTES = 320
@@ -31,18 +31,12 @@ class Operand:
         return (self.blocks, self.squares, self.gain, self.columns, block_count(self.columns))
 
 
-def new_operand(lowering: Lowering, rows: int, columns: int, norm: RmsNorm | None, name: str = "") -> Operand:
-    """Without a name it takes turns between two places, so that an op can read one and write the next."""
-    if not name:
-        turn = lowering.handoffs["operand turn"] = 1 - lowering.handoffs.get("operand turn", 1)
-        name = f"operand {turn}"
+def new_operand(area: Area, rows: int, columns: int, norm: RmsNorm | None) -> Operand:
     blocks = rows * block_count(columns)
-    codes = lowering.scratch(name, blocks * BLOCK_BYTES)
+    codes = area.take("operand", blocks * BLOCK_BYTES)
     if norm is None:
         return Operand(codes, None, None, columns)
-    return Operand(
-        codes, lowering.scratch(f"{name} squares", blocks * BLOCK // GROUP * 4), norm.weight, columns
-    )
+    return Operand(codes, area.take("squares", blocks * BLOCK // GROUP * 4), norm.weight, columns)
 
 
 def _needs_operand(op: Op) -> bool:
@@ -66,9 +60,8 @@ def operand_for_next(lowering: Lowering, out: Buffer) -> Argument:
     for index in range(lowering.index + 1, len(lowering.program)):
         op = lowering.program[index]
         if isinstance(op, Project | GatedProject | Experts) and op.x == out and _needs_operand(op):
-            operand = lowering.handoffs["operand", index] = new_operand(
-                lowering, out.rows, out.width, op.norm
-            )
+            operand = new_operand(lowering.next_operand_area(), out.rows, out.width, op.norm)
+            lowering.handoffs["operand", index] = operand
             return operand.argument
         if not _passes_through(op, out):
             break

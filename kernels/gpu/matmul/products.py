@@ -20,7 +20,9 @@ ROW_THREADS = 256
 
 def scratch_rows(lowering: Lowering, name: str, rows: int, width: int) -> Buffer:
     stride = 4 * round_up(width, 4)
-    return replace(lowering.scratch(name, rows * stride), rows=rows, width=width, stride=stride, dtype=F32)
+    return replace(
+        lowering.scratch.take(name, rows * stride), rows=rows, width=width, stride=stride, dtype=F32
+    )
 
 
 def rows_argument(buffer: Buffer | None) -> Argument:
@@ -38,7 +40,7 @@ def source_for(
     """The op's input, quantised now unless nothing needs that or an earlier op has done it."""
     operand = handed_operand(lowering)
     if operand is None and any(map(quantised, matrices)):
-        operand = new_operand(lowering, x.rows, x.width, norm)
+        operand = new_operand(lowering.next_operand_area(), x.rows, x.width, norm)
         emit_row_pass(lowering, "quantise", x.rows, x.width, live, rows_argument(x), operand.argument)
     return Source(x, operand, norm)
 
