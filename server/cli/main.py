@@ -49,6 +49,11 @@ def run_command(command: Callable[[], int]) -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
-    # Only the named command is imported, so that `serve` starts its engine sooner.
-    args = build_parser(argv[:1] if argv and argv[0] in COMMANDS else COMMANDS).parse_args(argv)
-    return run_command(lambda: args.run(args))
+
+    def command() -> int:
+        # Only the named command is imported, so that `serve` starts its engine sooner.
+        args = build_parser(argv[:1] if argv and argv[0] in COMMANDS else COMMANDS).parse_args(argv)
+        status: int = args.run(args)
+        return status
+
+    return run_command(command)

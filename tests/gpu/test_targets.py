@@ -1,11 +1,14 @@
 """`samebit compile`: real model shapes build for every target, with everything in registers and LDS."""
 
+import re
+
 import pytest
 
 from samebit.engine.files.synthetic import write_header_only
 from samebit.engine.options import EngineOptions
 from samebit.engine.setup import programs_for
 from samebit.kernels.gpu.arguments import pack
+from samebit.kernels.gpu.compiler.source import HIP
 from samebit.kernels.gpu.lowering import lower
 from samebit.kernels.gpu.report import compile_programs, launches_for
 from samebit.kernels.gpu.targets import TARGETS
@@ -41,6 +44,13 @@ def test_a_model_compiles_with_no_spill_or_scratch(arch, shape, request, tmp_pat
     for launch in {launch.kernel: launch for launch in launches_for(gpu, programs)}.values():
         declared = reports[launch.kernel].resources.argument_bytes
         assert len(pack(blank(launch.arguments), {})) == declared, launch.kernel.label
+
+
+def test_a_vendors_instructions_stay_in_the_portability_headers():
+    own = re.compile(r"\b(__)?asm(__)?\b|__builtin_amdgcn|__nvvm")
+    holders = {str(path.relative_to(HIP)) for path in HIP.rglob("*.h*") if own.search(path.read_text())}
+    tiles = {"mixers/tiles.h", *(f"matmul/tile_{name}.h" for name in ("amd", "nvidia", "halves"))}
+    assert holders == {"port.h", "mixers/vendor.h", "matmul/instructions.h", *tiles}
 
 
 def test_a_step_needs_no_more_scratch_than_its_hungriest_op(tmp_path):

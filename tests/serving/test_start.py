@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import signal
 import socket
 import subprocess
 
@@ -95,6 +96,13 @@ def test_listening_elsewhere_with_no_key_is_a_warning(access, warned, caplog):
     with caplog.at_level(logging.WARNING):
         warn_if_exposed("0.0.0.0", access)
     assert ("no --api-key" in caplog.text) == warned
+
+
+def test_an_interrupt_while_the_command_is_imported_is_quiet(monkeypatch):
+    monkeypatch.setattr(
+        "samebit.server.cli.main.build_parser", lambda _: signal.default_int_handler(signal.SIGINT, None)
+    )
+    assert main(["serve"]) == 130
 
 
 @pytest.mark.parametrize("command", [[], *([name] for name in COMMANDS)], ids=str)
