@@ -17,6 +17,8 @@ OURS, AGAIN, PRECISE, PEER = "samebit", "samebit again", "samebit --precise", "l
 SERVE = (sys.executable, "-m", "samebit", "serve")
 PEER_FLAGS = ("-fa", "on", "-ub", "2048", "-b", "2048", "--backend-sampling")
 PEER_MTP_FLAGS = ("--spec-type", "draft-mtp", "--spec-draft-n-max", "3", "--spec-draft-p-min", "0")
+# Even for a request that declines its cache, the peer would copy states to the host before the first token.
+PEER_UNCACHED_FLAGS = ("--cache-ram", "0", "--ctx-checkpoints", "0")
 PEER_ON_CPU, PEER_ON_GPU = ("--device", "none"), ("-ngl", "999")
 
 
@@ -66,18 +68,21 @@ class Sides:
         """Where we may draft, the peer runs with MTP both on and off, and its better figure counts.
 
         It divides its context among its slots, so cases with several clients get a launch of their own.
+        So does the one case that needs its cache.
         """
-        groups: dict[tuple[DraftMethod, bool], list[Case]] = defaultdict(list)
+        groups: dict[tuple[DraftMethod, bool, bool], list[Case]] = defaultdict(list)
         for case in cases:
-            groups["none", case.clients > 1].append(case)
+            needs = case.clients > 1, case.figure == "follow_up_ms"
+            groups["none", *needs].append(case)
             if has_mtp and case.draft != "none" and case.figure in ("decode", "total", "schema"):
-                groups["mtp", case.clients > 1].append(case)
+                groups["mtp", *needs].append(case)
         launches = []
-        for (draft, _), group in groups.items():
+        for (draft, _, cached), group in groups.items():
             slots, context = max(case.clients for case in group), max(case.context for case in group)
             command = (
                 *(str(self.peer), "-m", str(model), "-np", str(slots), "-c", str(slots * context)),
                 *PEER_FLAGS,
+                *(() if cached else PEER_UNCACHED_FLAGS),
                 *(PEER_ON_CPU if self.device == "cpu" else PEER_ON_GPU),
                 *(PEER_MTP_FLAGS if draft == "mtp" else ()),
                 *self._thread_flags(),

@@ -97,8 +97,8 @@ def test_cases_are_chosen_by_name_or_size():
 def test_sides_take_turns_in_few_launches():
     sides, cases = Sides("cuda", peer=Path("llama-server"), noise=True), GPU.select("4b", ["all"])
     first, second = (sides.launches(Path("m.gguf"), cases, True, turn) for turn in (0, 1))
-    assert [launch.side for launch in first if launch.draft == "none"] == [OURS, PEER, PEER, AGAIN]
-    assert [launch.side for launch in second if launch.draft == "none"] == [PEER, PEER, AGAIN, OURS]
+    assert [launch.side for launch in first if launch.draft == "none"] == [OURS, PEER, PEER, PEER, AGAIN]
+    assert [launch.side for launch in second if launch.draft == "none"] == [PEER, PEER, PEER, AGAIN, OURS]
     ours = [launch for launch in first if launch.side == OURS]
     assert [launch.draft for launch in ours] == ["none", "mtp", "auto"]
     assert sorted(case.name for launch in ours for case in launch.cases) == sorted(
@@ -107,6 +107,13 @@ def test_sides_take_turns_in_few_launches():
     many = [launch for launch in first if launch.side == PEER and GPU.named("clients-32") in launch.cases]
     assert ["draft-mtp" in launch.command for launch in many] == [False, True]
     assert all("-np 32 -c 14336 -fa on" in " ".join(launch.command) for launch in many)
+
+
+def test_the_peer_keeps_a_cache_only_for_the_case_that_uses_it():
+    launches = Sides("cuda", peer=Path("llama-server")).launches(Path("m.gguf"), list(GPU.cases), True, 0)
+    uncached = "--cache-ram 0 --ctx-checkpoints 0"
+    cached = [one for one in launches if one.side == PEER and uncached not in " ".join(one.command)]
+    assert [one.cases for one in cached] == [(GPU.named("follow-up"),)]
 
 
 def test_the_peer_is_found_in_its_build_folder(tmp_path):
