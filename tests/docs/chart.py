@@ -17,7 +17,7 @@ def table(heading):
 
 
 def number(cell):
-    return float(cell.replace(",", "").rstrip("x"))
+    return float(cell.replace(",", "").rstrip("x †"))
 
 
 def text(x, y, content, attributes=""):
