@@ -117,6 +117,9 @@ def test_the_servers_defaults_fill_what_a_request_leaves_out(generated):
         last = host.stream(CHAT, messages=HELLO, top_k=-1, temperature=None)[-2]
         assert (host.job.sampling, host.job.max_tokens) == (Sampling(temperature=0.6, seed=5), 2)
         assert last["usage"]["completion_tokens"] == last["timings"]["predicted_n"] == 2
+        assert [choice["finish_reason"] for choice in last["choices"]] == ["length"]
+        *_, finishing, last, _ = host.stream(CHAT, messages=HELLO, stream_options={"include_usage": True})
+        assert (finishing["usage"], last["choices"], last["usage"]["completion_tokens"]) == (None, [], 2)
 
 
 @pytest.mark.parametrize("tokens_a_step", [1, 4])

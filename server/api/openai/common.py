@@ -81,8 +81,8 @@ class Reply(Generic[Choice]):
     def __init__(self, generation: Generation, body: CompletionFields, settings: Settings) -> None:
         self._generation = generation
         self._model = settings.alias if body.model is None else body.model
-        asked = body.stream_options and body.stream_options.include_usage
-        self._send_usage = bool(asked or settings.always_usage)
+        self._usage_apart = bool(body.stream_options and body.stream_options.include_usage)
+        self._send_usage = self._usage_apart or settings.always_usage
 
     def deltas(self, index: int, events: list[Event]) -> list[Choice]:
         raise NotImplementedError
@@ -99,8 +99,9 @@ class Reply(Generic[Choice]):
         chunks = [self.chunk([choice]) for choice in self.deltas(index, events)]
         if not last:
             return map(data_event, chunks)
-        if self._send_usage:
+        if self._usage_apart:  # only a client that asked is ready for a chunk with no choices
             chunks.append(self.chunk([]))
+        if self._send_usage:
             chunks[-1].usage = self._usage()
         chunks[-1].timings = self._generation.timings()
         return [*map(data_event, chunks), DONE]
