@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from ...kernels.errors import SamebitError
 from ..files.header import quoted
 from ..files.model_file import ModelFile
+from .fim import MARKS, SPELLINGS, Fim, Mark
 from .schemes import byte_level_bytes, sentencepiece_bytes
 
 T = TypeVar("T")
@@ -19,7 +20,7 @@ BYTE_LEVEL, SENTENCEPIECE = "gpt2", "llama"  # values of tokenizer.ggml.model
 # Files name one end token, but models end their turns with any of these.
 END_OF_TURN = (
     *("<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<|eom_id|>", "<|end_of_text|>"),
-    *("<|end|>", "<end_of_turn>", "<｜end▁of▁sentence｜>"),
+    *("<|end|>", "<end_of_turn>", "<｜end▁of▁sentence｜>", "<EOT>", "▁<EOT>"),
 )
 # Control tokens, whatever type a file gives them: a template must make them, and a message must not.
 TURN_MARKS = {
@@ -41,7 +42,8 @@ class Vocabulary:
         self.tokens: list[str] = self.required("ggml.tokens", list)
         self.vocab_size = len(self.tokens)
         self.types = self.per_token("ggml.token_type", TokenType.NORMAL).copy()
-        mistyped = TURN_MARKS - {self.tokens[token] for token in self.ids_of_type(TokenType.CONTROL)}
+        mistyped = TURN_MARKS | (SPELLINGS - self._texts_of_type(TokenType.UNUSED))
+        mistyped -= self._texts_of_type(TokenType.CONTROL)
         self.types[[token for token, text in enumerate(self.tokens) if text in mistyped]] = TokenType.CONTROL
         self._control = set(self.ids_of_type(TokenType.CONTROL, TokenType.UNKNOWN))
         plain_text = self.ids_of_type(TokenType.CONTROL, TokenType.UNKNOWN, TokenType.USER_DEFINED)
@@ -51,8 +53,10 @@ class Vocabulary:
         is_sentencepiece = self.model == SENTENCEPIECE
         self.bos = self.named_token("bos", 1 if is_sentencepiece else None)
         self.eos = self.named_token("eos", 2 if is_sentencepiece else None)
+        self.fim = Fim(**{name: self._fim_token(mark) for name, mark in MARKS.items()})
         ends = [self.eos, self.named_token("eot"), self.named_token("eom")]
         ends += [self.special_tokens.get(text) for text in END_OF_TURN]
+        ends += self.fim.ends
         self.stop_tokens = tuple(dict.fromkeys(token for token in ends if token is not None))
         self._control.update(self._plain_text.intersection(self.stop_tokens))
         self.chat_template = self.optional("chat_template", str)
@@ -77,6 +81,13 @@ class Vocabulary:
         token = self.optional(f"ggml.{name}_token_id", int)
         token = default if token is None else token
         return token if token is not None and 0 <= token < self.vocab_size else None
+
+    def _texts_of_type(self, kind: TokenType) -> set[str]:
+        return {self.tokens[token] for token in self.ids_of_type(kind)}
+
+    def _fim_token(self, mark: Mark) -> int | None:
+        found = [*map(self.named_token, mark.keys), *map(self.special_tokens.get, mark.spellings)]
+        return next((token for token in found if token is not None), None)
 
     def per_token(self, key: str, default: float) -> NDArray[Any]:
         values = self.optional(key, np.ndarray)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from samebit.engine.files.hub import snapshots
 from samebit.engine.files.model_file import ModelFile
+from samebit.engine.text.fim import Fim
 from samebit.engine.text.splits import SPLITS
 from samebit.engine.text.tokenizer import Tokenizer
 from tests.conftest import SMOLLM
@@ -122,6 +123,23 @@ def test_the_marks_of_a_turn_are_control_tokens_whatever_their_type(tmp_path, ki
     assert tokenizer.stop_tokens == (258, 259)
 
 
+def test_marks_for_filling_in_are_found_by_their_text(tmp_path):
+    names = ("fim_prefix", "fim_suffix", "fim_middle", "fim_pad", "repo_name", "file_sep")
+    tokenizer = byte_level(tmp_path, "qwen2", words=[f"<|{name}|>" for name in names])
+    assert tokenizer.fim == Fim(*range(257, 263))
+    assert tokenizer.stop_tokens == (263, 264, 260, 261, 262)
+    assert tokenizer.encode("<|fim_prefix|>a", special=True) == [257, 97]
+    assert tokenizer.encode("<|fim_prefix|>", special=False) == [*b"<|fim_prefix|>"]
+    assert byte_level(tmp_path, "qwen2").fim == Fim(*[None] * 6)
+
+
+def test_keys_name_the_marks_for_filling_in(tmp_path):
+    keys = {"fim_pre_token_id": 0, "suffix_token_id": 1, "fim_sep_token_id": 2, "fim_pad_token_id": 999}
+    tokenizer = byte_level(tmp_path, "qwen2", words=["<PRE>", "<MID>"], **keys)
+    assert tokenizer.fim == Fim(0, 1, 258, None, None, 2)
+    assert tokenizer.stop_tokens == (259, 260, 2)
+
+
 @pytest.mark.parametrize("pre", [None, "default"])
 @pytest.mark.parametrize(
     ("architecture", "words", "assumed"),
@@ -170,7 +188,7 @@ def test_smollm_matches_its_own_tokenizer(smollm):
         assert ours.encode(text, special=True) == theirs.encode(text).ids
 
     check()
-    assert (ours.add_bos, ours.eos, ours.stop_tokens) == (False, 2, (2, 0))
+    assert (ours.add_bos, ours.eos, ours.stop_tokens) == (False, 2, (2, 0, ours.token_id("<reponame>")))
 
 
 def test_sentencepiece_matches_recorded_ids(shared):
