@@ -5,6 +5,10 @@ class SamebitError(Exception):
     """A fault whose message is one line that names the cause; it is shown with no traceback."""
 
 
+class Unsupported(SamebitError):
+    """A sound model that samebit cannot run, though another program may. Never a damaged file."""
+
+
 class DeviceUnavailable(SamebitError):
     """This kind of device cannot be used here; the message gives the cure."""
 

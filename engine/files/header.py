@@ -11,16 +11,24 @@ from typing import Any
 
 import numpy as np
 from gguf import GGML_QUANT_SIZES, GGUF_DEFAULT_ALIGNMENT
-from gguf import GGMLQuantizationType as TensorType
 from gguf import GGUFValueType as ValueType
 
-from ...kernels.memory import TENSOR_TYPES, round_up, row_bytes
+from ...kernels.memory import TENSOR_TYPES, round_up
 
 MAX_ENTRIES = 1 << 16  # keys, tensors, and inner arrays; the largest models have about 2,000 tensors
 MAX_STRINGS = 1 << 22  # in all arrays together; the largest vocabularies and merges need 800,000
 MAX_HEADER_BYTES = 1 << 28
 MAX_DIMENSIONS = 4
 MAX_NESTING = 8  # of arrays in arrays
+MAX_TYPE_ID = 1023  # llama.cpp's forks number their own tensor types into the hundreds
+
+# By id: a type's name, and the values and bytes in a block. The last four are newer than the gguf package.
+_TYPES = {int(kind): (kind.name, *block) for kind, block in GGML_QUANT_SIZES.items()} | {
+    40: ("NVFP4", 64, 36),
+    41: ("Q1_0", 128, 18),
+    42: ("Q2_0", 64, 18),
+    43: ("F8_E4M3", 1, 1),
+}
 
 _LENGTH = struct.Struct("<Q")
 _NUMBER_FORMATS: dict[int, str] = {
@@ -50,13 +58,19 @@ class BadHeader(Exception):
 @dataclass(frozen=True)
 class TensorEntry:
     name: str
-    type: TensorType
+    type_id: int
     shape: tuple[int, ...]  # row-major
     offset: int  # from the start of the tensors' data
 
     @property
+    def type_name(self) -> str:
+        return _TYPES[self.type_id][0] if self.type_id in _TYPES else str(self.type_id)
+
+    @property
     def nbytes(self) -> int:
-        return row_bytes(self.type, math.prod(self.shape))
+        """A type of which nothing is known takes at least a bit for each value."""
+        _, block_values, block_bytes = _TYPES.get(self.type_id, ("", 8, 1))
+        return math.prod(self.shape) // block_values * block_bytes
 
 
 @dataclass(frozen=True)
@@ -181,13 +195,12 @@ def _tensor_entry(cursor: _Cursor) -> TensorEntry:
         raise BadHeader(f"is damaged: the tensor {quoted(name)} claims {rank} dimensions")
     shape = tuple(reversed([cursor.number("<Q") for _ in range(rank)]))
     type_id, offset = cursor.number("<I"), cursor.number("<Q")
-    if type_id not in TENSOR_TYPES:
-        label = next((known.name for known in TensorType if known == type_id), type_id)
-        raise BadHeader(f"holds the tensor {quoted(name)} in the unsupported type {label}")
-    tensor_type = TensorType(type_id)
-    if 0 in shape or shape[-1] % GGML_QUANT_SIZES[tensor_type][0]:
-        raise BadHeader(f"is damaged: the {tensor_type.name} tensor {quoted(name)} has shape {list(shape)}")
-    return TensorEntry(name, tensor_type, shape, offset)
+    if type_id > MAX_TYPE_ID:
+        raise BadHeader(f"is damaged: the tensor {quoted(name)} claims the type {type_id}")
+    entry = TensorEntry(name, type_id, shape, offset)
+    if 0 in shape or (type_id in TENSOR_TYPES and shape[-1] % _TYPES[type_id][1]):
+        raise BadHeader(f"is damaged: the {entry.type_name} tensor {quoted(name)} has shape {list(shape)}")
+    return entry
 
 
 def _check_placement(header: Header, alignment: int, size: int) -> None:

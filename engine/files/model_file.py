@@ -17,9 +17,9 @@ import numpy as np
 from gguf import GGMLQuantizationType as TensorType
 from numpy.typing import NDArray
 
-from ...kernels.errors import SamebitError
-from ...kernels.memory import row_bytes
-from .header import BadHeader, Header, quoted, read_header
+from ...kernels.errors import SamebitError, Unsupported
+from ...kernels.memory import TENSOR_TYPES, row_bytes
+from .header import BadHeader, Header, TensorEntry, quoted, read_header
 from .identity import identity_of
 
 SHARD_NAME = re.compile(r"(?P<stem>.*)-(?P<number>\d{5})-of-(?P<count>\d{5})(?P<suffix>\.gguf)", re.I)
@@ -103,16 +103,10 @@ class ModelFile:
         if not isinstance(architecture, str):
             raise SamebitError(f"{self.path} is not a model: it has no general.architecture")
         self.architecture = architecture
-        self.tensors: dict[str, Tensor] = {}
-        for shard in self.shards:
-            for entry in shard.header.tensors:
-                if entry.name in self.tensors:
-                    raise SamebitError(f"{shard.path} repeats the tensor {quoted(entry.name)}")
-                offset = shard.header.data_start + entry.offset
-                self.tensors[entry.name] = Tensor(entry.name, entry.type, entry.shape, shard, offset)
-        promised = _split_value(self.shards[0], "tensors.count", len(self.tensors))
-        if len(self.shards) > 1 and promised != len(self.tensors):
-            raise SamebitError(f"the shards of {self.path} hold {len(self.tensors)} tensors, not {promised}")
+        _check_tensor_names(self.shards)
+        self.tensors = {
+            entry.name: _tensor(shard, entry) for shard in self.shards for entry in shard.header.tensors
+        }
 
     @property
     def nbytes(self) -> int:
@@ -130,6 +124,27 @@ def shard_names(name: str) -> list[str]:
         return [name]
     numbers = range(1, int(match["count"]) + 1)
     return [f"{match['stem']}-{number:05}-of-{match['count']}{match['suffix']}" for number in numbers]
+
+
+def _check_tensor_names(shards: list[Shard]) -> None:
+    names: set[str] = set()
+    for shard in shards:
+        for entry in shard.header.tensors:
+            if entry.name in names:
+                raise SamebitError(f"{shard.path} repeats the tensor {quoted(entry.name)}")
+            names.add(entry.name)
+    promised = _split_value(shards[0], "tensors.count", len(names))
+    if len(shards) > 1 and promised != len(names):
+        raise SamebitError(f"the shards of {shards[0].path} hold {len(names)} tensors, not {promised}")
+
+
+def _tensor(shard: Shard, entry: TensorEntry) -> Tensor:
+    if entry.type_id not in TENSOR_TYPES:
+        raise Unsupported(
+            f"{shard.path} holds the tensor {quoted(entry.name)} in the unsupported type {entry.type_name}"
+        )
+    offset = shard.header.data_start + entry.offset
+    return Tensor(entry.name, TensorType(entry.type_id), entry.shape, shard, offset)
 
 
 def _split_value(shard: Shard, key: str, default: int) -> int:

@@ -33,13 +33,13 @@ def read_config(source: Source, lender: Source | None = None) -> Config:
     kv_heads = source.integer("attention.head_count_kv", heads)
     head_dim = source.integer("attention.key_length", width // heads)
     if head_dim not in HEAD_DIMS or source.integer("attention.value_length", head_dim) != head_dim:
-        raise source.fault(
+        raise source.unsupported(
             f"has attention heads of {head_dim}: keys and values must both be one of {HEAD_DIMS}"
         )
     if heads % kv_heads:
         raise source.fault(f"has {heads} attention heads, which {kv_heads} KV heads do not divide")
     if source.setting("attention.causal") is False:
-        raise source.fault("needs attention that is not causal, which is not supported")
+        raise source.unsupported("needs attention that is not causal, which is not supported")
     experts = source.integer("expert_count", 0, least=0)
     used = source.integer("expert_used_count") if experts else 0
     if used > experts:
@@ -87,7 +87,7 @@ def delta_heads(source: Source) -> tuple[int, int]:
     """The numbers of key heads and value heads in a Gated DeltaNet layer."""
     for key, supported in (("ssm.state_size", DELTA_DIM), ("ssm.conv_kernel", CONV_TAPS)):
         if source.integer(key) != supported:
-            raise source.fault(f"has {key} = {source.integer(key)}, and only {supported} is supported")
+            raise source.unsupported(f"has {key} = {source.integer(key)}, and only {supported} is supported")
     key_heads, value_heads = source.integer("ssm.group_count"), source.integer("ssm.time_step_rank")
     if value_heads % key_heads:
         raise source.fault(
@@ -98,8 +98,10 @@ def delta_heads(source: Source) -> tuple[int, int]:
 
 def _rope_frequencies(source: Source, head_dim: int) -> tuple[float, ...]:
     rotated = source.integer("rope.dimension_count", head_dim)
-    if rotated > head_dim or rotated % 8:
-        raise source.fault(f"has rope.dimension_count = {rotated}: it must be a multiple of 8 within a head")
+    if rotated > head_dim:
+        raise source.fault(f"has rope.dimension_count = {rotated}, for heads of {head_dim}")
+    if rotated % 8:
+        raise source.unsupported(f"has rope.dimension_count = {rotated}: only multiples of 8 can run")
     pairs = rotated // 2
     frequencies = source.number("rope.freq_base", 10_000.0) ** (-np.arange(pairs) / pairs)
     if source.has("rope_freqs.weight"):  # Llama 3's scaling
@@ -111,5 +113,5 @@ def _rope_frequencies(source: Source, head_dim: int) -> tuple[float, ...]:
                 frequencies /= source.number(key)
                 break
     elif scaling != "none":
-        raise source.fault(f"needs {scaling[:20]!r} rope scaling, which is not supported")
+        raise source.unsupported(f"needs {scaling[:20]!r} rope scaling, which is not supported")
     return tuple(frequencies.tolist())

@@ -116,7 +116,7 @@ def _swiglu(block: Block, suffix: str, inner: int, experts: int = 1) -> ops.SwiG
 
     def matrix(part: str, rows: int, columns: int, share: range | None = None) -> Matrix:
         if block.has(f"ffn_{part}{suffix}.bias"):
-            raise block.source.fault(
+            raise block.source.unsupported(
                 f"has {block.name(f'ffn_{part}{suffix}.bias')}: FFN biases are not supported"
             )
         return block.source.matrix(block.name(f"ffn_{part}{suffix}"), rows, columns, experts, share)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ...kernels import ops
-from ...kernels.memory import Buffer, Matrix
+from ...kernels.memory import I32, Buffer, Matrix
 from ...kernels.ops import Op
 from ..files.header import quoted
 from ..files.model_file import ModelFile
@@ -38,6 +38,12 @@ class Model:
             _check_belongs(self._mtp, self.source, config)
         self._nextn = f"blk.{config.layers}.nextn"
         self.has_mtp = self._layer is qwen35 and _has_head(self._mtp)
+        self._dry_run()
+
+    def _dry_run(self) -> None:
+        """Builds every op once, so that whatever is amiss is found before a device is opened."""
+        run, sampled = Pass.measuring(), Buffer.new("sampled", 1, 2, I32)
+        list(self.trunk(run, sampled, with_mtp=False))
 
     def _vocabulary_matrix(self, source: Source, name: str) -> Matrix:
         return source.matrix(name, self.config.vocabulary, self.config.width)
@@ -111,15 +117,17 @@ def _has_head(source: Source) -> bool:
 def _refuse_other_kinds(source: Source) -> None:
     architecture, names = source.file.architecture, source.file.tensors
     if architecture not in ARCHITECTURES:
-        raise source.fault(
+        raise source.unsupported(
             f"has the architecture {quoted(architecture)}; samebit runs {', '.join(ARCHITECTURES)}"
         )
+    if rotation := next((key for key in source.file.metadata if key.startswith("prism.hadamard.")), None):
+        raise source.unsupported(f"has rotated weights ({quoted(rotation)}), which are not supported")
     if ARCHITECTURES[architecture] is not qwen35:
         return
     kv_heads = source.setting("attention.head_count_kv")
     sparse_heads = isinstance(kv_heads, np.ndarray) and not kv_heads.all()
     if sparse_heads or any(name.endswith(".ssm_dt") or name.startswith("mtp.") for name in names):
-        raise source.fault(
+        raise source.unsupported(
             "is in Ollama's dialect of GGUF, whose head order is unknown: use a llama.cpp GGUF"
         )
     if _has_head(source) and not any(name.startswith("blk.0.") for name in names):

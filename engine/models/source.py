@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ...kernels.errors import SamebitError
+from ...kernels.errors import SamebitError, Unsupported
 from ...kernels.memory import Matrix, TensorType, Vector, Weight
 from ...kernels.ops import ACTIVATION_BLOCK, RmsNorm
 from ..files.model_file import ModelFile, Tensor
@@ -26,6 +26,9 @@ class Source:
 
     def fault(self, what: str) -> SamebitError:
         return SamebitError(f"{self.file.path} {what}")
+
+    def unsupported(self, what: str) -> Unsupported:
+        return Unsupported(f"{self.file.path} {what}")
 
     def setting(self, key: str, default: object = None) -> object:
         return self.file.metadata.get(f"{self.file.architecture}.{key}", default)
@@ -87,7 +90,9 @@ class Source:
         def make() -> Matrix:
             tensor = self.tensor(f"{name}.weight", experts, rows, columns)
             if columns % ACTIVATION_BLOCK:
-                raise self.fault(f"has {tensor.name} with {columns} columns: only multiples of 32 can run")
+                raise self.unsupported(
+                    f"has {tensor.name} with {columns} columns: only multiples of 32 can run"
+                )
             read = tensor.read if part is None else _share_reader(tensor, rows, share)
             return Matrix(tensor.name, tensor.type, len(share), columns, read, experts)
 

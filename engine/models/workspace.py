@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ...kernels.memory import ALIGNMENT, F32, U8, Buffer, round_up
+from ...kernels.memory import ALIGNMENT, F32, I32, U8, Buffer, round_up
 from ...kernels.ops import DELTA_DIM, CacheType, DeltaState, KvCache
 from ...kernels.table import StepTable
 
@@ -81,6 +81,13 @@ class Pass:
     def __init__(self, workspace: Workspace, table: StepTable) -> None:
         self.workspace, self.table, self.live = workspace, table, table.live_rows
         self._views: dict[tuple[str, int], Buffer] = {}
+
+    @staticmethod
+    def measuring() -> Pass:
+        """A pass of one row that is never run."""
+        workspace = Workspace(Capacity(1, 1, 0, "f16", "f16"), Pool("pages", 1), Pool("slots", 1))
+        table = Buffer.new("table", 1, StepTable.size(1, 1, 1, 1), I32)
+        return Pass(workspace, StepTable.within(table, 1, 1, 1))
 
     def buffer(self, name: str, width: int) -> Buffer:
         if (name, width) not in self._views:

@@ -1,0 +1,19 @@
+"""Whether a model can run here, decided before any device is opened."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from ..files.model_file import ModelFile
+from ..text.tokenizer import Tokenizer
+from .model import Model
+
+
+def check_supported(path: str | Path) -> None:
+    """Raises Unsupported for a sound file that cannot run, and a plain SamebitError for a damaged one.
+
+    It reads the headers and small tensors such as norms, and no matrix.
+    """
+    file = ModelFile(path)
+    Model(file)
+    Tokenizer(file)
