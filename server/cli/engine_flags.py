@@ -21,6 +21,8 @@ def add_engine_arguments(parser: ArgumentParser) -> None:
     model(
         "-m",
         "--model",
+        "-hf",
+        "--hf-repo",
         required=True,
         help="a GGUF file, a folder of safetensors, or a Hugging Face repository (owner/repo[:QUANT])",
     )

@@ -168,10 +168,18 @@ def _model_name(model: str) -> str:
 def _api_keys(args: Namespace) -> tuple[str, ...]:
     keys = [key for given in args.api_key for key in comma_list(given)]
     if args.api_key_file:
-        keys += [line.strip() for line in _read(args.api_key_file).splitlines() if line.strip()]
-    if not keys and (args.api_key or args.api_key_file):
+        keys += _keys_in(args.api_key_file)
+    if not keys and args.api_key:
         raise SamebitError("the API key is empty, which would leave the server open to anyone")
     return tuple(keys or comma_list(os.environ.get(KEY_VARIABLE, "")))
+
+
+def _keys_in(path: Path) -> list[str]:
+    """A comment starts at a # that begins a word, so a key may have one inside it."""
+    lines = [re.sub(r"(^|\s)#.*", "", line).strip() for line in _read(path).splitlines()]
+    if not any(lines):
+        raise SamebitError(f"the key file {path} holds no key: it is empty, or all comments")
+    return [line for line in lines if line]
 
 
 def _template(path: Path) -> str:

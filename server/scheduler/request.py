@@ -28,15 +28,23 @@ class Generation:
     spans: list[Span] = field(default_factory=list)
     finish: Finish | None = None
     cached: int | None = None  # prompt tokens from the cache, when the job first started
+    prefilled: int = 0  # the furthest that any engine has got in the prompt, cached tokens included
+    prefill_position: int = 0  # the same for the present engine
     drafted: int = 0
     accepted: int = 0
     prompt_logprobs: int = 0  # how many have been passed on
     started_at: float | None = None
+    prefilled_at: float | None = None
     first_token_at: float | None = None
     last_token_at: float | None = None
     job_id: int = -1  # what the engine calls it; new at each admission
     crashes: int = 0  # engines that died under it since it last got anywhere
     acquittals: int = 0
+
+    @property
+    def computed(self) -> int:
+        """Prompt tokens so far that did not come from the cache."""
+        return self.prefilled - (self.cached or 0)
 
     def advance(self, output: Output, now: float) -> None:
         self.finish = output.finish
@@ -44,7 +52,11 @@ class Generation:
         self.accepted += output.accepted
         self.prompt_logprobs += len(output.prompt_logprobs)
         if output.cached is not None:
-            self.cached = output.cached
+            self.prefill_position = output.cached
+            self.cached = output.cached if self.cached is None else self.cached
+        self.prefill_position = min(self.prefill_position + output.computed, len(self.job.prompt))
+        if self.prefill_position > self.prefilled:
+            self.prefilled, self.prefilled_at = self.prefill_position, now
         if output.tokens:
             self.reply += [token.id for token in output.tokens]
             self.first_token_at = self.first_token_at or now
@@ -156,11 +168,11 @@ class Request:
             if before is None or generation.job.prompt != before.job.prompt
         ]
         cached = sum(generation.cached or 0 for generation in prompts)
-        computed = sum(len(generation.job.prompt) for generation in prompts) - cached
+        computed = sum(generation.computed for generation in prompts)
         predicted = sum(len(generation.reply) for generation in self.generations)
-        now = time.monotonic()
-        start = min((g.started_at for g in self.generations if g.started_at), default=now)
-        first = min((g.first_token_at for g in self.generations if g.first_token_at), default=now)
+        start = min((g.started_at for g in self.generations if g.started_at), default=0.0)
+        prefilled = max((g.prefilled_at for g in prompts if g.prefilled_at), default=start)
+        first = min((g.first_token_at for g in self.generations if g.first_token_at), default=prefilled)
         last = max((g.last_token_at for g in self.generations if g.last_token_at), default=first)
         # A reply's first token comes from the prompt's pass, so its time is not part of the decode's.
         decoded = sum(max(len(generation.reply) - 1, 0) for generation in self.generations)

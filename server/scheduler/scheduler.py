@@ -175,11 +175,10 @@ class Scheduler:
         if repeated := min(admission.repeated_logprobs, len(output.prompt_logprobs)):
             admission.repeated_logprobs -= repeated
             del output.prompt_logprobs[:repeated]
-        if generation.started_at is None:
+        resumed = generation.started_at is not None
+        if not resumed:
             generation.started_at = began
             self._metrics.count_start(began - request.arrived_at, output.cached or 0)
-        else:
-            output.cached = None
         if output.tokens:
             self._metrics.count_wait(request.arrived_at, generation.last_token_at, now, len(output.tokens))
             admission.steps += 1
@@ -187,6 +186,8 @@ class Scheduler:
             if now - admission.first_token_at >= SECONDS_TO_CLEAR:
                 generation.acquittals = 0
         generation.advance(output, now)
+        if resumed:
+            output.cached = None
         request.deliver(generation.index, output)
         if output.finish:
             del self._admitted[output.id]

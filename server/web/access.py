@@ -13,6 +13,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from ..api import error_response
 from ..settings import Access
 
+HEALTH_PATHS = ("/health", "/v1/health")
+
 
 class SiteGuard:
     """Refuses a page from another site, and a foreign name that resolves to loopback (DNS rebinding)."""
@@ -51,7 +53,7 @@ class KeyGuard:
     def __init__(self, app: ASGIApp, access: Access) -> None:
         self._app = app
         self._digests = [_digest(key.encode()) for key in access.api_keys]
-        self._open_paths = ("/health", "/metrics") if access.open_metrics else ("/health",)
+        self._open_paths = (*HEALTH_PATHS, "/metrics") if access.open_metrics else HEALTH_PATHS
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._app

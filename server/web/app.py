@@ -5,6 +5,7 @@ from __future__ import annotations
 from fastapi import FastAPI, Request, Response
 from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
+from starlette.routing import Route
 
 from ... import __version__
 from ..api import error_response, install
@@ -16,8 +17,9 @@ from ..scheduler.supervisor import Supervisor
 from ..service import Service
 from ..settings import Settings
 from .access import KeyGuard, SiteGuard
-from .calls import CallGuard, Linger, RefusalCounter
+from .calls import CallGuard, Linger
 from .operations import operation_routes
+from .refusals import RefusalReport
 from .request_log import RequestLog
 
 
@@ -33,16 +35,25 @@ def build_app(service: Service, supervisor: Supervisor, metrics: Metrics) -> Fas
         middleware=_middleware(settings, metrics),
         exception_handlers={Refused: _answer_refusal},
     )
-    app.include_router(operation_routes(scheduler, supervisor, metrics))
-    app.include_router(plan_routes(service, records))
+    routers = operation_routes(scheduler, supervisor, metrics), plan_routes(service, records)
+    for router in routers:
+        app.include_router(router)
     install(app, service)
+    paths = [
+        route.path for each in (app.router, *routers) for route in each.routes if isinstance(route, Route)
+    ]
+    app.state.route_words = {word for path in paths for word in path.split("/")}
     return app
 
 
 def _middleware(settings: Settings, metrics: Metrics) -> list[Middleware]:
     """Outermost first. A browser's preflight carries no key, and no body is read before the key is."""
     access = settings.access
-    layers = [Middleware(Linger), Middleware(RefusalCounter, metrics), Middleware(SiteGuard, access)]
+    layers = [
+        Middleware(Linger),
+        Middleware(RefusalReport, metrics, settings.log_prompts),
+        Middleware(SiteGuard, access),
+    ]
     if access.origins:
         layers.append(
             Middleware(

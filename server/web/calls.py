@@ -11,7 +11,6 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..api import error_response
-from ..metrics import Metrics
 from ..scheduler.scheduler import call_scope
 from ..settings import Limits
 from .nesting import Nesting
@@ -124,17 +123,3 @@ class Linger:
             await send(message)
 
         await self._app(scope, read, write)
-
-
-class RefusalCounter:
-    def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
-        self._app = app
-        self._metrics = metrics
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def count(message: Message) -> None:
-            if message["type"] == "http.response.start" and message["status"] >= 400:
-                self._metrics.refused.labels(message["status"]).inc()
-            await send(message)
-
-        await self._app(scope, receive, send if scope["path"] == "/health" else count)

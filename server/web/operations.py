@@ -26,6 +26,8 @@ class Slot(BaseModel):
     n_ctx: int
     is_processing: bool
     n_prompt_tokens: int = 0
+    n_prompt_tokens_cache: int = 0
+    n_prompt_tokens_processed: int = 0
     n_decoded: int = 0
 
 
@@ -63,6 +65,8 @@ def operation_routes(scheduler: Scheduler, supervisor: Supervisor, metrics: Metr
                 n_ctx=context,
                 is_processing=True,
                 n_prompt_tokens=len(generation.job.prompt),
+                n_prompt_tokens_cache=generation.cached or 0,
+                n_prompt_tokens_processed=generation.computed,
                 n_decoded=len(generation.reply),
             )
             for index, generation in enumerate(scheduler.admitted)

@@ -113,6 +113,26 @@ def test_keys_come_from_flags_a_file_or_the_environment(model, tmp_path, monkeyp
         keys("--api-key ''")
 
 
+def test_comments_in_a_key_file_are_no_keys(model, tmp_path):
+    def keys(text, flags=""):
+        (tmp_path / "keys").write_text(text)
+        args = serve_args(model, f"--api-key-file {tmp_path}/keys {flags}")
+        return server_settings(args, True).access.api_keys
+
+    text = "# team keys\r\n#sk-old\n  # sk-older\nsk-four # alice\nsk#five\t#bob\n"
+    assert keys(text) == ("sk-four", "sk#five")
+    for flags in ("", "--api-key other"):
+        with pytest.raises(SamebitError, match="keys holds no key"):
+            keys("# team keys\n#sk-old\n\n", flags)
+
+
+@pytest.mark.parametrize("command", ["serve", "verify"])
+@pytest.mark.parametrize("flag", ["-hf", "--hf-repo"])
+def test_hf_is_the_same_as_m(command, flag):
+    parse = build_parser([command]).parse_args
+    assert parse([command, flag, "owner/repo:Q8_0"]) == parse([command, "-m", "owner/repo:Q8_0"])
+
+
 def llama(model, flags):
     args, overrides = llama_server.parse(["-m", model, *shlex.split(flags)])
     settings = replace(server_settings(args, True), sampling=default_sampling(args, {}))

@@ -50,7 +50,9 @@ def test_the_key_guards_every_route_but_health(server):
     assert {"/metrics", "/slots", "/v1/plans", COMPLETIONS} <= set(paths)
     for path, methods in {**paths, "/openapi.json": ["get"], "/absent": ["get"]}.items():
         for method in methods:
-            assert stranger(server, method, path).status_code == (200 if path == "/health" else 401), path
+            assert stranger(server, method, path).status_code == (200 if path.endswith("/health") else 401), (
+                path
+            )
 
 
 @pytest.mark.parametrize(
@@ -248,3 +250,47 @@ def test_records_are_kept_on_request_and_the_oldest_expire(server):
     for path in (f"/v1/plans/{unrecorded}", f"/v1/plans/{recorded[0]}", f"/v1/explain?a={recorded[-1]}&b=x"):
         response = server.http.get(path)
         assert response.status_code == 404 and "--precise" in response.json()["error"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("path", "call", "line"),
+    [
+        (COMPLETIONS, {"json": {"prompt": "private" * 9999}}, "400 Bad Request; context_length_exceeded"),
+        (COMPLETIONS, {"json": {**SHORT, "top_p": "private"}}, "400 Bad Request; field top_p"),
+        (COMPLETIONS, {"json": {**SHORT, "logit_bias": {"private": 1}}}, "400 Bad Request; field logit_bias"),
+        ("/v1/messages", {"json": {"messages": [{"role": "private"}]}}, "/v1/messages: refused with 400"),
+        ("/v1/v1/private%0A/completions?private", {}, "POST /v1/v1/*/completions: refused with 404"),
+        ("/metrics", {}, "POST /metrics: refused with 405"),
+        (COMPLETIONS, {"headers": {"Authorization": "Bearer private"}}, "401 Unauthorized; invalid_api_key"),
+        (COMPLETIONS, {"headers": {"Origin": "https://private.example"}}, "403 Forbidden; foreign_origin"),
+        (COMPLETIONS, {"content": b"[" * 200 + b"private"}, "400 Bad Request; nesting_too_deep"),
+    ],
+)
+def test_a_refusal_is_one_line_of_the_log_without_the_clients_text(server, path, call, line):
+    before = len(server.log)
+    server.http.post(path, **call)
+    (logged,) = [each for each in server.log[before:].splitlines() if "; finish " not in each]
+    assert line in logged and "private" not in logged
+
+
+def test_log_prompts_adds_a_refusals_path_and_message_on_the_same_line(open_server):
+    stranger(open_server, "GET", "/private%0Aforged")
+    assert (
+        "GET '/private\\nforged': refused with 401 Unauthorized; invalid_api_key; 'The API" in open_server.log
+    )
+
+
+def test_slots_show_a_prompts_progress_and_the_log_has_the_count_at_which_it_was_cancelled(open_server):
+    def processed():
+        now = open_server.http.get("/slots").json()[-1]
+        return now["n_prompt_tokens_processed"] if now["n_prompt_tokens"] == 60_000 else 0
+
+    open_server.http.headers["X-Api-Key"] = KEY
+    with streaming(open_server, **ENDLESS) as brake:  # every step beside it takes 10 ms
+        next(brake)
+        with streaming(open_server, prompt="~" * 60_000, max_tokens=1):
+            early = wait_until(processed, "the prompt to start")
+            wait_until(lambda: processed() > early, "the prompt to advance")
+        logged = open_server.logged(r"prompt (\d+) tokens .* finish cancelled; '~")
+    del open_server.http.headers["X-Api-Key"]
+    assert early < int(logged[1]) < 60_000

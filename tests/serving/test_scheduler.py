@@ -260,3 +260,20 @@ async def test_no_interruption_shows_in_what_a_client_reads(parallel, unread_tok
         assert [span.start for span in spans] == [0] + [span.end for span in spans[:-1]]
     await rig.step()
     assert not rig.running and rig.metric("samebit_requests_waiting") == 0
+
+
+@in_loop
+async def test_an_unfinished_prompt_counts_what_was_computed_and_a_restart_counts_nothing_twice():
+    rig = Rig()
+    request = rig.submit([9] * 10 * CHUNK, 1)
+    assert request.timings()["prompt_n"] == request.timings()["prompt_per_second"] == 0
+    await rig.step(3)
+    rig.crash()
+    await rig.step(2)
+    assert request.timings()["prompt_n"] == 3 * CHUNK
+    await rig.step(2)
+    timings = request.timings()
+    request.close()
+    assert request.timings() == timings  # the time since its last step is no part of its speed
+    assert timings["prompt_n"] == 4 * CHUNK
+    assert timings["prompt_per_second"] == pytest.approx(4 * CHUNK / timings["prompt_ms"] * 1000)
