@@ -39,6 +39,7 @@ class Settings:
     thinking_budget: int | None = None  # for requests with none; 0 turns thinking off
     pooling: Literal["last", "mean", "first"] | None = None  # in place of the file's
     always_usage: bool = False  # every stream ends with a chunk that has both usage and timings
+    stand_in: bool = False  # where llama-server and OpenAI answer differently, answer as llama-server does
     precise: bool = False  # every request is recorded
     log_prompts: bool = False
     watchdog: float = 120.0  # seconds that a busy engine may be silent

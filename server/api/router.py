@@ -26,12 +26,12 @@ PARSE_IN_PLACE = 2**16  # bytes; less is parsed sooner than a thread wakes
 class Router:
     def __init__(self, app: FastAPI) -> None:
         self._app = app
-        self._types: list[type] = [OpenAIError, AnthropicError]
+        self._types: list[Any] = [OpenAIError, AnthropicError]
         self._plain_document = app.openapi
         app.openapi = self._document  # type: ignore[method-assign]
 
     def post(
-        self, path: str, body: type[T], reply: type, streams: bool = False, aliases: tuple[str, ...] = ()
+        self, path: str, body: type[T], reply: Any, streams: bool = False, aliases: tuple[str, ...] = ()
     ) -> Callable[[Handler[T]], Handler[T]]:
         def add(handler: Handler[T]) -> Handler[T]:
             async def endpoint(request: Request) -> Response:
@@ -69,8 +69,11 @@ class Router:
 
         return add
 
-    def _content(self, kind: type) -> dict[str, Any]:
+    def _content(self, kind: Any) -> dict[str, Any]:
         self._types.append(kind)
+        if not isinstance(kind, type):  # a list or a union, which has no name of its own
+            (schema,), _ = msgspec.json.schema_components([kind], ref_template=COMPONENT)
+            return {"application/json": {"schema": schema}}
         return {"application/json": {"schema": {"$ref": COMPONENT.format(name=kind.__name__)}}}
 
     def _document(self) -> dict[str, Any]:

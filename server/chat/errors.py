@@ -11,3 +11,13 @@ class RequestError(Exception):
         self.param = param
         self.code = code
         self.status = status
+
+
+class PromptTooLong(RequestError):
+    """Keeps both sizes, for dialects that report them as numbers."""
+
+    def __init__(self, message: str, param: str, tokens: int, context: int) -> None:
+        super().__init__(message, code="context_length_exceeded")
+        self.param = param
+        self.tokens = tokens
+        self.context = context

@@ -6,6 +6,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from ...engine.protocol import Token
+
 
 class Text(Struct):
     text: str
@@ -49,7 +51,23 @@ class Finished(Struct):
     stop_string: str | None = None
 
 
-Event = Text | Reasoning | CallStart | Arguments | Logprobs | Finished
+class PromptProgress(Struct):
+    """How much of a prompt has been read, in tokens. It comes only where it was asked for."""
+
+    total: int
+    cache: int
+    processed: int  # those from the cache included
+    time_ms: int
+
+
+class Sampled(Struct):
+    """One token with the text that it released, for dialects that report token ids."""
+
+    token: Token
+    text: str
+
+
+Event = Text | Reasoning | CallStart | Arguments | Logprobs | Finished | PromptProgress | Sampled
 
 
 class Usage(Struct):

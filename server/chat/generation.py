@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import time
-from collections.abc import AsyncIterator
-from typing import TYPE_CHECKING
+from collections.abc import AsyncIterator, Sequence
+from typing import TYPE_CHECKING, Protocol
 
 from ...engine.text.reply import GRAMMAR_FAILURE
 from .errors import RequestError
 from .events import Event, Usage, merged
+from .progress import ProgressMeter
 
 if TYPE_CHECKING:
+    from ...engine.protocol import Output
     from ..service import Service
     from .jobs import Work
 
@@ -28,14 +30,44 @@ def engine_failure(message: str | None) -> RequestError:
     return RequestError(message or "the request was cancelled", code="engine_error", status=500)
 
 
-class Generation:
-    """Submits the work at once, so that a refusal comes before any event."""
+class Decoding(Protocol):
+    """Turns one job's outputs into events, and may end the job before the engine does."""
 
-    def __init__(self, service: Service, response_id: str, work: Work) -> None:
+    def read(self, output: Output) -> list[Event]: ...
+
+    @property
+    def finished(self) -> bool: ...
+
+    @property
+    def met_stop_string(self) -> bool: ...
+
+    @property
+    def length(self) -> int: ...
+
+    @property
+    def reasoning_length(self) -> int: ...
+
+
+class Generation:
+    """Submits the work at once, so that a refusal comes before any event.
+
+    `progress` adds PromptProgress events, and `decoders` take the place of the work's own.
+    """
+
+    def __init__(
+        self,
+        service: Service,
+        response_id: str,
+        work: Work,
+        progress: bool = False,
+        decoders: Sequence[Decoding] = (),
+    ) -> None:
         self.id = response_id
         self.created = int(time.time())
         self.fingerprint = service.ready.fingerprint
         self._work = work
+        self._decoders: Sequence[Decoding] = decoders or work.decoders
+        self._meters = [ProgressMeter(len(job.prompt)) for job in work.jobs] if progress else []
         self._request = service.scheduler.submit(response_id, work.jobs)
         self.done = False  # the batch that was last given is the final one
 
@@ -49,13 +81,15 @@ class Generation:
             while not request.done:
                 batch: Batch = []
                 for index, output in await request.read(HEARTBEAT_SECONDS):
-                    decoder = self._work.decoders[index]
+                    decoder = self._decoders[index]
                     if decoder.finished:
                         continue
                     if output.finish in ("error", "cancelled"):
                         if batch:
                             yield batch
                         raise engine_failure(output.error)
+                    if self._meters:
+                        batch += [(index, [report]) for report in self._meters[index].read(output)]
                     if events := decoder.read(output):
                         batch.append((index, events))
                     if decoder.met_stop_string:
@@ -82,8 +116,8 @@ class Generation:
         return Usage(
             prompt=sum(len(generation.job.prompt) for generation in prompts),
             cached=sum(generation.cached or 0 for generation in prompts),
-            completion=sum(decoder.length for decoder in self._work.decoders),
-            reasoning=sum(decoder.reasoning_length for decoder in self._work.decoders),
+            completion=sum(decoder.length for decoder in self._decoders),
+            reasoning=sum(decoder.reasoning_length for decoder in self._decoders),
         )
 
     def timings(self) -> dict[str, int | float]:

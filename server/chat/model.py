@@ -69,7 +69,9 @@ class Model:
         syntax, constraint = self._shape_of_reply(request, prompt)
         max_tokens = self.service.settings.max_tokens
         job = new_job(self.service, encoded.tokens, request.options, constraint, max_tokens)
-        job = msgspec.structs.replace(job, checkpoints=_checkpoints(encoded.lengths, len(encoded.tokens)))
+        job = msgspec.structs.replace(
+            job, checkpoints=worthwhile_checkpoints(encoded.lengths, len(encoded.tokens))
+        )
         return new_work(self.service, [(job, None)], request.options, syntax)
 
     def _shape_of_reply(self, request: ChatRequest, prompt: Prompt) -> tuple[Syntax, ConstraintSpec | None]:
@@ -169,7 +171,7 @@ class Model:
                 raise RequestError(str(error), format.param) from None
 
 
-def _checkpoints(lengths: Sequence[int], prompt_length: int) -> tuple[int, ...]:
+def worthwhile_checkpoints(lengths: Sequence[int], prompt_length: int) -> tuple[int, ...]:
     kept = [0]
     for length in lengths:
         if kept[-1] + CHECKPOINT_GAIN <= length < prompt_length:

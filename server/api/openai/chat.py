@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from fastapi import Response
 from msgspec import UNSET, Struct, UnsetType
 
+from ...chat.errors import RequestError
 from ...chat.events import Arguments, CallStart, Event, Finished, Logprobs, Reasoning, Text
 from ...chat.generation import Generation
 from ...chat.jobs import Work
 from ...chat.model import Model
+from ...chat.request import ChatRequest
 from ...settings import Settings
 from ..router import Router
 from ..wire import data_event, json_response, new_id, stream_response
@@ -59,6 +61,27 @@ class ChunkChoice(Struct):
     delta: dict[str, Any]
     logprobs: ChatLogprobs | None = None
     finish_reason: str | None = None
+
+
+class ChatTokenCount(Struct):
+    object: Literal["response.input_tokens"]
+    input_tokens: int
+
+
+def translate(body: ChatBody, settings: Settings) -> tuple[ChatRequest, Toolbox]:
+    """llama-server continues a final assistant message without being asked to."""
+    request, toolbox = chat_request(body)
+    if not settings.stand_in:
+        return request, toolbox
+    if body.continue_final_message and body.add_generation_prompt:
+        raise RequestError("this cannot be combined with add_generation_prompt", "continue_final_message")
+    *earlier, last = request.messages
+    if body.continue_final_message is not None or last.role != "assistant" or last.tool_calls:
+        return request, toolbox
+    if earlier and earlier[-1].role == "assistant":
+        reason = "the last two are both the assistant's; say with continue_final_message what is to follow"
+        raise RequestError(reason, "messages")
+    return replace(request, ending="continue"), toolbox
 
 
 def _call(origin: Origin, arguments: str) -> ChatCall:
@@ -108,11 +131,15 @@ class ChatReply(Reply[ChunkChoice]):
     def __init__(self, generation: Generation, body: ChatBody, settings: Settings, toolbox: Toolbox) -> None:
         super().__init__(generation, body, settings)
         self._toolbox = toolbox
+        self._opening = {"role": "assistant", "content": None if settings.stand_in else ""}
         self._calls = [CallsSoFar() for _ in range(body.n or 1)]
 
     def start(self) -> Iterable[bytes]:
         for index in range(len(self._calls)):
-            yield data_event(self.chunk([ChunkChoice(index, {"role": "assistant", "content": ""})]))
+            yield data_event(self.chunk([ChunkChoice(index, self._opening)]))
+
+    def empty_delta(self, index: int) -> ChunkChoice:
+        return ChunkChoice(index, {})
 
     def deltas(self, index: int, events: list[Event]) -> list[ChunkChoice]:
         calls = self._calls[index]
@@ -155,11 +182,11 @@ def add_routes(router: Router, model: Model) -> None:
         """The assistant's next turn in a conversation."""
 
         def prepare() -> tuple[Work, Toolbox]:
-            request, toolbox = chat_request(body)
+            request, toolbox = translate(body, model.service.settings)
             return model.chat(request), toolbox
 
         work, toolbox = await asyncio.to_thread(prepare)
-        generation = Generation(model.service, new_id("chatcmpl-"), work)
+        generation = Generation(model.service, new_id("chatcmpl-"), work, body.wants_progress)
         reply = ChatReply(generation, body, model.service.settings, toolbox)
         if body.stream:
             return stream_response(generation, reply)
@@ -168,3 +195,14 @@ def add_routes(router: Router, model: Model) -> None:
         return json_response(
             reply.whole([_choice(n, events, toolbox, scored) for n, events in enumerate(choices)])
         )
+
+    @router.post(
+        "/v1/chat/completions/input_tokens",
+        ChatBody,
+        ChatTokenCount,
+        aliases=("/chat/completions/input_tokens",),
+    )
+    async def count_chat_tokens(body: ChatBody) -> Response:
+        """How many tokens the same request's prompt would have."""
+        count = await asyncio.to_thread(lambda: model.count_chat(translate(body, model.service.settings)[0]))
+        return json_response(ChatTokenCount("response.input_tokens", count))

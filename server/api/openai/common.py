@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Annotated, Any, Generic, TypeVar
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from ...chat import limits
 from ...chat.errors import RequestError
-from ...chat.events import Event, Finished
+from ...chat.events import Event, Finished, PromptProgress
 from ...chat.generation import Generation
 from ...chat.request import Options
+from ...service import Service
 from ...settings import Settings
 from ..errors import openai_error
-from ..fields import GenerationFields, StopList, StopString
+from ..fields import GenerationFields, StopList, StopString, first_given
 from ..wire import data_event
 
 Choice = TypeVar("Choice")
 Timings = dict[str, int | float]
+TokenLimit = Annotated[int, Meta(ge=-1)]  # -1 sets none
 
 DONE = b"data: [DONE]\n\n"
 
@@ -31,14 +34,29 @@ class CompletionFields(GenerationFields, kw_only=True):
     n: Annotated[int, Meta(ge=1, le=limits.CHOICES)] | None = None
     stop: StopString | StopList | None = None
     stream_options: StreamOptions | None = None
+    # llama-server's own. Its -1 and -2 both run to the end of the context.
+    n_predict: Annotated[int, Meta(ge=-2)] | None = None
+    return_progress: bool | None = None
+    timings_per_token: bool | None = None
+
+    @property
+    def wants_progress(self) -> bool:
+        return bool(self.stream and self.return_progress)
 
     def completion_options(self, max_tokens: int | None, top_logprobs: int | None) -> Options:
+        limit = first_given(self.n_predict, max_tokens, -1)
         return self.options(
-            max_tokens=max_tokens,
+            max_tokens=None if limit < 0 else limit,
             top_logprobs=top_logprobs,
             choices=self.n or 1,
             stop=[self.stop] if isinstance(self.stop, str) else self.stop or (),
         )
+
+
+def until_the_end(options: Options, service: Service) -> Options:
+    """A completion with no limit of its own or of the server's runs on, instead of stopping at 16 tokens."""
+    limit = first_given(options.max_tokens, service.settings.max_tokens, service.ready.context)
+    return replace(options, max_tokens=limit)
 
 
 class PromptDetails(Struct):
@@ -66,6 +84,7 @@ class Envelope(Struct, Generic[Choice]):
     choices: list[Choice]
     usage: CompletionUsage | UnsetType | None = UNSET
     timings: Timings | UnsetType = UNSET
+    prompt_progress: PromptProgress | UnsetType = UNSET
 
 
 def finish_reason(finished: Finished) -> str:
@@ -82,9 +101,13 @@ class Reply(Generic[Choice]):
         self._generation = generation
         self._model = settings.alias if body.model is None else body.model
         self._usage_apart = bool(body.stream_options and body.stream_options.include_usage)
-        self._send_usage = self._usage_apart or settings.always_usage
+        self._send_usage = self._usage_apart or settings.always_usage or settings.stand_in
+        self._always_timed = bool(body.timings_per_token)
 
     def deltas(self, index: int, events: list[Event]) -> list[Choice]:
+        raise NotImplementedError
+
+    def empty_delta(self, index: int) -> Choice:
         raise NotImplementedError
 
     def whole(self, choices: list[Any]) -> Envelope[Any]:
@@ -96,7 +119,13 @@ class Reply(Generic[Choice]):
         return ()
 
     def write(self, index: int, events: list[Event], last: bool) -> Iterable[bytes]:
+        if isinstance(events[0], PromptProgress):
+            report = self.chunk([self.empty_delta(index)])
+            report.prompt_progress = events[0]
+            return [data_event(report)]
         chunks = [self.chunk([choice]) for choice in self.deltas(index, events)]
+        if self._always_timed and chunks:
+            chunks[-1].timings = self._generation.timings()
         if not last:
             return map(data_event, chunks)
         if self._usage_apart:  # only a client that asked is ready for a chunk with no choices

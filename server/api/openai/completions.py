@@ -3,30 +3,29 @@
 from __future__ import annotations
 
 import asyncio
-from typing import Annotated, Any
 
 from fastapi import Response
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from ...chat.errors import RequestError
 from ...chat.events import Event, Finished, Logprobs, ScoredToken, Text
 from ...chat.generation import Generation
+from ...chat.infill import between
 from ...chat.model import Model
 from ...chat.request import CompletionRequest
 from ...settings import Settings
-from ..fields import Count, Positive, TopLogprobs, first_given
+from ..fields import Positive, TopLogprobs, first_given
+from ..prompts import Prompts, read_prompts
 from ..router import Router
 from ..wire import json_response, new_id, stream_response
-from .common import CompletionFields, Envelope, Reply, finish_reason
+from .common import CompletionFields, Envelope, Reply, TokenLimit, finish_reason, until_the_end
 from .logprobs import finite
-
-Prompts = str | Annotated[list[str | int | list[int]], Meta(min_length=1)]
 
 
 class CompletionBody(CompletionFields, kw_only=True):
     prompt: Prompts
-    max_tokens: Count | None = None
-    max_completion_tokens: Count | None = None
+    max_tokens: TokenLimit | None = None
+    max_completion_tokens: TokenLimit | None = None
     logprobs: TopLogprobs | None = None
     echo: bool | None = None
     suffix: str | None = None
@@ -49,19 +48,6 @@ class TextChoice(Struct):
 
 class Completion(Envelope[TextChoice]):
     pass
-
-
-def prompt_list(given: Prompts, param: str) -> list[str | list[int]]:
-    """Text, token ids, or a list of either."""
-    if isinstance(given, str):
-        return [given]
-    prompts = [prompt for prompt in given if not isinstance(prompt, int)]
-    if not prompts:
-        tokens: list[Any] = given
-        return [tokens]
-    if len(prompts) < len(given):
-        raise RequestError("a list holds either token ids or whole prompts, not both", param)
-    return prompts
 
 
 def _label(text: bytes) -> str:
@@ -108,26 +94,32 @@ class TextReply(Reply[TextChoice]):
     def deltas(self, index: int, events: list[Event]) -> list[TextChoice]:
         return [_choice(index, events, self._scored)]
 
+    def empty_delta(self, index: int) -> TextChoice:
+        return TextChoice(index, "", None, None)
 
-def _request(body: CompletionBody) -> CompletionRequest:
-    if body.suffix:
-        raise RequestError(
-            "this is not supported; write the model's own fill-in tokens in the prompt", "suffix"
-        )
+
+def _request(model: Model, body: CompletionBody) -> CompletionRequest:
     if (body.best_of or 1) > (body.n or 1):
         raise RequestError("more than n is not supported; ask for n choices with logprobs", "best_of")
-    options = body.completion_options(first_given(body.max_completion_tokens, body.max_tokens), body.logprobs)
-    return CompletionRequest(
-        prompts=prompt_list(body.prompt, "prompt"), options=options, echo=bool(body.echo)
-    )
+    if body.suffix and body.echo:
+        raise RequestError("this cannot be combined with echo", "suffix")
+    stand_in = model.service.settings.stand_in
+    max_tokens = first_given(body.max_completion_tokens, body.max_tokens)
+    options = body.completion_options(max_tokens, body.logprobs)
+    if stand_in or first_given(body.n_predict, max_tokens) is not None:
+        options = until_the_end(options, model.service)
+    prompts = read_prompts(model, body.prompt, "prompt", special=not body.suffix, mixed=stand_in)
+    if body.suffix:
+        prompts = list(between(model, prompts, body.suffix))
+    return CompletionRequest(prompts=prompts, options=options, echo=bool(body.echo))
 
 
 def add_routes(router: Router, model: Model) -> None:
     @router.post("/v1/completions", CompletionBody, Completion, streams=True)
     async def create_completion(body: CompletionBody) -> Response:
         """Continues prompts as they stand, with no template."""
-        work = await asyncio.to_thread(lambda: model.complete(_request(body)))
-        generation = Generation(model.service, new_id("cmpl-"), work)
+        work = await asyncio.to_thread(lambda: model.complete(_request(model, body)))
+        generation = Generation(model.service, new_id("cmpl-"), work, body.wants_progress)
         reply = TextReply(generation, body, model.service.settings)
         if body.stream:
             return stream_response(generation, reply)

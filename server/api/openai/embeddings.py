@@ -13,9 +13,9 @@ from ...chat.errors import RequestError
 from ...chat.model import Model
 from ...chat.pooling import Pooler, Vectors, unit_length
 from ..fields import Positive, first_given, one_of
+from ..prompts import Prompts, read_prompts
 from ..router import Router
 from ..wire import json_response, new_id
-from .completions import Prompts, prompt_list
 
 
 class EmbeddingBody(Struct, kw_only=True):
@@ -61,9 +61,9 @@ def add_routes(router: Router, model: Model) -> None:
         encoding = one_of(body.encoding_format or "float", ("float", "base64"), "encoding_format")
         if (body.dimensions or 0) > pooler.width:
             raise RequestError(f"this model has only {pooler.width}", "dimensions")
-        jobs = await asyncio.to_thread(
-            lambda: pooler.embedding_jobs(prompt_list(body.input, "input"), bool(body.record_plan))
-        )
+        mixed = model.service.settings.stand_in
+        inputs = await asyncio.to_thread(read_prompts, model, body.input, "input", False, mixed)
+        jobs = await asyncio.to_thread(pooler.embedding_jobs, inputs, bool(body.record_plan))
         response_id = new_id("embd-")
         states = await pooler.run(response_id, jobs)
 

@@ -1,24 +1,22 @@
-"""llama-server's own routes: /tokenize, /detokenize, /apply-template and /props."""
+"""/tokenize, /detokenize and /apply-template."""
 
 from __future__ import annotations
 
 import asyncio
-from typing import Any
 
-import msgspec
 from fastapi import Response
 from msgspec import Struct
 
-from ... import __version__
-from ..chat import limits
-from ..chat.errors import RequestError
-from ..chat.jobs import check_tokens
-from ..chat.model import Model
-from ..chat.prompt.encoder import check_size
-from .fields import first_given
-from .openai.chat_request import ChatBody, chat_request
-from .router import Router
-from .wire import json_response
+from ...chat import limits
+from ...chat.errors import RequestError
+from ...chat.jobs import check_tokens
+from ...chat.model import Model
+from ...chat.prompt.encoder import check_size
+from ..fields import first_given
+from ..openai.chat import translate
+from ..openai.chat_request import ChatBody
+from ..router import Router
+from ..wire import json_response
 
 
 class TokenizeBody(Struct, kw_only=True):
@@ -50,27 +48,6 @@ class AppliedTemplate(Struct):
     prompt: str
 
 
-class GenerationSettings(Struct):
-    params: dict[str, Any]
-    n_ctx: int
-
-
-class Properties(Struct, kw_only=True):
-    default_generation_settings: GenerationSettings
-    total_slots: int
-    model_alias: str
-    model_path: str
-    modalities: dict[str, bool]
-    chat_template: str
-    chat_template_caps: dict[str, bool]
-    tool_call_form: str
-    bos_token: str
-    eos_token: str
-    build_info: str
-    system_fingerprint: str
-    is_sleeping: bool = False
-
-
 def _tokenize(model: Model, body: TokenizeBody) -> Tokenized:
     tokenizer = model.service.tokenizer
     text, special = first_given(body.content, body.prompt, ""), body.parse_special is not False
@@ -100,32 +77,6 @@ def _detokenize(model: Model, tokens: list[int]) -> Detokenized:
     return Detokenized(b"".join(map(pieces.__getitem__, tokens)).decode(errors="replace"))
 
 
-def _properties(model: Model) -> Properties:
-    settings, ready, traits = model.service.settings, model.service.ready, model.renderer.traits
-    max_tokens = first_given(settings.max_tokens, -1)
-    params = msgspec.structs.asdict(settings.sampling)
-    params |= {"seed": first_given(settings.seed, -1), "max_tokens": max_tokens, "n_predict": max_tokens}
-    return Properties(
-        default_generation_settings=GenerationSettings(params, ready.context),
-        total_slots=ready.parallel,
-        model_alias=settings.alias,
-        model_path=str(model.service.file.path),
-        modalities={"vision": False, "video": False, "audio": False},
-        chat_template=model.renderer.template.source,
-        chat_template_caps={
-            "supports_system_role": True,
-            "supports_tools": True,
-            "supports_tool_calls": True,
-            "supports_parallel_tool_calls": traits.tool_form.parallel,
-        },
-        tool_call_form=traits.tool_form.name,
-        bos_token=model.variables["bos_token"],
-        eos_token=model.variables["eos_token"],
-        build_info=f"samebit {__version__}",
-        system_fingerprint=ready.fingerprint,
-    )
-
-
 def add_routes(router: Router, model: Model) -> None:
     @router.post("/tokenize", TokenizeBody, Tokenized)
     async def tokenize(body: TokenizeBody) -> Response:
@@ -140,10 +91,5 @@ def add_routes(router: Router, model: Model) -> None:
     @router.post("/apply-template", ChatBody, AppliedTemplate)
     async def apply_template(body: ChatBody) -> Response:
         """The prompt that a chat request would be given."""
-        prompt = await asyncio.to_thread(lambda: model.chat_text(chat_request(body)[0]))
+        prompt = await asyncio.to_thread(lambda: model.chat_text(translate(body, model.service.settings)[0]))
         return json_response(AppliedTemplate(prompt))
-
-    @router.route("GET", "/props", Properties)
-    async def properties() -> Response:
-        """The model, its template, and the defaults for requests."""
-        return json_response(_properties(model))

@@ -1,0 +1,12 @@
+"""llama-server's own routes."""
+
+from __future__ import annotations
+
+from ...chat.model import Model
+from ..router import Router
+from . import properties, tokens
+
+
+def add_routes(router: Router, model: Model) -> None:
+    for routes in (tokens, properties):
+        routes.add_routes(router, model)

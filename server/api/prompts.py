@@ -1,0 +1,75 @@
+"""The shapes in which clients send prompts that need no template, and inputs to embed."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from ..chat import limits
+from ..chat.errors import RequestError
+from ..chat.model import Model
+from ..chat.prompt.encoder import check_length
+from .fields import Part, texts, unsupported_part
+
+Pieces = list[str | int]
+
+
+class PromptObject(Struct, kw_only=True):
+    """llama-server's wrappers for text that may come with images."""
+
+    prompt_string: str | None = None
+    multimodal_data: Any = None
+    content: list[Part] | None = None
+
+    def text(self, param: str) -> str:
+        if self.multimodal_data:
+            raise unsupported_part("image", f"{param}.multimodal_data")
+        if self.prompt_string is not None:
+            return self.prompt_string
+        if self.content is None:
+            raise RequestError("an object needs prompt_string or content", param)
+        return "".join(texts(list(self.content), f"{param}.content"))
+
+
+Prompts = str | PromptObject | Annotated[list[str | int | Pieces | PromptObject], Meta(min_length=1)]
+
+
+def read_prompts(
+    model: Model, given: Prompts, param: str, special: bool, mixed: bool
+) -> list[str | list[int]]:
+    """Text, token ids, or a list of either. With `mixed`, one prompt may hold both."""
+    if not isinstance(given, list):
+        return [given if isinstance(given, str) else given.text(param)]
+    kinds = set(map(type, given))
+    listed: list[Any] = [given] if int in kinds else given
+    if len(listed) > limits.SEQUENCES:
+        raise RequestError(f"there may be at most {limits.SEQUENCES} in a request", param)
+    prompts: list[str | list[int]] = []
+    for prompt in listed:
+        if isinstance(prompt, PromptObject):
+            prompts.append(prompt.text(param))
+        elif isinstance(prompt, str) or (kinds := set(map(type, prompt))) <= {int}:
+            prompts.append(prompt)
+        elif mixed and kinds <= {int, str}:
+            prompts.append(_joined(model, prompt, param, special))
+        else:
+            raise RequestError("a list holds either token ids or whole prompts, not both", param)
+    return prompts
+
+
+def _joined(model: Model, pieces: Pieces, param: str, special: bool) -> list[int]:
+    """Only a prompt that opens with text gets the BOS token."""
+    context = model.service.ready.context
+    tokens: list[int] = []
+    for number, piece in enumerate(pieces):
+        if isinstance(piece, int):
+            tokens.append(piece)
+        elif piece or not number:
+            model.encoder.refuse_hopeless(piece, context, param)
+            encode = model.service.tokenizer.encode if number else model.encoder.plain
+            tokens += encode(piece, special)
+        if len(tokens) >= context:
+            break
+    check_length(tokens, context, param)
+    return tokens
