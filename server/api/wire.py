@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 import secrets
-from collections.abc import AsyncIterator, Iterable
+import time
+from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Any, Protocol, TypeVar
 
 import msgspec
@@ -14,7 +15,7 @@ from starlette.types import Receive, Scope, Send
 
 from ..chat.errors import RequestError
 from ..chat.events import Event
-from ..chat.generation import Generation
+from ..chat.generation import HEARTBEAT_SECONDS, Generation
 from ..chat.json_text import mend_surrogates
 
 T = TypeVar("T")
@@ -88,16 +89,24 @@ class EventStream(StreamingResponse):
         await self.stream_response(send)
 
 
-def stream_response(generation: Generation, writer: StreamWriter) -> Response:
+def stream_response(
+    generation: Generation, writer: StreamWriter, heartbeat: Callable[[], bytes] = lambda: HEARTBEAT
+) -> Response:
+    """`heartbeat` gives what a quiet stream says. Clients' idle timers may count only real events."""
+
     async def body() -> AsyncIterator[bytes]:
         if opening := b"".join(writer.start()):
             yield opening
+        last_sent = time.monotonic()
         try:
             async for batch in generation.batches():
                 sent: list[bytes] = []
                 for number, (index, events) in enumerate(batch, 1):
                     sent += writer.write(index, events, last=generation.done and number == len(batch))
-                yield b"".join(sent) or HEARTBEAT
+                # A writer may hold a batch back, as it does a call that is sent whole.
+                if sent or not batch or time.monotonic() - last_sent >= HEARTBEAT_SECONDS:
+                    last_sent = time.monotonic()
+                    yield b"".join(sent) or heartbeat()
         except RequestError as error:
             yield b"".join(writer.fail(error))
 

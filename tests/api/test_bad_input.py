@@ -131,7 +131,7 @@ def test_unknown_routes_and_methods(host):
     [
         (CHAT, {"messages": [msg("user", [{"type": "image_url", "image_url": {"url": "data:,"}}])]}),
         (RESPONSES, {"input": [msg("user", [{"type": "input_image", "image_url": "data:,"}])]}),
-        (MESSAGES, {"messages": [msg("user", [{"type": "tool_result", "content": [{"type": "image"}]}])]}),
+        (MESSAGES, {"messages": [msg("user", [{"type": "image"}])]}),
     ],
 )
 def test_an_image_is_refused_for_want_of_vision(host, path, fields):

@@ -20,6 +20,7 @@ STOP_REASONS = {
     "length": "max_tokens",
     "tool_calls": "tool_use",
 }
+CONTEXT_FULL = {"length": "model_context_window_exceeded"}
 SIGNATURE = "samebit"  # clients drop a thinking block that has none; nothing checks it
 
 
@@ -64,8 +65,10 @@ class AnthropicMessage(Struct, kw_only=True):
 class MessageWriter:
     """A plain reply is the message that is left when its stream has been written."""
 
-    def __init__(self, generation: Generation, model: str) -> None:
+    def __init__(self, generation: Generation, model: str, context_bound: bool) -> None:
+        """`context_bound` says that the context ends before `max_tokens` would."""
         self._generation = generation
+        self._stop_reasons = STOP_REASONS | (CONTEXT_FULL if context_bound else {})
         self.message = AnthropicMessage(
             id=generation.id,
             model=model,
@@ -78,14 +81,13 @@ class MessageWriter:
         self._pieces: list[str] = []
 
     def start(self) -> Iterable[bytes]:
-        return ()  # message_start waits for the count of cached tokens
+        return ()  # message_start waits for the count of cached tokens, but only until the first heartbeat
+
+    def heartbeat(self) -> bytes:
+        return b"".join([*self._start_message(), _event("ping")])
 
     def write(self, index: int, events: list[Event], last: bool) -> Iterator[bytes]:
-        if not self._started:
-            self._started = True
-            self.message.usage = self._usage()
-            self.message.usage.output_tokens = 0
-            yield _event("message_start", message=self.message)
+        yield from self._start_message()
         for event in events:
             match event:
                 case Text(text):
@@ -105,6 +107,13 @@ class MessageWriter:
 
     def fail(self, error: RequestError) -> Iterable[bytes]:
         return [named_event("error", anthropic_error(error))]
+
+    def _start_message(self) -> Iterator[bytes]:
+        if not self._started:
+            self._started = True
+            self.message.usage = self._usage()
+            self.message.usage.output_tokens = 0
+            yield _event("message_start", message=self.message)
 
     def _start_block(self, block: ContentBlock) -> Iterator[bytes]:
         yield from self._stop_block()
@@ -136,7 +145,7 @@ class MessageWriter:
             yield from self._start_block(TextBlock(""))
         yield from self._stop_block()
         message = self.message
-        message.stop_reason, message.stop_sequence = STOP_REASONS[finished.reason], finished.stop_string
+        message.stop_reason, message.stop_sequence = self._stop_reasons[finished.reason], finished.stop_string
         message.usage, message.timings = self._usage(), self._generation.timings()
         delta = {"stop_reason": message.stop_reason, "stop_sequence": message.stop_sequence}
         yield _event("message_delta", delta=delta, usage=message.usage, timings=message.timings)

@@ -7,59 +7,19 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from ...chat.errors import RequestError
-from ...chat.json_text import parse_arguments
 from ...chat.prompt.encoder import check_message_count
 from ...chat.prompt.history import system_text
-from ...chat.request import ChatRequest, Message, Schema, Thinking, Tool, ToolCall, ToolChoice
-from ..fields import (
-    Content,
-    Count,
-    CountOrOff,
-    GenerationFields,
-    Name,
-    ResponseFormat,
-    StopList,
-    effort_of,
-    one_of,
-    role_of,
-    texts,
-    unsupported_part,
-)
-from ..wire import convert
+from ...chat.request import ChatRequest, Message, Thinking, ToolChoice
+from ..content import SEPARATOR, Content, required, texts
+from ..fields import Count, CountOrOff, GenerationFields, ResponseFormat, StopList, effort_of, one_of
+from .history import History, Turn
+from .tools import Toolbox, ToolDefinition
 
-SEPARATOR = "\n\n"  # between blocks of text
-
-
-class Block(Struct, kw_only=True):
-    """Any block of content; its type says which fields count."""
-
-    type: str | None = None
-    text: str | None = None
-    thinking: str | None = None
-    id: str | None = None
-    name: str | None = None
-    input: dict[str, Any] | str | None = None
-    tool_use_id: str | None = None
-    tool_name: str | None = None
-    content: Any = None
-    source: Any = None
-    is_error: bool | None = None
-
-
-Blocks = str | list[Block] | None
-
-
-class Turn(Struct, kw_only=True):
-    role: Annotated[str, Meta(description="user, assistant or system", examples=["user"])]
-    content: Blocks = None
-
-
-class ToolDefinition(Struct, kw_only=True):
-    name: Name | None = None
-    type: str | None = None
-    description: str | None = None
-    input_schema: Schema | None = None
-    strict: bool | None = None
+THINKING_ON = ("enabled", "adaptive")
+THINKING_OFF = (
+    "disabled",
+    "between_tools",
+)  # the second allows only remarks between calls, which are text here
 
 
 class ToolUsePolicy(Struct, kw_only=True):
@@ -78,6 +38,14 @@ class OutputConfig(Struct, kw_only=True):
     format: ResponseFormat | None = None
 
 
+class Thread(Struct):
+    previous_message_id: str | None = None
+
+
+class Resumption(Struct):
+    token: str | None = None
+
+
 class CountBody(GenerationFields, kw_only=True):
     messages: Annotated[list[Turn], Meta(min_length=1)]
     system: Content = None
@@ -88,26 +56,35 @@ class CountBody(GenerationFields, kw_only=True):
     output_format: ResponseFormat | None = None
     stop_sequences: StopList | None = None
     chat_template_kwargs: dict[str, Any] | None = None
+    thread: Thread | None = None
 
 
 class MessagesBody(CountBody, kw_only=True):
     max_tokens: Count
+    compaction: Any = None
+    resumption: Resumption | None = None
 
 
 def chat_request(body: CountBody, max_tokens: int | None) -> ChatRequest:
     check_message_count(len(body.messages), "messages")
+    _refuse_server_state(body)
+    choice = _tool_choice(body.tool_choice)
+    toolbox = Toolbox(body.tools or [])
+    history = History(body.messages, toolbox)
+    toolbox.load(*choice.names or ())
     system = system_text(texts(body.system, "system"), SEPARATOR)
-    messages = [Message("system", system)] if system else []
-    for number, turn in enumerate(body.messages):
-        messages += _messages(turn, f"messages[{number}]")
+    messages = [Message("system", system), *history.messages] if system else history.messages
+    if not messages:
+        raise RequestError("there is no message to answer", "messages")
     config = body.output_config or OutputConfig()
     format, param = (
         (config.format, "output_config.format") if config.format else (body.output_format, "output_format")
     )
+    thinking = _thinking(body.thinking, history.effort or effort_of(config.effort, "output_config.effort"))
     last = messages[-1]
     # A final assistant turn is the start of the reply, unless there is nothing in it to go on with.
     continues = last.role == "assistant" and not last.tool_calls
-    if continues and not last.content and len(messages) > 1:
+    if continues and not (last.content or (last.reasoning and thinking.enabled)) and len(messages) > 1:
         continues = False
         messages.pop()
     return ChatRequest(
@@ -117,34 +94,29 @@ def chat_request(body: CountBody, max_tokens: int | None) -> ChatRequest:
             stop=body.stop_sequences or (),
             format=format.output_format(param) if format else None,
         ),
-        tools=_tools(body.tools or []),
-        tool_choice=_tool_choice(body.tool_choice),
-        thinking=_thinking(body.thinking, effort_of(config.effort, "output_config.effort")),
+        tools=toolbox.tools,
+        tool_choice=choice,
+        thinking=thinking,
         template_kwargs=body.chat_template_kwargs or {},
         ending="continue" if continues else "reply",
     )
 
 
+def _refuse_server_state(body: CountBody) -> None:
+    if body.thread and body.thread.previous_message_id:
+        raise RequestError("this server keeps no threads; send the whole conversation", "thread")
+    if isinstance(body, MessagesBody):
+        if body.compaction is not None:
+            raise RequestError("this is not supported; ask for a summary in a message", "compaction")
+        if body.resumption and body.resumption.token:
+            raise RequestError("this server gives no such tokens", "resumption.token")
+
+
 def _thinking(config: ThinkingConfig | None, effort: str | None) -> Thinking:
     """In this dialect a client gets thinking blocks only if it asks."""
-    if (
-        config is None
-        or one_of(config.type, ("enabled", "adaptive", "disabled"), "thinking.type") == "disabled"
-    ):
+    if config is None or one_of(config.type, THINKING_ON + THINKING_OFF, "thinking.type") in THINKING_OFF:
         return Thinking(enabled=False)
     return Thinking(enabled=True, effort=effort, budget=config.budget_tokens)
-
-
-def _tools(definitions: list[ToolDefinition]) -> list[Tool]:
-    tools = []
-    for number, tool in enumerate(definitions):
-        if tool.input_schema is None and tool.type not in (None, "custom"):
-            continue  # one of Anthropic's own, such as web search
-        if tool.name is None:
-            raise RequestError("this field is required", f"tools[{number}].name")
-        param = f"tools[{number}].input_schema"
-        tools.append(Tool.of(tool.name, tool.description, tool.input_schema, bool(tool.strict), param))
-    return tools
 
 
 def _tool_choice(policy: ToolUsePolicy | None) -> ToolChoice:
@@ -155,66 +127,4 @@ def _tool_choice(policy: ToolUsePolicy | None) -> ToolChoice:
         return ToolChoice("none")
     if kind != "tool":
         return ToolChoice("required" if kind == "any" else "auto", None, not policy.disable_parallel_tool_use)
-    if policy.name is None:
-        raise RequestError("this field is required", "tool_choice.name")
-    return ToolChoice("required", (policy.name,), parallel=False)
-
-
-def _messages(turn: Turn, param: str) -> list[Message]:
-    """A turn's tool results come first, each as a message of its own."""
-    role = role_of(turn.role, f"{param}.role")
-    parts, thoughts, calls, results = [], [], [], []
-    for number, block in enumerate(_blocks(turn.content)):
-        path = f"{param}.content[{number}]"
-        match kind := (block.type or "text").lower():
-            case "thinking":
-                thoughts.append(block.thinking or "")
-            case "tool_use":
-                calls.append(_call(block, path))
-            case "tool_result":
-                results.append(Message("tool", _result(block, path), tool_call_id=block.tool_use_id))
-            case "redacted_thinking":
-                pass
-            case _ if not kind.endswith(("_tool_use", "_tool_result")):  # those of hosted tools are ignored
-                parts.append(_text(block, path))
-    content = system_text(parts, SEPARATOR) if role == "system" else SEPARATOR.join(parts)
-    if role == "assistant":
-        return [Message(role, content, SEPARATOR.join(thoughts) or None, tuple(calls)), *results]
-    return results if results and not content else [*results, Message(role, content)]
-
-
-def _blocks(content: Blocks) -> list[Block]:
-    return [Block(text=content)] if isinstance(content, str) else content or []
-
-
-def _call(block: Block, param: str) -> ToolCall:
-    if block.name is None:
-        raise RequestError("this field is required", f"{param}.name")
-    arguments = block.input if isinstance(block.input, dict) else parse_arguments(block.input or "")
-    return ToolCall(block.id or "", block.name, arguments)
-
-
-def _result(block: Block, param: str) -> str:
-    text = _inner_text(block.content, f"{param}.content")
-    return f"Error: {text}" if block.is_error and not text.lower().startswith("error") else text
-
-
-def _inner_text(content: Any, param: str) -> str:
-    blocks = _blocks(convert(content, Blocks, param))  # type: ignore[arg-type]
-    return SEPARATOR.join(_text(block, f"{param}[{number}]") for number, block in enumerate(blocks))
-
-
-def _text(block: Block, param: str) -> str:
-    source = block.source if isinstance(block.source, dict) else {}
-    match kind := (block.type or "text").lower():
-        case "text" if block.text is None:
-            raise RequestError("this field is required", f"{param}.text")
-        case "text":
-            return block.text or ""
-        case "tool_reference":
-            return block.tool_name or ""
-        case "search_result":
-            return _inner_text(block.content, f"{param}.content")
-        case "document" if source.get("type") in ("text", "content"):
-            return _inner_text(source.get("data") or source.get("content"), f"{param}.source")
-    raise unsupported_part(kind, param)
+    return ToolChoice("required", (required(policy.name, "tool_choice.name"),), parallel=False)

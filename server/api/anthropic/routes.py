@@ -26,9 +26,10 @@ def add_routes(router: Router, model: Model) -> None:
         """The assistant's next turn, in Anthropic's dialect."""
         work = await asyncio.to_thread(lambda: model.chat(chat_request(body, body.max_tokens)))
         generation = Generation(model.service, new_id("msg_"), work)
-        writer = MessageWriter(generation, first_given(body.model, model.service.settings.alias))
+        name = first_given(body.model, model.service.settings.alias)
+        writer = MessageWriter(generation, name, context_bound=work.jobs[0].max_tokens < body.max_tokens)
         if body.stream:
-            return stream_response(generation, writer)
+            return stream_response(generation, writer, writer.heartbeat)
         await write_unheard(generation, writer)
         return json_response(writer.message)
 

@@ -11,22 +11,21 @@ from ...chat.json_text import parse_arguments
 from ...chat.prompt.encoder import check_message_count
 from ...chat.prompt.history import system_text
 from ...chat.request import ChatRequest, Message, Thinking, ToolCall
+from ..content import Content, Part, final_user_turn, left_out, loose_texts, texts
 from ..fields import (
-    Content,
+    ROLES,
     CountOrOff,
-    Part,
-    Positive,
     TopLogprobs,
     effort_of,
     first_given,
-    loose_texts,
     role_of,
-    texts,
 )
 from .common import CompletionFields
 from .tools import Choice, Toolbox, ToolList, full_name
 
 THINKING_PARTS = ("thinking", "redacted_thinking", "reasoning")
+
+TokenLimit = Annotated[int, Meta(ge=-1, description="At least 1, or -1 for no limit")]
 
 
 class PastInvocation(Struct, kw_only=True):
@@ -51,6 +50,8 @@ class ChatMessage(Struct, kw_only=True):
     tool_calls: list[PastCall] | None = None
     function_call: PastInvocation | None = None
     tool_call_id: str | None = None
+    refusal: str | None = None
+    audio: Any = None
 
 
 class ReasoningOptions(Struct, kw_only=True):
@@ -61,8 +62,8 @@ class ReasoningOptions(Struct, kw_only=True):
 
 class ChatBody(CompletionFields, kw_only=True):
     messages: Annotated[list[ChatMessage], Meta(min_length=1)]
-    max_tokens: Positive | None = None
-    max_completion_tokens: Positive | None = None
+    max_tokens: TokenLimit | None = None
+    max_completion_tokens: TokenLimit | None = None
     logprobs: bool | None = None
     top_logprobs: TopLogprobs | None = None
     tools: ToolList | None = None
@@ -79,17 +80,27 @@ class ChatBody(CompletionFields, kw_only=True):
     chat_template_kwargs: dict[str, Any] | None = None
     add_generation_prompt: bool | None = None
     continue_final_message: bool | None = None
+    modalities: list[str] | None = None
+    moderation: Any = None
 
 
 def chat_request(body: ChatBody) -> tuple[ChatRequest, Toolbox]:
     check_message_count(len(body.messages), "messages")
+    for param in ("max_tokens", "max_completion_tokens"):
+        if getattr(body, param) == 0:
+            raise RequestError("this must be at least 1, or -1 for no limit", param)
     if body.functions:
         raise RequestError("this older field is not supported; send tools", "functions")
+    if other := [kind for kind in body.modalities or () if kind.lower() != "text"]:
+        raise RequestError(f"this model writes only text, not {other[0][:40]!r}", "modalities")
+    if body.moderation:
+        raise RequestError("this is not supported", "moderation")
     if body.top_logprobs and body.logprobs is False:
         raise RequestError("this needs logprobs to be true", "top_logprobs")
     top_logprobs = body.top_logprobs or 0 if body.logprobs or body.top_logprobs else None
     toolbox = Toolbox(body.tools)
-    messages = [_message(message, f"messages[{number}]") for number, message in enumerate(body.messages)]
+    final = final_user_turn([ROLES.get(message.role.strip().lower()) for message in body.messages])
+    messages = [_message(message, f"messages[{n}]", n == final) for n, message in enumerate(body.messages)]
     request = ChatRequest(
         messages=messages,
         options=body.completion_options(body.max_completion_tokens or body.max_tokens, top_logprobs),
@@ -128,15 +139,16 @@ def _thinking(body: ChatBody) -> Thinking:
     )
 
 
-def _message(message: ChatMessage, param: str) -> Message:
+def _message(message: ChatMessage, param: str, final: bool) -> Message:
     role = role_of(message.role, f"{param}.role")
     if role != "assistant":
-        parts = texts(message.content, f"{param}.content")
+        parts = texts(message.content, f"{param}.content", final)
         content = system_text(parts, "") if role == "system" else "".join(parts)
         return Message(role, content, tool_call_id=message.tool_call_id, name=message.name)
     past = message.tool_calls or ([PastCall(function=message.function_call)] if message.function_call else [])
     calls = tuple(_call(call, f"{param}.tool_calls[{number}]") for number, call in enumerate(past))
     answer, thought = _thought_apart(message.content, f"{param}.content")
+    answer = answer or message.refusal or (left_out("audio") if message.audio else "")
     reasoning = first_given(message.reasoning_content, message.reasoning, thought or None)
     return Message(role, answer, reasoning, calls, name=message.name)
 

@@ -42,6 +42,8 @@ class FunctionCallItem(Struct, tag="function_call"):
     namespace: str | UnsetType = UNSET
     status: Status = "in_progress"
     arguments: str = ""
+    # Empty, to tell Codex that the arguments which it asked to have encrypted are plain text.
+    encrypted_function_args: list[str] | UnsetType = UNSET
 
 
 class CustomCallItem(Struct, tag="custom_tool_call"):
@@ -53,7 +55,39 @@ class CustomCallItem(Struct, tag="custom_tool_call"):
     input: str = ""
 
 
-OutputItem = MessageItem | ReasoningItem | FunctionCallItem | CustomCallItem
+class BuiltInCallItem(Struct):
+    id: str
+    call_id: str
+    status: Status = "in_progress"
+
+
+class ShellCallItem(BuiltInCallItem, tag="shell_call"):
+    action: dict[str, Any] = {}
+    environment: None = None
+
+
+class LocalShellCallItem(BuiltInCallItem, tag="local_shell_call"):
+    action: dict[str, Any] = {}
+
+
+class PatchCallItem(BuiltInCallItem, tag="apply_patch_call"):
+    operation: dict[str, Any] = {}
+
+
+class SearchCallItem(BuiltInCallItem, tag="tool_search_call"):
+    arguments: dict[str, Any] = {}
+    execution: Literal["client"] = "client"
+
+
+ClientCallItem = ShellCallItem | LocalShellCallItem | PatchCallItem | SearchCallItem
+OutputItem = MessageItem | ReasoningItem | FunctionCallItem | CustomCallItem | ClientCallItem
+# Each built-in tool's item, and how its ids start.
+CLIENT_CALLS: dict[str, tuple[type[ClientCallItem], str]] = {
+    "shell": (ShellCallItem, "sh_"),
+    "local_shell": (LocalShellCallItem, "lsh_"),
+    "apply_patch": (PatchCallItem, "apc_"),
+    "tool_search": (SearchCallItem, "tsc_"),
+}
 
 
 class ResponseUsage(Struct):
@@ -85,7 +119,7 @@ class ResponseObject(Struct, kw_only=True):
     parallel_tool_calls: bool
     text: dict[str, Any]
     reasoning: dict[str, str | None]
-    truncation: Literal["disabled"] = "disabled"
+    truncation: Literal["auto", "disabled"]
     store: bool
     metadata: dict[str, Any]
     system_fingerprint: str
@@ -96,3 +130,8 @@ class DeletedResponse(Struct):
     id: str
     object: Literal["response"] = "response"
     deleted: bool = True
+
+
+class InputTokens(Struct):
+    input_tokens: int
+    object: Literal["response.input_tokens"] = "response.input_tokens"

@@ -12,15 +12,18 @@ from ...chat.errors import RequestError
 from ...chat.generation import Generation
 from ...chat.jobs import Work
 from ...chat.model import Model
+from ...chat.request import ChatRequest
 from ...settings import Settings
 from ..fields import first_given
 from ..openai.tools import Toolbox
 from ..router import Router
 from ..wire import encode, json_response, new_id, stream_response, write_unheard
-from .objects import DeletedResponse, ResponseObject
+from .items import Item
+from .objects import DeletedResponse, InputTokens, ResponseObject
 from .reply import ResponseWriter
 from .request import ResponseBody, chat_request, input_items
 from .store import ResponseStore, Stored
+from .truncation import truncated
 
 
 def _opening(generation: Generation, body: ResponseBody, settings: Settings) -> ResponseObject:
@@ -40,6 +43,7 @@ def _opening(generation: Generation, body: ResponseBody, settings: Settings) -> 
         parallel_tool_calls=body.parallel_tool_calls is not False,
         text={"format": format},
         reasoning={"effort": body.reasoning.effort if body.reasoning else None, "summary": None},
+        truncation="auto" if body.truncates else "disabled",
         store=body.store is not False,
         metadata=body.metadata or {},
         system_fingerprint=generation.fingerprint,
@@ -55,18 +59,32 @@ def add_routes(router: Router, model: Model) -> None:
         reason = f"response {response_id[:80]!r} was not found: it is unknown, was not stored, or has expired"
         raise RequestError(reason, param, code=code, status=status)
 
+    def followed(body: ResponseBody) -> Stored | None:
+        if not body.previous_response_id:
+            return None
+        return find(body.previous_response_id, "previous_response_id", "previous_response_not_found", 400)
+
+    def translate(body: ResponseBody, earlier: Stored | None) -> tuple[ChatRequest, Toolbox, list[Item]]:
+        own = input_items(body, store.item)
+        request, toolbox = chat_request(body, earlier.items() if earlier else [], own)
+        return truncated(request, model) if body.truncates else request, toolbox, own
+
+    @router.post(
+        "/v1/responses/input_tokens", ResponseBody, InputTokens, aliases=("/responses/input_tokens",)
+    )
+    async def count_input_tokens(body: ResponseBody) -> Response:
+        """How many tokens the same request's prompt would have."""
+        earlier = followed(body)
+        count = await asyncio.to_thread(lambda: model.count_chat(translate(body, earlier)[0]))
+        return json_response(InputTokens(count))
+
     @router.post("/v1/responses", ResponseBody, ResponseObject, streams=True, aliases=("/responses",))
     async def create_response(body: ResponseBody) -> Response:
         """The assistant's next items, after the input and any stored response that it follows."""
-        earlier = None
-        if body.previous_response_id:
-            earlier = find(
-                body.previous_response_id, "previous_response_id", "previous_response_not_found", 400
-            )
+        earlier = followed(body)
 
         def prepare() -> tuple[Work, Toolbox, bytes]:
-            own = input_items(body, store.item)
-            request, toolbox = chat_request(body, earlier.items() if earlier else [], own)
+            request, toolbox, own = translate(body, earlier)
             return model.chat(request), toolbox, encode(own)
 
         work, toolbox, items = await asyncio.to_thread(prepare)
@@ -77,9 +95,9 @@ def add_routes(router: Router, model: Model) -> None:
             if response.store:
                 store.put(response.id, encode(response), earlier, items, response.output)
 
-        writer = ResponseWriter(generation, response, toolbox, keep)
+        writer = ResponseWriter(generation, response, toolbox, keep, body.prewarms)
         if body.stream:
-            return stream_response(generation, writer)
+            return stream_response(generation, writer, writer.heartbeat)
         await write_unheard(generation, writer)
         return json_response(response)
 

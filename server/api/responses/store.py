@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import msgspec
 
 from ..wire import encode
-from .request import Item
+from .items import Item
 
 CAPACITY = 128 * 2**20  # bytes of JSON
 ENTRY_OVERHEAD = 1024

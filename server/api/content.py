@@ -1,0 +1,90 @@
+"""The parts of a message, as text. What a text model cannot read becomes a note, or is refused."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from ..chat.errors import RequestError
+from .fields import first_given
+from .wire import convert
+
+SEPARATOR = "\n\n"  # between blocks, and between items that become one turn
+TEXT_PARTS = ("text", "input_text", "output_text", "summary_text", "reasoning_text", "refusal")
+IMAGE, VIDEO = "an image", "a video"
+MEDIA = {
+    **dict.fromkeys(("image", "image_url", "input_image", "output_image", "computer_screenshot"), IMAGE),
+    **dict.fromkeys(("video", "video_url", "input_video", "input_video_reference"), VIDEO),
+    **dict.fromkeys(("audio", "audio_url", "input_audio", "output_audio"), "audio"),
+    **dict.fromkeys(("file", "input_file", "document", "container_upload"), "a file"),
+    "encrypted_content": "encrypted text",
+}
+
+
+class Part(Struct, kw_only=True):
+    """A piece of a message's content."""
+
+    type: str | None = None
+    text: str | None = None
+    refusal: str | None = None
+    thinking: Any = None
+    reasoning: Any = None
+
+
+Content = str | list[Part | str] | None
+
+
+def final_user_turn(roles: Sequence[str | None]) -> int | None:
+    """Which message the user has just written, if any: theirs is the last, and no tool has answered since.
+
+    Only there is it of use to refuse media. Agents send their whole history again with each request, the
+    message that was refused included, so a refusal anywhere else would end the conversation for good.
+    """
+    for number in reversed(range(len(roles))):
+        if roles[number] in ("user", "tool"):
+            return number if roles[number] == "user" else None
+    return None
+
+
+def texts(content: Content, param: str, final: bool = False) -> list[str]:
+    """`final` says that this is the final user turn."""
+    if content is None or isinstance(content, str):
+        return [content or ""]
+    return [
+        part if isinstance(part, str) else _text(part, f"{param}[{number}]", final)
+        for number, part in enumerate(content)
+    ]
+
+
+def loose_texts(content: Any, param: str, final: bool = False) -> list[str]:
+    """For content that its body's type leaves open."""
+    return texts(convert(content, Content, param), param, final)  # type: ignore[arg-type]
+
+
+def _text(part: Part, param: str, final: bool) -> str:
+    kind = (part.type or "text").lower()
+    if kind not in TEXT_PARTS:
+        return media_note(kind, param, final)
+    return required(first_given(part.text, part.refusal), f"{param}.text")
+
+
+def media_note(kind: str, param: str, final: bool) -> str:
+    """What stands in for a part that is not text."""
+    if kind in MEDIA and not final:
+        return left_out(MEDIA[kind])
+    reason = f"this model reads only text, not {kind[:40]!r}"
+    if MEDIA.get(kind) in (IMAGE, VIDEO):
+        reason = f"this model is loaded without vision, so it cannot read {MEDIA[kind]} ({kind!r})"
+    raise RequestError(reason, param, code="unsupported_content")
+
+
+def left_out(what: str) -> str:
+    return f"[Left out: {what}, which this model cannot read.]"
+
+
+def required(value: str | None, param: str) -> str:
+    if value is None:
+        raise RequestError("this field is required", param)
+    return value
