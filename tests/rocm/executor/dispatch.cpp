@@ -106,6 +106,7 @@ u64 run_group(Machine& machine, const Launch& launch, const u32* group) {
   for (u32 running = waves; running;) {
     clock.since_barrier = clock.now + 1;
     machine.lds.pass_barrier();
+    const Instruction* meeting = nullptr;
     for (u32 turn = 0; turn < waves; turn++) {
       u32 index = machine.backwards ? waves - 1 - turn : turn;
       Wave& wave = machine.waves[index];
@@ -115,6 +116,10 @@ u64 run_group(Machine& machine, const Launch& launch, const u32* group) {
       if (turn) machine.lds.next_wave();
       try {
         count += run_to_barrier(wave);
+        // The hardware only counts arrivals, but the language leaves this undefined.
+        if (wave.state == Wave::AtBarrier && meeting && meeting != wave.next)
+          fail("a split barrier: another wave waits at %#x", meeting[-1].address);
+        if (wave.state == Wave::AtBarrier) meeting = wave.next;
       } catch (const Fault& fault) {
         u32 address = wave.next[-1].address;
         fail("%s: %s\n  in workgroup (%u, %u, %u) of (%u, %u, %u), wave %u of %u, at %#x: %s",

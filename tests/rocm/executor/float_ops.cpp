@@ -2,12 +2,18 @@
 // hardware to about one. Both flush float32 subnormals.
 #include <cmath>
 
+#include "float_dot.h"
 #include "vector_op.h"
 
 namespace {
 
 float flush(float value) { return fabsf(value) < 0x1p-126f ? copysignf(0, value) : value; }
-float from_bfloat(u32 bits) { return as_float(bits << 16); }
+
+template <auto TERM, bool GFX12>
+constexpr auto dot = [](u32 a, u32 b, float sum) {
+  const auto low = TERM(a & 0xffff) * TERM(b & 0xffff), high = TERM(a >> 16) * TERM(b >> 16);
+  return GFX12 ? gfx12_dot(sum, low, high) : gfx11_dot(sum, low, high);
+};
 
 float median(float a, float b, float c) {
   if (a != a || b != b || c != c) return smaller(smaller(a, b), c);
@@ -93,12 +99,10 @@ constexpr VectorOp OPS[] = {
     op("v_fma_mix_f32", [](float a, float b, float c) { return fmaf(a, b, c); }),
     op("v_fma_mixlo_f16", [](float a, float b, float c) -> Half { return fmaf(a, b, c); }),
     op("v_fma_mixhi_f16", [](float a, float b, float c) -> Half { return fmaf(a, b, c); }),
-    op("v_dot2_f32_f16",
-       [](u32 a, u32 b, float c) { return c + from_half(a) * from_half(b) + from_half(a >> 16) * from_half(b >> 16); }),
-    op("v_dot2_f32_bf16",
-       [](u32 a, u32 b, float c) {
-         return c + from_bfloat(a) * from_bfloat(b) + from_bfloat(a >> 16) * from_bfloat(b >> 16);
-       }),
+    op("v_dot2_f32_f16", dot<half_term, false>),
+    op("v_dot2_f32_bf16", dot<bfloat_term<false>, false>),
+    op("v_dot2_f32_f16 gfx12", dot<half_term, true>),
+    op("v_dot2_f32_bf16 gfx12", dot<bfloat_term<true>, true>),
 
     op("v_add_f64", [](double a, double b) { return a + b; }),
     op("v_mul_f64", [](double a, double b) { return a * b; }),

@@ -62,7 +62,8 @@ void take_lane_map(Encoded& encoded, Instruction& instruction, Fields& fields) {
 }
 
 const VectorOp& choose(Encoded& encoded, Instruction& instruction, const Fields& fields) {
-  const VectorOp* entry = lookup(fields.name);
+  const VectorOp* entry = encoded.gfx12 ? lookup(fields.name + " gfx12") : nullptr;
+  if (!entry) entry = lookup(fields.name);
   if (!entry) encoded.refuse();
   if (!fields.clamp) return *entry;
   instruction.clamp = entry->result == Type::Float32 || entry->result == Type::Float16;

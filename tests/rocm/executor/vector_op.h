@@ -49,7 +49,8 @@ constexpr VectorOp describe(const char* name, R (F::*)(A...) const) {
 template <class F>
 constexpr VectorOp op(const char* name, F) { return describe(name, &F::operator()); }
 
-// An integer operation's form with the clamp modifier is listed as "NAME clamp".
+// An integer operation's form with the clamp modifier is listed as "NAME clamp", and a form that
+// gfx12 computes differently as "NAME gfx12".
 extern const std::span<const VectorOp> INTEGER_OPS, FLOAT_OPS, COMPARE_OPS;
 
 void run_plain(Wave&, const Instruction&);   // the same as run_vector, if is_plain()

@@ -24,6 +24,11 @@ KERNEL barrier_without_wait(int* out) {
   out[threadIdx.x] = values[63 - threadIdx.x];
 }
 
+KERNEL split_barrier(int* out) {
+  if (threadIdx.x < 32) asm volatile("s_barrier");
+  else asm volatile("s_nop 0\n s_barrier");
+}
+
 KERNEL overrun_lds(int* out) {
   extern __shared__ int dynamic[];
   out[threadIdx.x] = dynamic[threadIdx.x];
