@@ -7,6 +7,7 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 from samebit.kernels.errors import DeviceError
+from samebit.kernels.gpu.compiler import build
 from samebit.kernels.gpu.drivers.hip import HipDriver
 from tests.rocm.checking import run_check
 
@@ -86,3 +87,16 @@ def test_a_wrong_wmma_layout_fails_the_check(plant, entry, check):
 def test_a_host_that_does_not_wait_fails_the_check(rocm, monkeypatch):
     monkeypatch.setattr(HipDriver, "wait", lambda driver, event: None)
     assert not run_check("normalize-192").passed
+
+
+@pytest.mark.parametrize(
+    "check", ["attention-4over2x256-f16-f16-gated", "long-attention-1031-16over8x256-f16-f16-gated"]
+)
+def test_a_masked_key_that_shares_a_pair_with_a_live_one_fails_the_check(rocm, monkeypatch, check):
+    cured = build.translation_unit
+    leak = "#define ZERO_SIGNS_LEAK {}"
+    monkeypatch.setattr(
+        build, "translation_unit", lambda *given: cured(*given).replace(leak.format(1), leak.format(0))
+    )
+    outcome = run_check(check)
+    assert outcome.differences and outcome.error < outcome.tolerance

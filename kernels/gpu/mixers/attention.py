@@ -121,7 +121,7 @@ def _shared_bytes(gpu: Gpu, cache: KvCache, queries: int) -> int:
     page = (cache.keys.width + cache.values.width) // cache.heads
     staged, padding = (32, 4) if gpu.vendor == "amd" else (page, 16)
     halves = cache.head_dim + PAGE_TOKENS
-    floats = _threads(cache.head_dim) // 128 * (PAGE_TOKENS + padding) + 7
+    floats = _threads(cache.head_dim) // 128 * (PAGE_TOKENS + padding) + 8
     return staged + queries * (2 * halves + 4 * floats)
 
 

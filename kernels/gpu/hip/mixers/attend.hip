@@ -70,7 +70,7 @@ attend(Step step, const int* page_table, Cache cache, NewRows inputs, Queries gi
     await_copies<1>();
     __syncthreads();
 
-    work.add_values(given.first_key - page * PAGE_TOKENS, share.last_position + 1 - page * PAGE_TOKENS);
+    work.add_values(given, page);
     await_copies<0>();
     if (ASYNC_COPIES) __syncthreads();
     if (!last) work.request_values(cache.values.head(next, kv_head));

@@ -40,6 +40,7 @@ struct Shared {
   float shrinks[QUERIES];  // what this page's scores do to the sums so far
   int partials[QUERIES];   // where a query's first partial lies
   int positions[QUERIES];  // -1 past the share's queries
+  u32 unpaired[QUERIES];   // the weight that `add_unpaired` adds
 };
 static_assert(sizeof(Shared) <= SHARED_BYTES, "attention.py must ask for enough");
 
@@ -159,8 +160,10 @@ struct Attention {
                     odd = power_of_two(scores[pass].at[i + 1] - top);
         softmax[pass].weight += even + odd;
         u32* block = (u32*)&shared.weights[query / TILE][key / DEPTH];
-        block[query_place(query % TILE, key % DEPTH + i) / 2] = rounded_half(even) | (u32)rounded_half(odd)
-                                                                                         << 16;
+        const u32 pair = rounded_half(even) | (u32)rounded_half(odd) << 16;
+        const bool unpaired = ZERO_SIGNS_LEAK && position + i == shared.positions[query];
+        block[query_place(query % TILE, key % DEPTH + i) / 2] = unpaired ? 0 : pair;
+        if (unpaired) shared.unpaired[query] = pair;
       }
       if (key == 0) shared.shrinks[query] = shrink;
     }
@@ -179,8 +182,10 @@ struct Attention {
     }
   }
 
-  // Only the page's positions in [low, high) are known to have been written.
-  DEV void add_values(int low, int high) {
+  DEV void add_values(const Queries& given, int page) {
+    // Only the page's positions in [low, high) are known to have been written.
+    const int start = page * PAGE_TOKENS, low = given.first_key - start;
+    const int high = share.last_position + 1 - start;
     if (ASYNC_COPIES) load_values((u8*)shared.values.at);
     UNROLL for (int tile = 0; tile < QUERY_TILES; tile++) {
       UNROLL for (int run = 0; run < 2; run++) {
@@ -200,7 +205,26 @@ struct Attention {
         UNROLL for (int tile = 0; tile < QUERY_TILES; tile++)
           multiply_add(sums[tile][i], shared.weights[tile][block], cached, lane);
       }
+      add_unpaired(pieces, start + block * DEPTH);
     }
+  }
+
+  // At an even position, a query's own key would share a pair (tiles.h) with the masked key after it,
+  // whose value is there in a prefill but not in a decode. So its term is left out above, and is added
+  // here with the odd positions cleared. Only the blocks on the diagonal pay for this.
+  DEV void add_unpaired(Pieces (&pieces)[WAVE_DIM_TILES], int start) {
+#if ZERO_SIGNS_LEAK
+    const int first_position = share.sequence.start + share.first_query / GROUP;
+    if (first_position >= start + DEPTH || share.last_position < start) return;
+    UNROLL for (int i = 0; i < WAVE_DIM_TILES; i++) {
+      UNROLL for (int word = 0; word < 8; word++) pieces[i].at[word / 4].at[word % 4] &= 0xffff;
+      const CacheSide cached = cache_side(pieces[i], lane);
+      UNROLL for (int tile = 0; tile < QUERY_TILES; tile++) {
+        const int query = tile * TILE + run_query(unhoisted(lane), 0);
+        multiply_add_one(sums[tile][i], shared.unpaired[query], shared.positions[query] - start, cached);
+      }
+    }
+#endif
   }
 
   // A walk's total stays in memory, where only the lane that wrote an element reads it.

@@ -15,6 +15,14 @@ struct QueryBlock { Words4 at[TILE * DEPTH / PIECE]; };
 struct Pieces { Words4 at[2]; };
 struct Sums { Floats4 run[2]; };
 
+// gfx11 adds the products of depths 2i and 2i + 1 together, and the sign of one that is zero can change
+// the other's rounding. Two zeros are harmless. So no pair may hold a masked depth beside a live one.
+#if defined(__AMDGCN__) && !defined(__GFX12__)
+#define ZERO_SIGNS_LEAK 1
+#else
+#define ZERO_SIGNS_LEAK 0
+#endif
+
 #if defined(__AMDGCN__)
 
 #define SCORE_PADDING 4  // floats that keep the rows of one store in different banks
@@ -67,14 +75,28 @@ DEV CacheSide cache_side(const Pieces& pieces, int lane) {
   return side;
 }
 
-DEV void multiply_add(Sums& sums, const QueryBlock& queries, const CacheSide& cached, int lane) {
+// `piece(i)` gives the lane's query at depths 8i to 8i + 7.
+template <class Piece> DEV void multiply_pieces(Sums& sums, const CacheSide& cached, Piece piece) {
   Floats8 c = __builtin_bit_cast(Floats8, sums);
   UNROLL for (int step = 0; step < 2; step++) {
-    const Pieces b = {{queries.at[step * TILE + lane % 16], queries.at[(2 + step) * TILE + lane % 16]}};
+    const Pieces b = {{piece(step), piece(2 + step)}};
     c = __builtin_amdgcn_wmma_f32_16x16x16_f16_w32(__builtin_bit_cast(Halves16, cached.step[step]),
                                                    __builtin_bit_cast(Halves16, b), c);
   }
   sums = __builtin_bit_cast(Sums, pinned(c));
+}
+
+DEV void multiply_add(Sums& sums, const QueryBlock& queries, const CacheSide& cached, int lane) {
+  multiply_pieces(sums, cached, [&](int piece) { return queries.at[piece * TILE + lane % 16]; });
+}
+
+// The same for queries that are `half` at one depth and zero elsewhere. Odd depths count as none.
+DEV void multiply_add_one(Sums& sums, u32 half, int depth, const CacheSide& cached) {
+  multiply_pieces(sums, cached, [&](int piece) {
+    Words4 words;
+    UNROLL for (int i = 0; i < 4; i++) words.at[i] = depth == piece * PIECE + 2 * i ? half : 0;
+    return words;
+  });
 }
 
 #endif
