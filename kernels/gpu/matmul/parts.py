@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 
-from ...memory import FLOAT_TYPES, Buffer, Matrix, TensorType, Vector
+from ...memory import FLOAT_TYPES, Buffer, Matrix, TensorType, Vector, round_up
 from ...ops import RmsNorm
 from ..launch import Argument
 from .layout import ceil_div, packed_matrix
 from .operand import Operand
+from .shapes import MOST_STAGED_SLABS
 
 MAX_TARGETS = 4
 SHARED = 2  # the first of the shared expert's targets
@@ -73,7 +73,7 @@ def targets_argument(
         ends, total = [], max(slabs) * (1 + gated)
     else:
         parts = dict(enumerate(parts.values()))
-        *ends, total = accumulate(slabs)
+        *ends, total = _slab_ends(slabs, [part.matrix.type for part in parts.values()])
     targets: list[Argument] = [((None, 0, 0), None, None, 0, 0)] * MAX_TARGETS
     for place, part in parts.items():
         stride = part.out.stride // 4 if part.out else 0
@@ -86,6 +86,14 @@ def targets_argument(
         )
     ends += [NEVER] * (MAX_TARGETS - 1 - len(ends))
     return (*targets, *ends, int(gated), int(add)), total
+
+
+def _slab_ends(slabs: Sequence[int], kinds: Sequence[TensorType]) -> list[int]:
+    """Idle slabs fill up a workgroup where the type changes."""
+    ends = [0]
+    for count, kind, following in zip(slabs, kinds, [*kinds[1:], kinds[-1]], strict=True):
+        ends.append(round_up(ends[-1] + count, 1 if kind == following else MOST_STAGED_SLABS))
+    return ends[1:]
 
 
 def batch_argument(batch: Batch, source: Source) -> Argument:

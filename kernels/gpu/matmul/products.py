@@ -13,7 +13,7 @@ from .floats import multiply_floats
 from .layout import ceil_div, codebooks_for
 from .operand import NO_OPERAND, block_count, handed_operand, new_operand
 from .parts import Batch, Part, Parts, Source, batch_argument, cost_of, quantised, targets_argument
-from .shapes import SLAB_ROWS, Problem
+from .shapes import NEVER_STAGED_TOKENS, SLAB_ROWS, Problem
 
 ROW_THREADS = 256
 
@@ -71,7 +71,8 @@ def multiply_gated(
 ) -> None:
     """silu(gate u) * (up u), for a pair of matrices at place 0, at SHARED, or at both."""
     matrices = {place + side: pair[side] for place, pair in pairs.items() for side in (0, 1)}
-    if all(map(quantised, matrices.values())):
+    one_type = all(gate.type == up.type for gate, up in pairs.values())
+    if all(map(quantised, matrices.values())) and (one_type or batch.tokens <= NEVER_STAGED_TOKENS):
         parts = {place: Part(matrix, out) for place, matrix in matrices.items()}
         _emit_product(lowering, batch, source, parts, True, False, output)
         return

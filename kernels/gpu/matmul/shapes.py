@@ -13,6 +13,9 @@ WAVE = 32
 SLAB_ROWS = 32
 MAX_CODEBOOK_BYTES = 24 << 10
 MAX_SEGMENTS = 8  # as in product.hip
+# A staged workgroup's waves meet at barriers in their type's loop, so they must all have one type.
+MOST_STAGED_SLABS = 4
+NEVER_STAGED_TOKENS = 4
 
 
 def segment_blocks(blocks: int) -> int:
@@ -93,6 +96,7 @@ def shape_of(gpu: Gpu, problem: Problem, tiling: Tiling, ahead: int = 0, waves: 
     segments = ceil_div(problem.blocks, length)
     if tiling.stages:
         slabs, wave_segments, kept_segments = tiling.waves // slab_waves, segments, 1
+        assert MOST_STAGED_SLABS % slabs == 0 and problem.tokens > NEVER_STAGED_TOKENS
         stages = tiling.stages * tiling.tokens * (BLOCK_BYTES + 8)
     else:
         slabs, kept_segments, stages = 1 + problem.gated, segments, 0

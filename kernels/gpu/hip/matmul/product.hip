@@ -112,7 +112,7 @@ struct Feed {
 
   DEV void request(u32) {}
 
-  // Waves with weights of different types meet these barriers from different loops, equally often.
+  // Each type has a loop of its own, so the host gives a staged workgroup weights of one type alone.
   DEV void receive(u32 block, u32 end) {
     await_copies<STAGES - 2>();
     __syncthreads();
