@@ -13,7 +13,7 @@ from ..backend import Backend, Program
 from ..memory import I32, TENSOR_TYPES, Buffer, TensorType
 from ..table import StepTable, bucket_for
 from .check import Check, Outcome
-from .playback import LENGTHS, Subject, at_once, in_steps, judge, normal_rows, usual_schedules
+from .playback import LARGE_LENGTHS, LENGTHS, Subject, at_once, in_steps, judge, normal_rows, usual_schedules
 from .rig import Operands
 
 T = TensorType
@@ -75,9 +75,12 @@ def _project(
     return judge(backend, subject, usual_schedules(lengths), _tolerance(kinds, exact_input=not normed))
 
 
-def _feed_forward(gate: TensorType, up: TensorType, down: TensorType, backend: Backend) -> Outcome:
+def _feed_forward(
+    gate: TensorType, up: TensorType, down: TensorType, backend: Backend, lengths: Sequence[int] = LENGTHS
+) -> Outcome:
     make, width, inner = Operands(), 256, 512 if _columns(down) == 768 else 160
-    x, middle, norm = make.activations(ROWS, width), make.activations(ROWS, inner), make.norm(width)
+    most = bucket_for(sum(lengths))
+    x, middle, norm = make.activations(most, width), make.activations(most, inner), make.norm(width)
     weights = make.matrix(gate, inner, width), make.matrix(up, inner, width), make.matrix(down, width, inner)
 
     def program(table: StepTable) -> Program:
@@ -87,11 +90,16 @@ def _feed_forward(gate: TensorType, up: TensorType, down: TensorType, backend: B
             ops.Project(live, middle.take(n), None, (ops.Target(weights[2], x.take(n)),), accumulate=True),
         ]
 
-    subject = Subject(program, {x: normal_rows(make.rng, width)}, [x])
-    return judge(backend, subject, usual_schedules(), 2 * _tolerance([gate, up, down]))
+    subject = Subject(program, {x: normal_rows(make.rng, width, lengths)}, [x], lengths)
+    return judge(backend, subject, usual_schedules(lengths), 2 * _tolerance([gate, up, down]))
 
 
-def _experts(routed: Sequence[TensorType], shared: TensorType | None, backend: Backend) -> Outcome:
+def _experts(
+    routed: Sequence[TensorType],
+    shared: TensorType | None,
+    backend: Backend,
+    lengths: Sequence[int] = LENGTHS,
+) -> Outcome:
     make, width, count, used = Operands(), 256, 12, 3
     inner = 256 if _columns(*routed) == 768 else 32
 
@@ -99,11 +107,12 @@ def _experts(routed: Sequence[TensorType], shared: TensorType | None, backend: B
         shapes = (inner, width), (inner, width), (width, inner)
         return ops.SwiGlu(*(make.matrix(k, *shape, experts) for k, shape in zip(kinds, shapes, strict=True)))
 
-    x, scores, score = (make.activations(ROWS, columns) for columns in (width, count, 1))
+    x, scores, score = (make.activations(bucket_for(sum(lengths)), columns) for columns in (width, count, 1))
     norm, routed_weights = make.norm(width), swiglu(routed, inner, count)
     shared_weights = swiglu([shared] * 3, 256 if _columns(shared) == 768 else 64, 1) if shared else None
     inputs = {
-        buffer: normal_rows(make.rng, buffer.width) for buffer in (x, scores, score)[: 2 + bool(shared)]
+        buffer: normal_rows(make.rng, buffer.width, lengths)
+        for buffer in (x, scores, score)[: 2 + bool(shared)]
     }
     inputs[scores][1][:] = np.rint(inputs[scores][1])  # ties
     for rows in inputs[scores]:
@@ -116,7 +125,7 @@ def _experts(routed: Sequence[TensorType], shared: TensorType | None, backend: B
         return [ops.Experts(table.live_rows, x.take(n), norm, scores.take(n), used, routed_weights, extra)]
 
     tolerance = 2 * _tolerance([*routed, shared or T.F32])
-    return judge(backend, Subject(program, inputs, [x]), usual_schedules(), tolerance)
+    return judge(backend, Subject(program, inputs, [x], lengths), usual_schedules(lengths), tolerance)
 
 
 def _normalize(width: int, backend: Backend) -> Outcome:
@@ -169,6 +178,9 @@ def checks() -> Iterator[Check]:
         ((T.IQ2_XXS, T.Q3_K, T.Q5_K), None),
     ):
         yield Check("experts-" + "-".join(kind.name for kind in routed), partial(_experts, routed, shared))
+    usual = T.Q4_K, T.Q4_K, T.Q6_K
+    yield Check("feed-forward-2000-rows", partial(_feed_forward, *usual, lengths=LARGE_LENGTHS))
+    yield Check("experts-2000-rows", partial(_experts, usual, T.Q4_K, lengths=LARGE_LENGTHS))
     for width in (192, 5120):
         yield Check(f"normalize-{width}", partial(_normalize, width))
     for first_position in (0, 1_000_000):

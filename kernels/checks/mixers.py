@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from ..table import PAGE_TOKENS, HostTable, StepTable, bucket_for
 from .check import Check, Outcome, relative_error, same_bits
 from .playback import (
     DRAFTS,
+    LARGE_LENGTHS,
     LENGTHS,
     SLOTS,
     Array,
@@ -93,23 +95,34 @@ def _attention(shape: Heads, lengths: Sequence[int], backend: Backend) -> Outcom
     return judge(backend, subject, usual_schedules(lengths), ATTENTION_TOLERANCE)
 
 
+class _Window(NamedTuple):
+    """Some of a sequence's last rows, and how many rows of the other sign follow them in their step."""
+
+    start: int
+    end: int
+    negated: int = 0
+
+
 def _long_attention(shape: Heads, keys: int, backend: Backend) -> Outcome:
-    """Fills the cache without attending; then the last 1 to 8 tokens attend, and all 8 five times."""
+    """Fills the cache without attending. Then the last 8 tokens attend, together and in parts.
+
+    Each part is followed by nothing, and then by keys and values of the opposite sign.
+    """
     layer = _Attention(shape, [keys], LONG_CHUNK)
     k, v = (normal_rows(layer.rng, buffer.width, [keys])[0] for buffer in (layer.k, layer.v))
-    q = layer.queries([8])[0]
+    q, tail = layer.queries([8])[0], keys - 8
     pages = layer.rng.permutation(layer.cache.keys.rows)
     whole = Buffer.new("table", 1, StepTable.size(LONG_CHUNK, 1, 1, len(pages)), I32)
     tables = [StepTable.within(whole, rows, 1, 1) for rows in (LONG_CHUNK, 1, 2, 4, 8)]
     programs = [layer.program(tables[0])[:-1], *map(layer.program, tables[1:])]
 
-    def attend(backend: Backend, counts: Sequence[int]) -> list[Array]:
+    def attend(backend: Backend, windows: Sequence[_Window]) -> list[Array]:
         rig = Rig(backend)
         plans = {
             table.rows.rows: (table, plan) for table, plan in zip(tables, rig.compile(programs), strict=True)
         }
 
-        def step(bucket: int, start: int, end: int) -> None:
+        def step(bucket: int, start: int, end: int, negated: int = 0) -> None:
             table, plan = plans[bucket]
             host, positions = HostTable(table), np.arange(start, end)
             host.counts[0], host.sequences[0] = (end - start, 1, 0, 0), (0, end - start, start, 0, 0, 0, 0, 0)
@@ -117,28 +130,38 @@ def _long_attention(shape: Heads, keys: int, backend: Backend) -> Outcome:
             host.rows["page"][: end - start] = pages[positions // PAGE_TOKENS]
             host.pages[: len(pages)] = pages
             backend.write(whole, host.used(len(pages)))
-            rig.write(layer.k.take(bucket), k[start:end])
-            rig.write(layer.v.take(bucket), v[start:end])
+            signs = np.where(positions < end - negated, 1, -1)[:, None]
+            rig.write(layer.k.take(bucket), k[start:end] * signs)
+            rig.write(layer.v.take(bucket), v[start:end] * signs)
             plan.run()
 
         for start in range(0, keys, LONG_CHUNK):
             step(LONG_CHUNK, start, min(start + LONG_CHUNK, keys))
         outputs = []
-        for count in counts:
-            rig.write(layer.q.take(8), q[-count:])
+        for start, end, negated in windows:
+            rig.write(layer.q.take(8), q[start:])
             rig.write(layer.out.take(8), np.empty((0, layer.out.width)))
-            step(bucket_for(count), keys - count, keys)
-            outputs.append(rig.read(layer.out.take(count)))
+            step(bucket_for(end + negated - start), tail + start, tail + end + negated, negated)
+            outputs.append(rig.read(layer.out.take(end - start)))
         return outputs
 
-    first, *others = attend(backend, [8] * REPEATS + list(range(1, 8)))
-    differences = tuple(f"{len(run)} queries" for run in others if not same_bits(run, first[-len(run) :]))
-    error = relative_error(first, attend(ReferenceBackend(), [8])[0])
+    windows = [_Window(0, 8)] * REPEATS + [_Window(start, 8) for start in range(1, 8)]
+    windows += [_Window(end - 1, end) for end in (1, 2)] + [_Window(0, end, 8 - end) for end in (5, 6)]
+    runs = attend(backend, windows)
+    first = runs[0]
+    differences = tuple(
+        f"queries {start} to {end - 1}" + f", before {negated} of the other sign" * bool(negated)
+        for (start, end, negated), run in zip(windows, runs, strict=True)
+        if not same_bits(run, first[start:end])
+    )
+    error = relative_error(first, attend(ReferenceBackend(), windows[:1])[0])
     return Outcome(error, ATTENTION_TOLERANCE, differences, digest(first.tobytes()))
 
 
-def _delta_net(key_heads: int, value_heads: int, drafts: int, backend: Backend) -> Outcome:
-    make, rows = Operands(), bucket_for(sum(LENGTHS))
+def _delta_net(
+    key_heads: int, value_heads: int, drafts: int, backend: Backend, lengths: Sequence[int] = LENGTHS
+) -> Outcome:
+    make, rows = Operands(), bucket_for(sum(lengths))
     channels, inner = (2 * key_heads + value_heads) * DELTA_DIM, value_heads * DELTA_DIM
     widths = (
         inner * DELTA_DIM,
@@ -152,7 +175,7 @@ def _delta_net(key_heads: int, value_heads: int, drafts: int, backend: Backend) 
     )
     conv, norm = make.vector(channels * CONV_TAPS), make.norm(DELTA_DIM)
     rate, bias = make.vector(value_heads, -2, -0.05), make.vector(value_heads, -5, 0)
-    inputs = {buffer: normal_rows(make.rng, buffer.width) for buffer in (qkv, z, alpha, beta)}
+    inputs = {buffer: normal_rows(make.rng, buffer.width, lengths) for buffer in (qkv, z, alpha, beta)}
     inputs[alpha][0][20], inputs[alpha][0][21] = 100, -100  # softplus must not overflow
 
     def program(table: StepTable) -> Program:
@@ -162,7 +185,7 @@ def _delta_net(key_heads: int, value_heads: int, drafts: int, backend: Backend) 
             ops.DeltaNet(table, *given, conv, rate, bias, norm, key_heads, value_heads, state, out.take(n))
         ]
 
-    return judge(backend, Subject(program, inputs, [out]), usual_schedules(drafts=drafts), 2e-5)
+    return judge(backend, Subject(program, inputs, [out], lengths), usual_schedules(lengths, drafts), 2e-5)
 
 
 def _attention_then_project(backend: Backend) -> Outcome:
@@ -239,4 +262,5 @@ def checks() -> Iterator[Check]:
     for key_heads, value_heads, drafts in ((2, 6, 3), (1, 1, 0), (2, 4, 15)):
         name = f"delta-net-{value_heads}over{key_heads}-{drafts}drafts"
         yield Check(name, partial(_delta_net, key_heads, value_heads, drafts))
+    yield Check("delta-net-2000-rows", partial(_delta_net, 1, 2, DRAFTS, lengths=LARGE_LENGTHS))
     yield Check("hidden-ring", _pair_with_previous)

@@ -20,6 +20,7 @@ from .rig import Rig
 Array = NDArray[Any]
 
 LENGTHS = (141, 70, 9)
+LARGE_LENGTHS = (1850, 130, 9)  # together they need the largest bucket
 DRAFTS = 3
 SLOTS = 5
 
@@ -83,6 +84,12 @@ def in_steps(lengths: Sequence[int], sizes: Sequence[int], drafts: int, seed: in
 
 
 def usual_schedules(lengths: Sequence[int] = LENGTHS, drafts: int = DRAFTS) -> dict[str, Schedule]:
+    if lengths == LARGE_LENGTHS:
+        return {
+            "at once": at_once(lengths),
+            "steps of up to 256 rows": in_steps(lengths, (1, 256, 4, 120, 16), drafts, 1),
+            "steps of 300 and 1,000 rows": in_steps(lengths, (1000, 300), drafts, 2),
+        }
     return {
         "at once": at_once(lengths),
         "small steps": in_steps(lengths, (1, 4, 2, 7, 1, 13, 4, 22, 8, 30, 45), drafts, 1),

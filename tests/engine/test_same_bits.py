@@ -12,6 +12,7 @@ from samebit.engine.files.locate import locate_model
 from samebit.engine.options import EngineOptions
 from samebit.engine.probes import complete, merge
 from samebit.engine.protocol import Cancel, ConstraintSpec, Job, Output, Sampling, Submit
+from samebit.kernels.table import BUCKETS
 from tests.files.checkpoints import write_checkpoint
 
 CONTEXT = 320
@@ -117,10 +118,10 @@ def assert_tiled(spans, end):
 @pytest.mark.parametrize(
     ("shape", "draftable", "method", "key_type", "value_type"),
     [
-        ("tiny", False, "mtp", "f16", "f16"),
+        ("tiny-deep", False, "mtp", "f16", "f16"),
         ("tiny", False, "ngram", "q8_0", "f16"),
         ("tiny", True, "mtp", "q8_0", "q8_0"),
-        ("tiny-moe", False, "ngram", "f16", "q8_0"),
+        ("tiny-deep-moe", False, "ngram", "f16", "q8_0"),
         ("tiny-moe", True, "mtp", "f16", "f16"),
         ("llama", False, "ngram", "f16", "f16"),
     ],
@@ -160,6 +161,39 @@ def test_any_way_of_serving_gives_the_bits_of_a_cold_lone_run(
     print(dict(seen))
     wanted = {"rejected", "cached", "preempted"}
     assert set(+seen) >= wanted | ({"accepted"} if draftable or method == "ngram" else set())
+
+
+def test_decoded_logprobs_equal_those_of_the_same_tokens_scored_as_a_prompt(generated, device):
+    options = EngineOptions(
+        model=str(generated("tiny-deep")),
+        device=device,
+        context=128,
+        parallel=1,
+        batch_tokens=16,
+        draft="none",
+    )
+    # The reply crosses a page's end.
+    job = Job(prompt=list(range(300, 350)), max_tokens=24, sampling=Sampling(temperature=1), use_cache=False)
+    with closing(Engine.start(options)) as engine:
+        decoded = complete(engine, [job])[0].tokens
+        whole = job.prompt + [token.id for token in decoded]
+        (scored,) = complete(engine, [replace(job, prompt=whole, max_tokens=0, prompt_logprobs=True)])
+    assert len(decoded) == 24 and decoded == scored.prompt_logprobs[-24:]
+
+
+@pytest.mark.parametrize("shape", ["tiny-deep", "tiny-deep-moe"])
+def test_steps_of_every_large_bucket_give_the_bits_of_small_ones(generated, device, shape):
+    options = EngineOptions(model=str(generated(shape, True)), device=device, context=2100, parallel=2)
+    prompt = np.random.default_rng(0).integers(1024, size=BUCKETS[-1]).tolist()
+    sizes = [rows for rows in BUCKETS if rows > 256]
+    jobs = [Job(prompt=prompt[:rows], max_tokens=4, use_cache=False, record=True) for rows in sizes]
+    with closing(Engine.start(replace(options, batch_tokens=64))) as engine:
+        expected = [complete(engine, [replace(job, use_cache=True)])[0].tokens for job in jobs]
+    with closing(Engine.start(replace(options, batch_tokens=BUCKETS[-1]))) as engine:
+        outputs = [complete(engine, [job])[0] for job in jobs]
+    assert [output.tokens for output in outputs] == expected
+    # A hybrid model's last prompt token may have a step of its own.
+    assert [output.spans[0].bucket for output in outputs] == sizes
 
 
 def test_a_grammar_sees_the_drafts_before_it(generated, device):

@@ -19,9 +19,9 @@ from tests.rocm.toolchain import HERE
 BY_HIPRTC = [
     *((f"embed-{kind.name}", f"project-{kind.name}") for kind in TENSOR_TYPES),
     ("project-mixed-floats", "project-mixed-router", "project-narrow"),
-    ("project-large",),
-    ("feed-forward-Q4_K-Q4_K-Q6_K", "feed-forward-F16-F16-F16"),
-    ("experts-Q4_K-Q4_K-Q6_K",),
+    ("project-large", "project-mixed-delta"),
+    ("feed-forward-Q4_K-Q4_K-Q6_K", "feed-forward-F16-F16-F16", "feed-forward-IQ3_S-Q5_K-Q5_0"),
+    ("experts-Q4_K-Q4_K-Q6_K", "experts-2000-rows"),
     ("experts-F16-F16-F16",),
     ("normalize-192", "normalize-5120", "angles-0", "angles-1000000", "hidden-ring"),
     (

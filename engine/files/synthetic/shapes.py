@@ -1,4 +1,4 @@
-"""The sizes of the family's models, and two tiny ones for tests."""
+"""The sizes of the family's models, and tiny ones for tests."""
 
 from dataclasses import dataclass
 
@@ -23,6 +23,9 @@ class Shape:
 SHAPES = {
     "tiny": Shape(4, 256, 512, 4, 2, 2, 6, tied=True, vocab=1024),
     "tiny-moe": Shape(4, 256, 256, 4, 2, 2, 4, experts=16, experts_used=4, vocab=1024),
+    # Only in these can a fault in attention reach another position's keys and states.
+    "tiny-deep": Shape(8, 256, 512, 4, 2, 2, 6, tied=True, vocab=1024),
+    "tiny-deep-moe": Shape(8, 256, 256, 4, 2, 2, 4, experts=16, experts_used=4, vocab=1024),
     "0.8b": Shape(24, 1024, 3584, 8, 2, 16, 16, tied=True),
     "2b": Shape(24, 2048, 6144, 8, 2, 16, 16, tied=True),
     "4b": Shape(32, 2560, 9216, 16, 4, 16, 32, tied=True),
