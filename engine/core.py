@@ -50,12 +50,18 @@ class Engine:
         backend: Backend | None = None,
         report: Callable[[Progress], None] = lambda _: None,
     ) -> Engine:
+        def entering(stage: str, on_device: bool = False) -> None:
+            report(Progress(stage, 0, 0, on_device))
+
+        entering("reading the model's header")
         model = open_model(options)
         with ExitStack() as on_failure, ThreadPoolExecutor(1) as background:
-            backend = backend or open_backend(options.device, options.threads, options.graphs)
+            backend = backend or open_backend(options.device, options.threads, options.graphs, entering)
             on_failure.callback(backend.close)
+            entering("planning the memory")
             identified = background.submit(fingerprint, model, options, backend)
             engine = Engine(options, backend, load(model, options, backend, report), identified.result())
+            entering("warming up", on_device=backend.kind != "cpu")
             engine._warm_up(options)
             on_failure.pop_all()
         return engine

@@ -19,6 +19,7 @@ from ..kernels.errors import SamebitError
 from .core import Engine
 from .options import EngineOptions
 from .protocol import FRAME_HEADER, Failed, Progress, Report, Step, command_decoder, frame
+from .verify.startup import check_at_start
 
 PR_SET_PDEATHSIG = 1
 PROGRESS_INTERVAL = 0.1
@@ -86,8 +87,9 @@ def main(open_backend: Callable[[EngineOptions], Backend | None] = lambda _: Non
         try:
             options = msgspec.msgpack.decode(channel.receive(wait=True) or b"", type=EngineOptions)
             with closing(Engine.start(options, open_backend(options), channel.progress)) as engine:
+                self_check = check_at_start(engine, channel.progress)
                 gc.freeze()  # the plans are many objects, and a full collection would stall a step
-                channel.send(engine.ready)
+                channel.send(msgspec.structs.replace(engine.ready, self_check=self_check))
                 serve(engine, channel)
         except SamebitError as error:
             channel.send(Failed(str(error)))

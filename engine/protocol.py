@@ -145,7 +145,16 @@ class PlanShape(Struct, frozen=True):
 class Progress(Struct, tag=True):
     stage: str
     done: int
-    total: int
+    total: int  # 0 where there is nothing to count
+    on_device: bool = False  # the stage waits for nothing but the device, as a step does
+
+
+class SelfCheck(Struct, frozen=True):
+    """Whether a short decode had the bits of the same tokens read as a prompt."""
+
+    status: Literal["passed", "failed", "skipped"] = "skipped"
+    detail: str = ""
+    remembered: bool = False  # from an earlier start
 
 
 class Ready(Struct, tag=True, frozen=True, kw_only=True):
@@ -160,6 +169,7 @@ class Ready(Struct, tag=True, frozen=True, kw_only=True):
     draft_max: int
     memory: dict[str, int]  # the memory plan, in bytes
     plans: list[PlanShape]
+    self_check: SelfCheck = SelfCheck()
 
 
 class Failed(Struct, tag=True):

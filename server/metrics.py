@@ -103,6 +103,9 @@ class Metrics:
         self._memory = Gauge(
             "samebit_memory_plan_bytes", "The engine's memory plan.", ["part"], registry=self.registry
         )
+        self._self_check = Gauge(
+            "samebit_self_check", "1 for the start-up check's result.", ["status"], registry=self.registry
+        )
         self._gauges = LoadGauges()
         self.registry.register(self._gauges)
         # A series that first appears at 1 shows no increase, so each starts at 0.
@@ -118,6 +121,8 @@ class Metrics:
 
     def engine_started(self, ready: Ready) -> None:
         self._gauges.pages = ready.pages
+        for status in ("passed", "failed", "skipped"):
+            self._self_check.labels(status).set(ready.self_check.status == status)
         for part, size in ready.memory.items():
             self._memory.labels(part).set(size)
         for depth in range(1, max(ready.draft_max, 1) + 1):

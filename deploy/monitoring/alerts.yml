@@ -18,6 +18,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} replaced its engine. Its log gives the cause."
+      - alert: SamebitSelfCheckFailed
+        expr: samebit_self_check{status="failed"} > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Equal requests may get other bits on {{ $labels.instance }}. Its log says what to report."
       - alert: SamebitRequestsFailing
         expr: increase(samebit_requests_total{finish="error"}[10m]) > 2
         labels: {severity: warning}

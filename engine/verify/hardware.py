@@ -1,20 +1,18 @@
-"""The hardware gate: a device's kernels against float64, and its layers and logits against the CPU's."""
+"""A device's layers and logits against the CPU's."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import closing
-from itertools import groupby
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...kernels import ops
 from ...kernels.backend import Backend
-from ...kernels.checks import all_checks
 from ...kernels.checks.check import relative_error
 from ...kernels.checks.rig import Rig
-from ...kernels.memory import I32, Buffer
+from ...kernels.memory import I32, Buffer, Matrix
 from ...kernels.table import PAGE_TOKENS, HostTable, StepTable
 from ..models.model import Model
 from ..models.workspace import Capacity, Pass, Pool, Workspace
@@ -49,20 +47,6 @@ thinner. That is why rice takes longer to cook in La Paz than it does in Lisbon.
 PASSAGE_TOKENS = 256
 
 
-def check_kernels(open_backend: OpenBackend) -> Iterator[Finding]:
-    """One finding for each family of checks."""
-    checks = sorted(all_checks(), key=lambda check: check.family)
-    for family, members in groupby(checks, lambda check: check.family):
-        outcomes = {}
-        for check in members:
-            with closing(open_backend()) as backend:
-                outcomes[check.name] = check.run(backend)
-        failures = [f"{name}: {outcome}" for name, outcome in outcomes.items() if not outcome.passed]
-        worst = max(outcome.error for outcome in outcomes.values())
-        detail = "; ".join(failures) or f"{len(outcomes)} cases, error at most {worst:.1e}"
-        yield Finding.judged(f"{family} against float64", not failures, detail)
-
-
 def _halves(model: Model, options: EngineOptions, index: int) -> tuple[Pass, list[list[ops.Op]]]:
     """A layer's mixer and its feed-forward part, over one fresh sequence."""
     capacity = Capacity(LAYER_ROWS, PAGE_TOKENS, 1, options.key_type, options.value_type)
@@ -77,12 +61,32 @@ def _halves(model: Model, options: EngineOptions, index: int) -> tuple[Pass, lis
     return run, [[model.angles(run), *layer[:split]], layer[split:]]
 
 
-def check_layers(model: Model, options: EngineOptions, device: OpenBackend, cpu: OpenBackend) -> Finding:
-    """Both sides get the CPU's input to each half of each layer. Only one layer is loaded at a time."""
+def layer_programs(model: Model, options: EngineOptions) -> list[list[ops.Op]]:
+    layers = range(model.config.layers + model.has_mtp)
+    return [half for index in layers for half in _halves(model, options, index)[1]]
+
+
+def _kind(halves: list[list[ops.Op]]) -> tuple[object, ...]:
+    """Layers of one kind run the same kernels."""
+    layer = [op for half in halves for op in half]
+    matrices = [weight for weight in ops.weights_of(layer) if isinstance(weight, Matrix)]
+    return *map(type, layer), *((matrix.type, matrix.rows, matrix.columns) for matrix in matrices)
+
+
+def check_layers(
+    model: Model, options: EngineOptions, device: OpenBackend, cpu: OpenBackend, every: bool = True
+) -> Finding:
+    """Both sides get the CPU's input to each half of every layer, or of the first layer of each kind.
+
+    Only one layer is loaded at a time.
+    """
     x = np.random.default_rng(0).standard_normal((LAYER_ROWS, model.config.width), np.float32)
-    errors = {}
-    for index in range(model.config.layers + model.has_mtp):
+    errors, kinds, count = {}, set(), model.config.layers + model.has_mtp
+    for index in range(count):
         run, halves = _halves(model, options, index)
+        if _kind(halves) in kinds and not every:
+            continue
+        kinds.add(_kind(halves))
         host, buffer = HostTable(run.table), run.buffer("x", model.config.width)
         host.counts[0], host.sequences[0] = (LAYER_ROWS, 1, 0, 0), (0, LAYER_ROWS, 0, 0, 0, 0, 0, 0)
         host.rows["position"] = np.arange(LAYER_ROWS)
@@ -98,7 +102,8 @@ def check_layers(model: Model, options: EngineOptions, device: OpenBackend, cpu:
                 errors[f"layer {index}'s {part}"] = relative_error(outputs[0] - x, outputs[1] - x)
                 x = outputs[1]
     worst = max(errors, key=lambda name: np.nan_to_num(errors[name], nan=np.inf))
-    detail = f"{len(errors) // 2} layers; the largest error is {errors[worst]:.1e}, in {worst}"
+    layers = f"{count} layers" if every else f"{len(kinds)} of {count} layers, one of each kind"
+    detail = f"{layers}; the largest error is {errors[worst]:.1e}, in {worst}"
     return Finding.judged("each layer against the CPU", errors[worst] <= LAYER_TOLERANCE, detail)
 
 

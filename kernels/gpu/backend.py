@@ -27,10 +27,13 @@ from .tuning.stored import read_tuning
 log = logging.getLogger(__name__)
 
 
-def open_gpu(kind: str, graphs: bool = True) -> GpuBackend:
+def open_gpu(
+    kind: str, graphs: bool = True, runtime_started: Callable[[], None] = lambda: None
+) -> GpuBackend:
     """Raises DeviceUnavailable, with the cure, if there is no usable GPU of this kind."""
     device = Device(HipDriver if kind == "rocm" else CudaDriver)
     try:
+        runtime_started()
         return GpuBackend(kind, device, graphs)
     except BaseException:
         device.close()

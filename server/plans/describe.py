@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ...engine.protocol import Span
-from .explain import Explanation, History, Pick, Plans
+from .explain import Explanation, History, Pick, Plans, failed_self_check
 from .record import Record
 
 CHANGES = {
@@ -50,6 +50,8 @@ def _reason(found: Explanation, a: Record, b: Record) -> str:
             return "The prompts are not the same tokens."
         case "sampling":
             return f"These settings differ: {', '.join(found.settings)}."
+        case "plan" if failed_self_check(a, b):
+            return "This GPU failed its start-up check, so bits follow the plan. Run samebit verify --report."
         case "plan":
             return "Equal requests ran on other plans and got other bits. This is a bug: run samebit verify."
     if cut_short := {a.finish, b.finish} & {"cancelled", "error"}:

@@ -64,7 +64,7 @@ class Explanation(Struct, kw_only=True):
 
 def explain(a: Record, b: Record) -> Explanation:
     for index, pair in enumerate(zip([a, *a.other_choices], [b, *b.other_choices], strict=False)):
-        found = _explain_choice(*pair, pieces=(a.pieces, b.pieces))
+        found = _explain_choice(*pair, pieces=(a.pieces, b.pieces), known_faulty=failed_self_check(a, b))
         if not found.identical:
             found.choice = index
             return found
@@ -77,7 +77,12 @@ def explain(a: Record, b: Record) -> Explanation:
 Pieces = tuple[dict[int, bytes], dict[int, bytes]]
 
 
-def _explain_choice(a: Record, b: Record, pieces: Pieces) -> Explanation:
+def failed_self_check(a: Record, b: Record) -> bool:
+    """Then bits follow the steps' make-up, of which a record keeps only a part."""
+    return "failed" in (a.self_check, b.self_check)
+
+
+def _explain_choice(a: Record, b: Record, pieces: Pieces, known_faulty: bool) -> Explanation:
     scored_a, scored_b = (list(zip(each.output_ids, each.logprob_bits, strict=True)) for each in (a, b))
     if a.prompt_ids == b.prompt_ids and scored_a == scored_b:
         return Explanation(identical=True, cause=None)
@@ -93,13 +98,14 @@ def _explain_choice(a: Record, b: Record, pieces: Pieces) -> Explanation:
         found.position = len(a.prompt_ids) + agreed
         found.plans = _plans_at(a, b, found.position - 1)
         found.settings = _other_settings(a, b)
-        if agreed == min(len(scored_a), len(scored_b)):
+        one_ended = agreed == min(len(scored_a), len(scored_b))
+        if one_ended:
             found.settings += _other_endings(a, b)
         else:
             found.first_plan_difference = _first_other_plan(a, b, found.position)
         if found.settings:
             found.cause = "sampling"
-        elif found.first_plan_difference:
+        elif found.first_plan_difference or (known_faulty and not one_ended):
             found.cause = "plan"
     if a.fingerprint != b.fingerprint:
         found.cause = "fingerprint"

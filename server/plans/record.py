@@ -29,6 +29,7 @@ class Record(Struct, kw_only=True):
     spans: list[Span]
     other_choices: list[Record] = []
     pieces: dict[int, bytes] = {}  # what each token spells, so that a saved record needs no model
+    self_check: str = "skipped"  # the result of the server's start-up check
 
 
 class Versioned(Struct):

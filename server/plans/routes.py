@@ -22,6 +22,7 @@ def plan_routes(service: Service, records: RecordStore) -> APIRouter:
             choices = (record, *record.other_choices)
             tokens = {token for choice in choices for token in choice.prompt_ids + choice.output_ids}
             record.pieces = {token: service.tokenizer.token_bytes(token) for token in sorted(tokens)}
+            record.self_check = service.ready.self_check.status
         return record
 
     @router.get("/v1/plans")

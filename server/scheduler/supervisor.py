@@ -23,6 +23,8 @@ Status = Literal["loading", "ok", "stalled", "restarting", "draining"]
 
 RESTART_DELAYS = (0.0, 0.5, 1.0, 2.0, 4.0)  # a GPU that has been reset takes seconds to come back
 LOADING_SILENCE = 900.0  # compiling a model's kernels is the longest silence of a healthy start
+LEAST_DEVICE_SILENCE = 10.0  # a runtime's start and its first steps may be slower than any later step
+REMINDER_INTERVAL = 30.0
 WATCH_INTERVAL = 0.1
 PROGRESS_INTERVAL = 1.0
 
@@ -41,6 +43,7 @@ class Supervisor:
         scheduler: Scheduler,
         watchdog: float,
         restore_model: Callable[[], object],
+        start_timeout: float | None = None,
     ) -> None:
         """`restore_model` imports the model again, if its cached copy is damaged or gone."""
         self.process = process
@@ -48,6 +51,7 @@ class Supervisor:
         self.first_ready = asyncio.Event()
         self._scheduler = scheduler
         self._watchdog = watchdog
+        self._start_timeout = start_timeout or max(watchdog, LOADING_SILENCE)
         self._restore_model = restore_model
         self._serving = False
         self._silence = 0.0
@@ -93,7 +97,7 @@ class Supervisor:
 
     async def _attend(self) -> tuple[bool, str]:
         """Passes on one engine's reports until it ends. Gives whether it ever served, and why it ended."""
-        self._cause, self._silence = None, 0.0
+        self._cause, self._silence, self.progress = None, 0.0, None
         reading = asyncio.create_task(self._read())
         try:
             await self._watch(reading)
@@ -101,7 +105,7 @@ class Supervisor:
             reading.cancel()
             served, self._serving = self._serving, False
             ending = await self.process.end()
-        return served, self._cause or f"the engine died: {ending}"
+        return served, self._cause or f"the engine died{self._stage}: {ending}"
 
     async def _read(self) -> None:
         async for report in self.process.reports():
@@ -125,12 +129,29 @@ class Supervisor:
             await asyncio.wait([reading], timeout=WATCH_INTERVAL)
             idle = self._serving and not self._scheduler.busy
             self._silence = 0.0 if idle else self._silence + WATCH_INTERVAL
-            limit = self._watchdog if self._serving else max(self._watchdog, LOADING_SILENCE)
+            limit, advice = self._limit()
             if self._silence > limit:
-                self._cause = f"the engine made no progress for {limit:g} s (--watchdog sets the limit)"
+                self._cause = f"the engine made no progress for {limit:g} s{self._stage} ({advice})"
                 self.process.kill()
                 return
+            ticks = round(self._silence / WATCH_INTERVAL)
+            if not self._serving and ticks % round(REMINDER_INTERVAL / WATCH_INTERVAL) == 0:
+                waited = f"{self._silence:.0f} s{self._stage}"
+                log.info("no word from the engine for %s; it has %g s (%s)", waited, limit, advice)
         reading.result()
+
+    @property
+    def _stage(self) -> str:
+        return f" while {self.progress.stage}" if self.progress else ""
+
+    def _limit(self) -> tuple[float, str]:
+        """How long the engine may now be silent, and which flag shortens that."""
+        if self._serving:
+            return self._watchdog, "--watchdog sets the limit"
+        limit = max(self._watchdog, LEAST_DEVICE_SILENCE)
+        if self.progress and self.progress.on_device and limit < self._start_timeout:
+            return limit, f"--watchdog sets the limit, down to {LEAST_DEVICE_SILENCE:g} s"
+        return self._start_timeout, "--start-timeout sets the limit"
 
     def _begin(self, ready: Ready) -> None:
         if self.first_ready.is_set() and ready.fingerprint != self._scheduler.ready.fingerprint:
@@ -147,7 +168,11 @@ class Supervisor:
     def _show(self, progress: Progress) -> None:
         now = time.monotonic()
         new_stage = self.progress is None or self.progress.stage != progress.stage
-        if new_stage or progress.done == progress.total or now - self._progress_logged_at > PROGRESS_INTERVAL:
-            log.info("%s: %d%%", progress.stage, 100 * progress.done // max(progress.total, 1))
+        if not progress.total:
+            log.info("%s", progress.stage)
+        elif (
+            new_stage or progress.done == progress.total or now - self._progress_logged_at > PROGRESS_INTERVAL
+        ):
+            log.info("%s: %d%%", progress.stage, 100 * progress.done // progress.total)
             self._progress_logged_at = now
         self.progress = progress

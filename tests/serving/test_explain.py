@@ -58,6 +58,8 @@ def test_equal_bits_are_identical_whatever_else_differs():
         ({"sampling": Sampling(presence_penalty=1.0), "spans": BATCHED}, "sampling"),
         ({"constraint": ConstraintSpec(grammar="start: /a/"), "spans": BATCHED}, "sampling"),
         ({"sampling": Sampling(seed=2, top_k=5), "max_tokens": 99, "spans": BATCHED}, "plan"),
+        ({"self_check": "failed"}, "plan"),
+        ({"self_check": "passed"}, "unknown"),
         ({}, "unknown"),
     ],
 )

@@ -8,8 +8,9 @@ import pickle
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from . import rtc
 from .source import translation_unit
 
 MAX_WORKERS = 16  # each compiler takes a few hundred megabytes
+PROGRESS_INTERVAL = 5.0
 
 log = logging.getLogger(__name__)
 
@@ -29,8 +31,13 @@ class CompileError(SamebitError):
     """The message has the first error, and the exception's note has the whole log."""
 
 
-def build(kernels: Iterable[Kernel], gpu: Gpu) -> dict[Kernel, Path]:
-    """Each kernel's code object. Entry points of one file with equal macros share one."""
+def build(
+    kernels: Iterable[Kernel], gpu: Gpu, abandoned: threading.Event | None = None
+) -> dict[Kernel, Path]:
+    """Each kernel's code object. Entry points of one file with equal macros share one.
+
+    Another thread may set `abandoned`, and then this soon raises CancelledError.
+    """
     gpu = target_named(gpu.arch)
     toolchain = (rtc.compiler_version(gpu.vendor), *rtc.options_for(gpu.arch))
     wanted = list(dict.fromkeys(kernels))
@@ -38,14 +45,21 @@ def build(kernels: Iterable[Kernel], gpu: Gpu) -> dict[Kernel, Path]:
     workers = _Workers(gpu.arch)
 
     def build_one(kernel: Kernel) -> Path:
+        if abandoned and abandoned.is_set():
+            raise CancelledError
         text = translation_unit(kernel)
         suffix = "co" if gpu.vendor == "amd" else "cubin"
         name = f"{Path(kernel.source).stem}-{gpu.arch}-{digest(text, *toolchain)[:24]}.{suffix}"
         return cached_build(name, lambda: workers.compile(kernel, text))
 
+    paths, logged_at = {}, time.monotonic()
     try:
         with ThreadPoolExecutor(min(MAX_WORKERS, len(os.sched_getaffinity(0)))) as pool:
-            paths = dict(zip(units, pool.map(build_one, units.values()), strict=True))
+            for unit, path in zip(units, pool.map(build_one, units.values()), strict=True):
+                paths[unit] = path
+                if time.monotonic() - logged_at > PROGRESS_INTERVAL:
+                    log.info("compiled %d of %d kernels", len(paths), len(units))
+                    logged_at = time.monotonic()
     finally:
         workers.close()
     return {kernel: paths[kernel.source, kernel.defines] for kernel in wanted}
