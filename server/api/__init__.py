@@ -26,4 +26,4 @@ def install(app: FastAPI, service: Service) -> None:
     router = Router(app)
     for dialect in (chat, completions, responses, anthropic, embeddings, rerank, models, llama):
         dialect.add_routes(router, model)
-    handle_errors(app)
+    handle_errors(app, service.settings.stand_in)

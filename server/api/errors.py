@@ -7,10 +7,10 @@ from typing import Literal
 import msgspec
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 from starlette.exceptions import HTTPException
 
-from ..chat.errors import RequestError
+from ..chat.errors import PromptTooLong, RequestError
 
 ERROR_TYPES = {
     401: "authentication_error",
@@ -19,6 +19,8 @@ ERROR_TYPES = {
     413: "request_too_large",
     429: "rate_limit_error",
 }
+TOO_LONG = "exceed_context_size_error"  # llama-server's type, which its clients look for
+LLAMA_PATHS = ("/completion", "/completions", "/infill", "/embedding", "/embeddings")
 
 
 class ErrorDetail(Struct):
@@ -26,6 +28,16 @@ class ErrorDetail(Struct):
     type: str
     param: str | None
     code: str | None
+    n_prompt_tokens: int | UnsetType = UNSET
+    n_ctx: int | UnsetType = UNSET
+
+
+class LlamaErrorDetail(ErrorDetail):
+    code: int  # type: ignore[assignment]  # the status
+
+
+class LlamaError(Struct):
+    error: LlamaErrorDetail
 
 
 class OpenAIError(Struct):
@@ -37,13 +49,30 @@ class AnthropicError(Struct):
     error: ErrorDetail
 
 
-def is_anthropic(path: str) -> bool:
-    return path.startswith("/v1/messages")
+def error_shape(path: str) -> type:
+    if path.startswith("/v1/messages"):
+        return AnthropicError
+    return LlamaError if path in LLAMA_PATHS else OpenAIError
 
 
 def openai_error(error: RequestError) -> OpenAIError:
     kind = "server_error" if error.status >= 500 else ERROR_TYPES.get(error.status, "invalid_request_error")
-    return OpenAIError(ErrorDetail(_text(error), kind, error.param, error.code))
+    detail = ErrorDetail(_text(error), kind, error.param, error.code)
+    if isinstance(error, PromptTooLong):
+        detail.n_prompt_tokens, detail.n_ctx = error.tokens, error.context
+    return OpenAIError(detail)
+
+
+def llama_error(error: RequestError) -> LlamaError:
+    detail = LlamaErrorDetail(*msgspec.structs.astuple(openai_error(error).error))
+    detail.code = error.status
+    if error.code == "context_length_exceeded":
+        detail.type = TOO_LONG
+    elif error.code == "unsupported_model":
+        detail.type, detail.code = "not_supported_error", 501
+    elif error.status == 503:
+        detail.type = "unavailable_error"
+    return LlamaError(detail)
 
 
 def anthropic_error(error: RequestError) -> AnthropicError:
@@ -57,8 +86,14 @@ def _text(error: RequestError) -> str:
     return str(error).encode(errors="replace").decode()
 
 
-def _response(path: str, error: RequestError) -> Response:
-    body = anthropic_error(error) if is_anthropic(path) else openai_error(error)
+def _response(path: str, error: RequestError, stand_in: bool = False) -> Response:
+    shape = error_shape(path)
+    if shape is LlamaError:
+        native = llama_error(error)
+        return Response(msgspec.json.encode(native), native.error.code, media_type="application/json")
+    body = anthropic_error(error) if shape is AnthropicError else openai_error(error)
+    if stand_in and shape is OpenAIError and error.code == "context_length_exceeded":
+        body.error.type = TOO_LONG
     return Response(msgspec.json.encode(body), error.status, media_type="application/json")
 
 
@@ -66,10 +101,10 @@ def error_response(path: str, status: int, message: str, code: str | None = None
     return _response(path, RequestError(message, code=code, status=status))
 
 
-def handle_errors(app: FastAPI) -> None:
+def handle_errors(app: FastAPI, stand_in: bool) -> None:
     @app.exception_handler(RequestError)
     async def refuse(request: Request, error: RequestError) -> Response:
-        return _response(request.scope["path"], error)
+        return _response(request.scope["path"], error, stand_in)
 
     @app.exception_handler(RequestValidationError)
     async def refuse_parameter(request: Request, error: RequestValidationError) -> Response:

@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 from ..chat import limits
 from ..chat.errors import RequestError
 from ..chat.request import Options, OutputFormat, Role, Schema
-from .wire import convert, encode
+from .wire import encode
 
 Share = Annotated[float, Meta(ge=0, le=1)]
 Penalty = Annotated[float, Meta(ge=-2, le=2)]
@@ -179,44 +179,3 @@ def effort_of(value: str | None, param: str) -> str | None:
 
 def first_given(*values: Any) -> Any:
     return next((value for value in values if value is not None), None)
-
-
-class Part(Struct, kw_only=True):
-    """A piece of a message's content."""
-
-    type: str | None = None
-    text: str | None = None
-    refusal: str | None = None
-    thinking: Any = None
-    reasoning: Any = None
-
-
-Content = str | list[Part | str] | None
-
-
-def texts(content: Content, param: str) -> list[str]:
-    if content is None or isinstance(content, str):
-        return [content or ""]
-    return [part if isinstance(part, str) else _text(part, f"{param}[{n}]") for n, part in enumerate(content)]
-
-
-def loose_texts(content: Any, param: str) -> list[str]:
-    """For content that its body's type leaves open."""
-    return texts(convert(content, Content, param), param)  # type: ignore[arg-type]
-
-
-def _text(part: Part, param: str) -> str:
-    kind = (part.type or "text").lower()
-    if kind in ("text", "input_text", "output_text", "summary_text", "reasoning_text", "refusal"):
-        text = first_given(part.text, part.refusal)
-        if text is None:
-            raise RequestError("this field is required", f"{param}.text")
-        return str(text)
-    raise unsupported_part(kind, param)
-
-
-def unsupported_part(kind: str, param: str) -> RequestError:
-    if "image" in kind or "video" in kind:
-        reason = "this model is loaded without vision, so it cannot read an image or a video"
-        return RequestError(reason, param, code="unsupported_content")
-    return RequestError(f"this model reads only text, not {kind[:40]!r}", param, code="unsupported_content")

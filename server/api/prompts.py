@@ -10,7 +10,7 @@ from ..chat import limits
 from ..chat.errors import RequestError
 from ..chat.model import Model
 from ..chat.prompt.encoder import check_length
-from .fields import Part, texts, unsupported_part
+from .content import Part, texts
 
 Pieces = list[str | int]
 
@@ -24,12 +24,13 @@ class PromptObject(Struct, kw_only=True):
 
     def text(self, param: str) -> str:
         if self.multimodal_data:
-            raise unsupported_part("image", f"{param}.multimodal_data")
+            reason = "this model reads only text"
+            raise RequestError(reason, f"{param}.multimodal_data", code="unsupported_content")
         if self.prompt_string is not None:
             return self.prompt_string
         if self.content is None:
             raise RequestError("an object needs prompt_string or content", param)
-        return "".join(texts(list(self.content), f"{param}.content"))
+        return "".join(texts(list(self.content), f"{param}.content", final=True))
 
 
 Prompts = str | PromptObject | Annotated[list[str | int | Pieces | PromptObject], Meta(min_length=1)]

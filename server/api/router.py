@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import msgspec
 from fastapi import FastAPI, Request, Response
 
-from .errors import AnthropicError, OpenAIError, is_anthropic
+from .errors import error_shape
 from .wire import parse_body
 
 T = TypeVar("T")
@@ -26,7 +26,7 @@ PARSE_IN_PLACE = 2**16  # bytes; less is parsed sooner than a thread wakes
 class Router:
     def __init__(self, app: FastAPI) -> None:
         self._app = app
-        self._types: list[Any] = [OpenAIError, AnthropicError]
+        self._types: list[Any] = []
         self._plain_document = app.openapi
         app.openapi = self._document  # type: ignore[method-assign]
 
@@ -79,7 +79,7 @@ class Router:
     def _document(self) -> dict[str, Any]:
         document = self._plain_document()
         for path, operations in document["paths"].items():
-            content = self._content(AnthropicError if is_anthropic(path) else OpenAIError)
+            content = self._content(error_shape(path))
             for operation in operations.values():
                 operation["responses"].pop("422", None)  # FastAPI's own refusals are sent as 400
                 operation["responses"].setdefault("default", {"description": "An error", "content": content})

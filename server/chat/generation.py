@@ -120,5 +120,5 @@ class Generation:
             reasoning=sum(decoder.reasoning_length for decoder in self._decoders),
         )
 
-    def timings(self) -> dict[str, int | float]:
-        return self._request.timings()
+    def timings(self, index: int | None = None) -> dict[str, int | float]:
+        return self._request.timings(index)

@@ -54,7 +54,10 @@ class Generation:
         if output.cached is not None:
             self.prefill_position = output.cached
             self.cached = output.cached if self.cached is None else self.cached
-        self.prefill_position = min(self.prefill_position + output.computed, len(self.job.prompt))
+        total = len(self.job.prompt)
+        self.prefill_position = (
+            total if output.tokens else min(self.prefill_position + output.computed, total)
+        )
         if self.prefill_position > self.prefilled:
             self.prefilled, self.prefilled_at = self.prefill_position, now
         if output.tokens:
@@ -160,22 +163,23 @@ class Request:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def timings(self) -> dict[str, int | float]:
-        """llama-server's `timings` so far, summed over the jobs. Jobs with one prompt count it once."""
+    def timings(self, index: int | None = None) -> dict[str, int | float]:
+        """llama-server's `timings` so far, for one job or for all. Jobs with one prompt count it once."""
+        jobs = self.generations if index is None else [self.generations[index]]
         prompts = [
             generation
-            for generation, before in zip(self.generations, [None, *self.generations], strict=False)
+            for generation, before in zip(jobs, [None, *jobs], strict=False)
             if before is None or generation.job.prompt != before.job.prompt
         ]
         cached = sum(generation.cached or 0 for generation in prompts)
         computed = sum(generation.computed for generation in prompts)
-        predicted = sum(len(generation.reply) for generation in self.generations)
-        start = min((g.started_at for g in self.generations if g.started_at), default=0.0)
+        predicted = sum(len(generation.reply) for generation in jobs)
+        start = min((g.started_at for g in jobs if g.started_at), default=0.0)
         prefilled = max((g.prefilled_at for g in prompts if g.prefilled_at), default=start)
-        first = min((g.first_token_at for g in self.generations if g.first_token_at), default=prefilled)
-        last = max((g.last_token_at for g in self.generations if g.last_token_at), default=first)
+        first = min((g.first_token_at for g in jobs if g.first_token_at), default=prefilled)
+        last = max((g.last_token_at for g in jobs if g.last_token_at), default=first)
         # A reply's first token comes from the prompt's pass, so its time is not part of the decode's.
-        decoded = sum(max(len(generation.reply) - 1, 0) for generation in self.generations)
+        decoded = sum(max(len(generation.reply) - 1, 0) for generation in jobs)
         return {
             "cache_n": cached,
             "prompt_n": computed,
@@ -186,8 +190,8 @@ class Request:
             "predicted_ms": (last - first) * 1000,
             "predicted_per_token_ms": _ratio((last - first) * 1000, decoded),
             "predicted_per_second": _ratio(decoded, last - first),
-            "draft_n": sum(generation.drafted for generation in self.generations),
-            "draft_n_accepted": sum(generation.accepted for generation in self.generations),
+            "draft_n": sum(generation.drafted for generation in jobs),
+            "draft_n_accepted": sum(generation.accepted for generation in jobs),
         }
 
     def deliver(self, index: int, output: Output) -> None:

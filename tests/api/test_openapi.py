@@ -11,7 +11,7 @@ from tests.api.hosting import CHAT, COMPLETIONS, MESSAGES, RESPONSES
 from tests.chat.conversations import HELLO, tool
 
 POSTS = [CHAT, COMPLETIONS, RESPONSES, MESSAGES, f"{MESSAGES}/count_tokens", "/v1/embeddings", "/v1/rerank"]
-POSTS += ["/tokenize", "/detokenize", "/apply-template"]
+POSTS += ["/tokenize", "/detokenize", "/apply-template", "/completion", f"{CHAT}/input_tokens"]
 GETS = ["/v1/models", "/v1/models/{name}", "/props", "/v1/responses/{response_id}"]
 CHECKS = [not_a_server_error, content_type_conformance, response_schema_conformance]
 BRIEF = settings(max_examples=12, phases=[Phase.generate])

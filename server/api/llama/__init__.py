@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from ...chat.model import Model
 from ..router import Router
-from . import properties, tokens
+from . import completion, embeddings, infill, properties, tokens
 
 
 def add_routes(router: Router, model: Model) -> None:
-    for routes in (tokens, properties):
+    for routes in (completion, infill, embeddings, tokens, properties):
         routes.add_routes(router, model)

@@ -9,6 +9,7 @@ from fastapi import Response
 from msgspec import Struct
 
 from .... import __version__
+from ....engine.protocol import SelfCheck
 from ...chat.model import Model
 from ..fields import first_given
 from ..router import Router
@@ -33,6 +34,7 @@ class Properties(Struct, kw_only=True):
     eos_token: str
     build_info: str
     system_fingerprint: str
+    self_check: SelfCheck
     is_sleeping: bool = False
 
 
@@ -59,6 +61,7 @@ def _properties(model: Model) -> Properties:
         eos_token=model.variables["eos_token"],
         build_info=f"samebit {__version__}",
         system_fingerprint=ready.fingerprint,
+        self_check=ready.self_check,
     )
 
 

@@ -1,0 +1,63 @@
+"""/embedding and /embeddings."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import Annotated
+
+import numpy as np
+from fastapi import Response
+from msgspec import Meta, Struct
+from numpy.typing import NDArray
+
+from ...chat.errors import RequestError
+from ...chat.model import Model
+from ...chat.pooling import Pooler, Vectors, unit_length
+from ..fields import first_given
+from ..prompts import Prompts, read_prompts
+from ..router import Router
+from ..wire import json_response, new_id
+
+INT16_PEAK = 32760  # where llama-server puts the largest value when `embd_normalize` is 0
+
+
+class NativeEmbeddingBody(Struct, kw_only=True):
+    input: Prompts | None = None
+    content: Prompts | None = None
+    embd_normalize: Annotated[int, Meta(ge=-1, le=64)] | None = None
+
+
+class NativeEmbedding(Struct):
+    index: int
+    embedding: list[list[float]]  # one row, since every input is pooled
+
+
+def normalised(state: Vectors, norm: int) -> NDArray[np.float32]:
+    """-1 is none, 0 scales the largest value, and any other is that p-norm."""
+    if norm == 2:
+        return unit_length(state)
+    peak = np.abs(state).max()
+    if norm < 0 or not peak:
+        return state.astype(np.float32)
+    scaled = state / peak
+    return (scaled / np.linalg.norm(scaled, norm) if norm else scaled * INT16_PEAK).astype(np.float32)
+
+
+def add_routes(router: Router, model: Model) -> None:
+    pooler = Pooler(model)
+
+    @router.post("/embeddings", NativeEmbeddingBody, list[NativeEmbedding], aliases=("/embedding",))
+    async def embed(body: NativeEmbeddingBody) -> Response:
+        """A vector for each input, in llama-server's dialect."""
+        param, given = ("content", body.content) if body.input is None else ("input", body.input)
+        if given is None:
+            raise RequestError("this field, or input, is required", "content")
+        inputs = await asyncio.to_thread(read_prompts, model, given, param, False, True)
+        jobs = await asyncio.to_thread(pooler.embedding_jobs, inputs, False)
+        states = await pooler.run(new_id("embd-"), jobs)
+
+        def reply() -> Response:
+            vectors = (normalised(state, first_given(body.embd_normalize, 2)) for state in states)
+            return json_response([NativeEmbedding(n, [vector.tolist()]) for n, vector in enumerate(vectors)])
+
+        return await asyncio.to_thread(reply)

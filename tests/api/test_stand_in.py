@@ -1,0 +1,111 @@
+"""llama-server's extensions to OpenAI's routes, and where samebit-llama-server answers as it does."""
+
+import pytest
+
+from samebit.engine.protocol import Output, Token
+from tests.api.hosting import CHAT, COMPLETIONS, hosting
+from tests.chat.conversations import HELLO, msg
+from tests.chat.scripted import Script
+
+BODIES = [(CHAT, {"messages": HELLO, "reasoning_effort": "none"}), (COMPLETIONS, {"prompt": "0123456789"})]
+LONG = "abcdefghijklmnopqrstuvwxyz"
+
+
+@pytest.fixture(scope="module")
+def hosted_stand_in(generated):
+    with hosting(Script(generated("tiny"), context=512, stand_in=True)) as host:
+        yield host
+
+
+@pytest.fixture
+def stand_in(hosted_stand_in):
+    hosted_stand_in.script.reset()
+    return hosted_stand_in
+
+
+@pytest.mark.parametrize("path, body", BODIES)
+@pytest.mark.parametrize(
+    "limits, length",
+    [
+        ({"max_tokens": -1}, 27),
+        ({"max_completion_tokens": -1}, 27),
+        ({"n_predict": -1}, 27),
+        ({"n_predict": -2, "max_tokens": 3}, 27),
+        ({"n_predict": 2}, 2),
+        ({"n_predict": 2, "max_tokens": 5}, 2),
+        ({"n_predict": None, "max_tokens": 5}, 5),
+        ({"n_predict": 0}, 0),
+    ],
+)
+def test_n_predict_and_minus_one(host, path, body, limits, length):
+    host.say(LONG, LONG)
+    assert host.post(path, **body, **limits)["usage"]["completion_tokens"] == length
+    assert host.stream(path, **body, **limits)[-2]["timings"]["predicted_n"] == length
+
+
+@pytest.mark.parametrize("path, body", BODIES)
+def test_minus_one_takes_the_servers_limit(generated, path, body):
+    with hosting(Script(generated("tiny"), max_tokens=3)) as host:
+        assert host.post(path, **body, max_tokens=-1)["usage"]["completion_tokens"] == 3
+
+
+def test_only_the_stand_in_lets_a_completion_run_past_16_tokens_unasked(host, stand_in):
+    for server, length in ((host, 16), (stand_in, 27)):
+        server.say(LONG)
+        assert server.post(COMPLETIONS, prompt="a")["usage"]["completion_tokens"] == length
+
+
+@pytest.mark.parametrize("path, body", BODIES)
+def test_progress_rises_to_the_whole_prompt_through_a_pre_emption(host, path, body):
+    again = [Output(0, computed=900)] * 2
+    first = [Output(0, cached=2, computed=3), Output(0, computed=2)]
+    host.say(*[[*first, *again, Output(0, [Token(97, -1, 1)], computed=1, finish="length")]] * 2)
+    *chunks, _ = host.stream(path, **body, return_progress=True)
+    reports = [chunk["prompt_progress"] for chunk in chunks if "prompt_progress" in chunk]
+    total = len(host.job.prompt)
+    assert [report["processed"] for report in reports] == [2, 5, 7, total - 1, total]
+    assert {(report["total"], report["cache"]) for report in reports} == {(total, 2)}
+    assert all(len(chunk["choices"]) == 1 for chunk in chunks)
+    assert not any("prompt_progress" in chunk for chunk in host.stream(path, **body)[:-1])
+
+
+def test_the_sdk_reads_a_stream_with_progress_and_timings_on_each_token(stand_in):
+    extra = {"return_progress": True, "timings_per_token": True}
+    with stand_in.openai.chat.completions.stream(model="m", messages=HELLO, extra_body=extra) as stream:
+        chunks = [event.chunk for event in stream if event.type == "chunk"]
+        message = stream.get_final_completion().choices[0].message
+    assert (message.role, message.content) == ("assistant", "Hello.")
+    assert chunks[0].choices[0].delta.content is None
+    assert all(chunk.timings["predicted_n"] for chunk in chunks if chunk.choices[0].delta.content)
+
+
+def test_the_stand_in_continues_a_final_assistant_message(host, stand_in):
+    body = {"messages": [*HELLO, msg("assistant", "Wel")]}
+    stand_in.post(CHAT, **body)
+    assert stand_in.prompt.endswith("assistant\nWel")
+    assert stand_in.post("/apply-template", **body)["prompt"] == stand_in.prompt
+    assert stand_in.post(f"{CHAT}/input_tokens", **body)["input_tokens"] == len(stand_in.job.prompt)
+    stand_in.post(CHAT, **body, continue_final_message=False)
+    host.post(CHAT, **body)
+    assert "Wel<|im_end|>" in stand_in.prompt and "Wel<|im_end|>" in host.prompt
+
+
+def test_the_stand_in_refuses_an_ambiguous_ending(stand_in):
+    messages = [*HELLO, msg("assistant", "a"), msg("assistant", "b")]
+    assert stand_in.refusal(CHAT, messages=messages)["param"] == "messages"
+    stand_in.post(CHAT, messages=messages, continue_final_message=False)
+    both = {"continue_final_message": True, "add_generation_prompt": True}
+    assert stand_in.refusal(CHAT, messages=messages[:-1], **both)["param"] == "continue_final_message"
+
+
+def test_the_stand_in_takes_text_among_token_ids(stand_in):
+    stand_in.post(COMPLETIONS, prompt=[97, "bc", 100])
+    assert stand_in.prompt == "abcd"
+
+
+@pytest.mark.parametrize("path", [f"{CHAT}/input_tokens", "/chat/completions/input_tokens"])
+def test_a_chat_is_counted_without_being_run(host, path):
+    counted = host.post(path, messages=HELLO)
+    assert not host.script.jobs
+    tokens = host.post(CHAT, messages=HELLO)["usage"]["prompt_tokens"]
+    assert counted == {"object": "response.input_tokens", "input_tokens": tokens}
