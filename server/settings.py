@@ -43,6 +43,7 @@ class Settings:
     precise: bool = False  # every request is recorded
     log_prompts: bool = False
     watchdog: float = 120.0  # seconds that a busy engine may be silent
+    start_timeout: float | None = None  # the same while it starts; None leaves it to the supervisor
     drain: float = 2.0  # seconds that open requests get to finish at shutdown
     limits: Limits = Limits()
     access: Access = Access()

@@ -1,4 +1,4 @@
-"""Translates llama-server's command line into that of `samebit serve`.
+"""Translates llama-server's command line and variables into the command line of `samebit serve`.
 
 A failed start makes Lemonade evict every model, so what has no counterpart is passed over with a warning.
 """
@@ -7,44 +7,27 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Callable, Iterator, Sequence
+from argparse import ArgumentTypeError
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from .engine_flags import DEVICES
+from .llama_flags import ADAPTERS, NEEDLESS, VARIABLE_PREFIX, VARIABLES, Argument, grouped
+from .values import comma_list, json_object
 
 log = logging.getLogger(__name__)
 
-FLAG = re.compile(r"--?[A-Za-z][\w-]*(=.*)?", re.DOTALL)
+SWITCH = dict.fromkeys(("on", "enabled", "true", "1"), True) | dict.fromkeys(
+    ("off", "disabled", "false", "0"), False
+)
+AUTOMATIC = ("auto", "-1")
 
-# Other spellings of a flag. Every short one is here, or argparse would read -tb as `-t b`.
-SPELLINGS = {
-    "--help": ("-h", "--usage"),
-    "--model": ("-m",),
-    "--model-draft": ("-md", "--spec-draft-model"),
-    "--hf-repo": ("-hf", "-hfr"),
-    "--alias": ("-a",),
-    "--ctx-size": ("-c",),
-    "--parallel": ("-np",),
-    "--threads": ("-t",),
-    "--device": ("-dev",),
-    "--gpu-layers": ("-ngl", "--n-gpu-layers"),
-    "--cache-type-k": ("-ctk",),
-    "--cache-type-v": ("-ctv",),
-    "--draft-max": ("--spec-draft-n-max", "--draft-n"),
-    "--max-tokens": ("-n", "--predict", "--n-predict"),
-    "--seed": ("-s",),
-    "--reasoning": ("-rea",),
-    "--allow-origin": ("--cors-origins",),
-}
-SPELLED = {other: flag for flag, others in SPELLINGS.items() for other in others}
-
-# These ask for what samebit always does, or tune what it does not have.
-NEEDLESS = {
-    *("--jinja", "--metrics", "--slots", "--props", "--embedding", "--embeddings", "--rerank", "--reranking"),
-    *("--no-ui", "--no-webui", "-fa", "--flash-attn", "-cb", "--cont-batching", "-kvu", "--kv-unified"),
-    *("--cache-prompt", "--no-context-shift", "--no-mmap", "--no-mmproj", "-bs", "--backend-sampling"),
-    *("-b", "--batch-size", "-ub", "--ubatch-size"),
+# The flag on the left sets what the one on the right does, so either overrides the other's variable.
+SAME_SETTING = {
+    "--hf-repo": "--model",
+    "--hf-repo-draft": "--model-draft",
+    "--chat-template-file": "--chat-template",
 }
 
 
@@ -54,17 +37,32 @@ class Translation:
 
     implied: list[str] = field(default_factory=list)
     given: list[str] = field(default_factory=list)
-    template_kwargs: dict[str, Any] = field(default_factory=dict)
+    template_kwargs: dict[str, Any] = field(default_factory=lambda: {"enable_thinking": True})
     chat_template: str | None = None
+    repository: str | None = None
+    repository_file: str | None = None
+
+    @property
+    def arguments(self) -> list[str]:
+        model = self.repository
+        if model and self.repository_file:
+            model = f"{re.sub(r':[^/]*$', '', model)}:{self.repository_file}"
+        return [f"--model={model}"] * bool(model) + self.implied + self.given
 
 
-def translate(argv: Sequence[str]) -> Translation:
+Rule = Callable[[Translation, str, str], None]
+
+
+def translate(argv: Sequence[str], environment: Mapping[str, str]) -> Translation:
     result = Translation()
-    for spelling, values in _grouped(argv):
-        flag = SPELLED.get(spelling, spelling)
-        if flag in NEEDLESS:
+    arguments = list(grouped(argv))
+    for argument in [*_from_variables(environment, arguments), *arguments]:
+        flag, values = argument.flag, argument.values
+        if flag in NEEDLESS or flag in ADAPTERS:  # an adapter is for the fallback
             continue
-        if flag in RULES and values:
+        if flag in ("--reasoning-preserve", "--no-reasoning-preserve"):
+            _preserve_thinking(result, flag, values[0] if values else "on")
+        elif flag in RULES and values:
             RULES[flag](result, flag, values[0])
         elif flag.startswith("--"):
             result.given.append(f"{flag}={values[0]}" if values else flag)
@@ -72,36 +70,57 @@ def translate(argv: Sequence[str]) -> Translation:
             warn_unknown(flag)
             continue
         if len(values) > 1:
-            log.warning("ignoring %d more values after %s", len(values) - 1, spelling)
+            log.warning("ignoring %d more values after %s", len(values) - 1, argument.spelling)
     return result
 
 
 def warn_unknown(argument: str) -> None:
-    log.warning(
-        "ignoring %s, which samebit does not have", argument.partition("=")[0]
-    )  # values may be secret
+    name = argument.partition("=")[0]  # a value may be secret
+    log.warning("ignoring %s, which samebit does not have", name)
 
 
-def _grouped(argv: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
-    """Each flag with the words that follow it, which needs no knowledge of the flag."""
-    starts = [index for index, word in enumerate(argv) if index == 0 or FLAG.fullmatch(word)]
-    for start, end in zip(starts, [*starts[1:], len(argv)], strict=False):
-        flag, equals, value = argv[start].partition("=")
-        yield flag.replace("_", "-"), [value] * len(equals) + list(argv[start + 1 : end])
+def _from_variables(environment: Mapping[str, str], arguments: list[Argument]) -> Iterator[Argument]:
+    """Those that the command line does not override. Template variables add up."""
+    overridden = {SAME_SETTING.get(each.flag, each.flag) for each in arguments} - {"--chat-template-kwargs"}
+    for name, flag in VARIABLES.items():
+        if environment.get(name) and SAME_SETTING.get(flag, flag) not in overridden:
+            yield Argument(flag, [environment[name]])
+    for name in sorted(environment.keys() - VARIABLES.keys()):
+        if name.startswith(VARIABLE_PREFIX):
+            warn_unknown(name)
 
 
-def _unless(*defaults: str) -> Callable[[Translation, str, str], None]:
-    """For a flag that is ours too, but for the values that mean "the default" to llama-server."""
+def _unless(defaults: str, ours: str | None = None) -> Rule:
+    """For a flag that we have too, but for a pattern of values that mean "the default" to llama-server."""
 
     def rule(result: Translation, flag: str, value: str) -> None:
-        if value not in defaults:
-            result.given.append(f"{flag}={value}")
+        if not re.fullmatch(defaults, value):
+            result.given.append(f"{ours or flag}={value}")
 
     return rule
 
 
+def _renamed(ours: str) -> Rule:
+    return lambda result, _, value: result.given.append(f"{ours}={value}")
+
+
+def _first_of_list(result: Translation, flag: str, value: str) -> None:
+    first, *others = comma_list(value) or [value]
+    if others:
+        log.warning("%s %s: samebit takes the first alone", flag, value)
+    result.given.append(f"{flag}={first}")
+
+
 def _repository(result: Translation, _: str, value: str) -> None:
-    result.implied.append(f"--model={value}")
+    result.repository = value
+
+
+def _repository_file(result: Translation, _: str, value: str) -> None:
+    result.repository_file = value
+
+
+def _zero_if_negative(result: Translation, flag: str, value: str) -> None:
+    result.given.append(f"{flag}={0 if value.startswith('-') else value}")
 
 
 def _device(result: Translation, flag: str, value: str) -> None:
@@ -128,8 +147,11 @@ def _cache_type(result: Translation, flag: str, value: str) -> None:
 
 
 def _speculation(result: Translation, flag: str, value: str) -> None:
+    """Repeated, the flag adds methods, of which samebit uses the best."""
     for method in ("mtp", "ngram", "none"):
         if method in value.lower():
+            if method == "ngram" and "--draft=mtp" in result.implied:
+                return
             result.implied.append(f"--draft={method}")
             return
     log.warning("ignoring %s %s: samebit drafts with an MTP head or with n-grams", flag, value)
@@ -145,9 +167,33 @@ def _pooling(result: Translation, flag: str, value: str) -> None:
         result.given.append(f"{flag}={value.replace('cls', 'first')}")
 
 
-def _reasoning(result: Translation, _: str, value: str) -> None:
-    if value.lower() in ("on", "off"):
-        result.template_kwargs["enable_thinking"] = value.lower() == "on"
+def _reasoning(result: Translation, flag: str, value: str) -> None:
+    if value.lower() in SWITCH:
+        result.template_kwargs["enable_thinking"] = SWITCH[value.lower()]
+    elif value.lower() not in AUTOMATIC:
+        log.warning("ignoring %s %s: it takes on, off or auto", flag, value)
+
+
+def _reasoning_effort(result: Translation, _: str, value: str) -> None:
+    result.template_kwargs["reasoning_effort"] = value
+    if value == "default":
+        del result.template_kwargs["reasoning_effort"]
+
+
+def _preserve_thinking(result: Translation, flag: str, value: str) -> None:
+    """Each family's template has its own name for it."""
+    keep = flag == "--reasoning-preserve" and SWITCH.get(value.lower(), True)
+    result.template_kwargs |= dict.fromkeys(("preserve_reasoning", "preserve_thinking"), keep)
+    result.template_kwargs |= dict.fromkeys(
+        ("clear_thinking", "truncate_history_thinking", "drop_thinking"), not keep
+    )
+
+
+def _template_kwargs(result: Translation, flag: str, value: str) -> None:
+    try:
+        result.template_kwargs |= json_object(value)
+    except ArgumentTypeError:
+        result.given.append(f"{flag}={value}")  # for the parser to refuse
 
 
 def _reasoning_format(_: Translation, flag: str, value: str) -> None:
@@ -166,22 +212,33 @@ def _vision(_: Translation, flag: str, value: str) -> None:
     log.warning("ignoring %s %s: samebit serves text only", flag, value)
 
 
-RULES: dict[str, Callable[[Translation, str, str], None]] = {
-    "--parallel": _unless("1", "0", "-1"),  # batching changes no reply, so one at a time buys nothing
-    "--threads": _unless("0", "-1"),
-    "--max-tokens": _unless("0", "-1", "-2"),
+RULES: dict[str, Rule] = {
+    "--parallel": _unless(r"[01]|-\d+"),  # batching changes no reply, so one at a time buys nothing
+    "--threads": _unless(r"0|-\d+"),
+    "--n-predict": _unless(r"0|-\d+", "--max-tokens"),
+    "--max-tokens": _unless(r"0|-\d+"),
     "--ctx-size": _unless("-1"),
     "--seed": _unless(str(2**32 - 1)),
+    "--top-k": _zero_if_negative,
+    "--temp": _zero_if_negative,
+    "--cors-origins": _unless("localhost", "--allow-origin"),
+    "--alias": _first_of_list,
+    "--host": _first_of_list,
     "--hf-repo": _repository,
+    "--hf-file": _repository_file,
+    "--hf-repo-draft": _renamed("--model-draft"),
     "--device": _device,
     "--gpu-layers": _gpu_layers,
     "--cache-type-k": _cache_type,
     "--cache-type-v": _cache_type,
     "--spec-type": _speculation,
+    "--spec-draft-n-max": _renamed("--draft-max"),
     "--draft": _draft,
     "--pooling": _pooling,
     "--reasoning": _reasoning,
+    "--reasoning-effort": _reasoning_effort,
     "--reasoning-format": _reasoning_format,
     "--chat-template": _chat_template,
+    "--chat-template-kwargs": _template_kwargs,
     "--mmproj": _vision,
 }

@@ -15,6 +15,7 @@ from ... import __version__
 from ...kernels.errors import SamebitError
 from . import serve
 from .llama_arguments import translate, warn_unknown
+from .llama_fallback import add_fallback_argument, hand_over_if_needed
 from .main import Parser, run_command
 from .server_flags import KEY_VARIABLE
 
@@ -24,20 +25,25 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-def parse(argv: Sequence[str]) -> tuple[Namespace, dict[str, Any]]:
-    """The arguments of `serve`, and the settings that it has no flag for."""
+def build_parser() -> Parser:
     parser = Parser(prog="samebit-llama-server", description=__doc__, allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"samebit {__version__}")
+    add_fallback_argument(parser)
     serve.add_arguments(parser)
-    translation = translate(argv)
-    args, unknown = parser.parse_known_args(translation.implied + translation.given)
+    return parser
+
+
+def parse(argv: Sequence[str]) -> tuple[Namespace, dict[str, Any]]:
+    """The arguments of `serve`, and the settings that it has no flag for."""
+    translation = translate(argv, os.environ)
+    args, unknown = build_parser().parse_known_args(translation.arguments)
     for argument in unknown:
         warn_unknown(argument)
-    args.chat_template_kwargs = args.chat_template_kwargs | translation.template_kwargs
+    args.chat_template_kwargs = translation.template_kwargs
     # A server that llama-server's variable had locked must not come up open.
     if not args.api_key and (key := os.environ.get("LLAMA_API_KEY")):
         args.api_key = [key, os.environ.get(KEY_VARIABLE, "")]
-    overrides: dict[str, Any] = {"always_usage": True}
+    overrides: dict[str, Any] = {"stand_in": True}
     if translation.chat_template:
         overrides["chat_template"] = translation.chat_template
     return args, overrides
@@ -63,9 +69,25 @@ def possible_drafts(options: EngineOptions) -> EngineOptions:
     return options
 
 
+def drop_missing_drafter(args: Namespace) -> None:
+    from ...engine.files.locate import locate_model
+
+    try:
+        args.model_draft = str(locate_model(args.model_draft, head=True))
+    except SamebitError as reason:
+        log.warning("ignoring --model-draft: %s", reason)
+        args.model_draft = None
+
+
 def main(argv: Sequence[str] | None = None) -> int:
+    words = sys.argv[1:] if argv is None else argv
+
     def start() -> int:
-        args, overrides = parse(sys.argv[1:] if argv is None else argv)
+        args, overrides = parse(words)
+        serve.exit_on_sigterm()
+        hand_over_if_needed(args, words, build_parser())
+        if args.model_draft:
+            drop_missing_drafter(args)
         return serve.run(args, possible_drafts, **overrides)
 
     return run_command(start)

@@ -39,7 +39,7 @@ def run(
     **overrides: Any,
 ) -> int:
     """`adapt` has the last word on the engine's options, and `overrides` are settings with no flag here."""
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # so that a download or an import cleans up
+    exit_on_sigterm()
     # The usual 1,024 would run out before the queue is full, and leave none to start an engine with.
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
@@ -66,6 +66,11 @@ def run(
             engine.kill()
             signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Lemonade may send it twice
     return 0
+
+
+def exit_on_sigterm() -> None:
+    """By an exception, so that a download or an import cleans up."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
 
 
 def warn_if_exposed(host: str, access: Access) -> None:

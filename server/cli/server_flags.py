@@ -118,6 +118,12 @@ def _add_limits(parser: ArgumentParser) -> None:
         help="replace an engine whose step takes this long (default: %(default)g)",
     )
     add(
+        "--start-timeout",
+        type=ranged(float, 0.1),
+        metavar="SECONDS",
+        help="give up on an engine that is silent this long while it starts (default: 900)",
+    )
+    add(
         "--drain",
         type=ranged(float, 0.0),
         default=Settings.drain,
@@ -139,6 +145,7 @@ def server_settings(args: Namespace, loopback: bool) -> Settings:
         precise=args.precise,
         log_prompts=args.log_prompts,
         watchdog=args.watchdog,
+        start_timeout=args.start_timeout,
         drain=args.drain,
         limits=Limits(
             body_bytes=args.max_body,
@@ -148,7 +155,7 @@ def server_settings(args: Namespace, loopback: bool) -> Settings:
             record_bytes=args.record_memory,
         ),
         access=Access(
-            api_keys=_api_keys(args),
+            api_keys=api_keys(args),
             open_metrics=args.open_metrics,
             origins=tuple(args.allow_origin),
             hosts=(args.host.lower(), *args.allow_host),
@@ -165,7 +172,7 @@ def _model_name(model: str) -> str:
     return re.sub(r"(-\d{5}-of-\d{5})?\.gguf$", "", path.absolute().name, flags=re.IGNORECASE)
 
 
-def _api_keys(args: Namespace) -> tuple[str, ...]:
+def api_keys(args: Namespace) -> tuple[str, ...]:
     keys = [key for given in args.api_key for key in comma_list(given)]
     if args.api_key_file:
         keys += _keys_in(args.api_key_file)

@@ -38,6 +38,9 @@ class Erased(BaseModel):
 def operation_routes(scheduler: Scheduler, supervisor: Supervisor, metrics: Metrics) -> APIRouter:
     router = APIRouter(tags=["operations"])
 
+    @router.api_route(
+        "/v1/health", methods=["GET", "HEAD"], include_in_schema=False, response_model_exclude_none=True
+    )
     @router.head("/health", include_in_schema=False)
     @router.get("/health", responses={503: {"model": Health}}, response_model_exclude_none=True)
     async def health(response: Response) -> Health:

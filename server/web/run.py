@@ -48,7 +48,7 @@ def serve(
 ) -> None:
     metrics = Metrics()
     scheduler = Scheduler(settings, metrics)
-    supervisor = Supervisor(engine, scheduler, settings.watchdog, restore_model)
+    supervisor = Supervisor(engine, scheduler, settings.watchdog, restore_model, settings.start_timeout)
     metrics.watch_engine(lambda: supervisor.status == "ok", lambda: supervisor.process.pid)
     app = build_app(Service(settings, file, Tokenizer(file), scheduler), supervisor, metrics)
     config = uvicorn.Config(

@@ -37,8 +37,14 @@ def _find(name, *recipe):
     return fetched
 
 
-def from_conda(name):
-    return _find(name, ["micromamba", "create", "-y", "-p", TOOLS / name, "-c", "conda-forge", name])
+def from_conda(name, package=None):
+    create = ["micromamba", "create", "-y", "-p", TOOLS / name, "-c", "conda-forge"]
+    return _find(name, [*create, package or name])
+
+
+def llama_cpp_server():
+    """The CPU build: the solver might otherwise choose gigabytes of CUDA."""
+    return from_conda("llama-server", "llama.cpp=*=cpu*")
 
 
 def from_pypi(name):

@@ -66,9 +66,30 @@ def test_systemd(tmp_path):
     assert result.returncode == 0 and b"samebit.service" not in result.stderr, result.stderr
 
 
+# Lemonade 11.7.0 fails the load if any of these is in `args` or `BACKEND_args`.
+LEMONADE_RESERVES = {
+    *("-m", "--model", "-hf", "--hf-repo", "--hf-file", "-mr", "-mf", "-c", "--ctx-size", "--port"),
+    *("--device", "-dev", "--jinja", "--no-jinja", "--metrics", "--model-draft", "-md", "--spec-draft-model"),
+    *("--mmproj", "-mm", "-mmu", "--mmproj-url", "--no-mmproj", "--mmproj-auto", "--no-mmproj-auto"),
+    *("--embeddings", "--embedding", "--reranking", "--rerank"),
+}
+
+
 @pytest.mark.parametrize("backend", ["rocm", "cpu"])
 def test_lemonade_recipe(backend, caplog):
-    recipe = json.loads((DEPLOY / f"lemonade/config.{backend}.json").read_text())["llamacpp"]
-    args, _ = llama_server.parse(["-m", "model.gguf", *shlex.split(recipe[f"{backend}_args"])])
+    config = json.loads((DEPLOY / f"lemonade/config.{backend}.json").read_text())
+    recipe = config["llamacpp"]
+    args, _ = llama_server.parse(["-m", "model.gguf", "--device", recipe["device"]])
     assert recipe["backend"] == args.device == backend and not caplog.records
     assert recipe[f"{backend}_bin"].endswith("/bin/samebit-llama-server")
+    assert "no_fetch_executables" not in config  # it would stop Lemonade installing its other backends
+
+
+def test_no_example_for_lemonade_has_a_flag_that_it_reserves(caplog):
+    texts = [path.read_text() for path in (*DEPLOY.glob("lemonade/*.json"), ROOT / "docs/lemonade.md")]
+    examples = [shlex.split(found) for text in texts for found in re.findall(r'"\w*args": "(.*)"', text)]
+    assert examples
+    for words in examples:
+        assert not {word.partition("=")[0] for word in words} & LEMONADE_RESERVES
+        llama_server.parse(["-m", "model.gguf", *words])
+    assert not caplog.records

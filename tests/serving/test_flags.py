@@ -148,8 +148,8 @@ def test_what_lemonade_passes_is_understood_without_a_warning(model, caplog):
     )
     assert options == EngineOptions(model=model, context=4096, draft="mtp", precise=True)
     assert settings.sampling == Sampling(temperature=1.0, top_p=0.95, top_k=20, presence_penalty=-0.5)
-    assert settings.template_kwargs == {"preserve_thinking": True}
-    assert overrides == {"always_usage": True}
+    assert settings.template_kwargs == {"enable_thinking": True, "preserve_thinking": True}
+    assert overrides == {"stand_in": True}
     assert not caplog.records
 
 
@@ -168,6 +168,9 @@ def test_what_lemonade_passes_is_understood_without_a_warning(model, caplog):
         ("--spec-type ngram-mod --spec-draft-n-max 5", {"draft": "ngram", "draft_max": 5}),
         ("--draft 4", {"draft_max": 4}),
         ("-hf owner/repo:Q8_0", {}),
+        ("--threads -2 --n_predict -2 --draft-n 3", {"draft_max": 3}),
+        ("--spec-type draft-mtp --spec-type ngram-mod", {"draft": "mtp"}),
+        ("--spec-type ngram-mod,draft-mtp", {"draft": "mtp"}),
     ],
 )
 def test_llama_servers_spellings_and_values(model, flags, expected):
@@ -189,6 +192,81 @@ def test_llama_servers_template_flags_and_key_variable(model, monkeypatch):
     assert (overrides["chat_template"], settings.access.api_keys) == ("{{ messages }}", ("theirs",))
     monkeypatch.setenv("SAMEBIT_API_KEY", "ours")
     assert llama(model, "")[1].access.api_keys == ("theirs", "ours")
+
+
+@pytest.mark.parametrize("flag", ["--reasoning", "-rea", "--reasoning="])
+@pytest.mark.parametrize(
+    ("values", "thinks"), [("on enabled true 1 auto -1 ON", True), ("off disabled false 0 False", False)]
+)
+def test_every_spelling_of_reasoning(model, flag, values, thinks, caplog):
+    for value in values.split():
+        settings = llama(model, f"{flag} {value}".replace("= ", "="))[1]
+        assert settings.template_kwargs == {"enable_thinking": thinks}
+    assert not caplog.records
+    llama(model, "--reasoning maybe")
+    assert "--reasoning maybe" in caplog.text
+
+
+def test_the_flags_that_set_template_variables_add_up(model):
+    def variables(flags):
+        return llama(model, flags)[1].template_kwargs
+
+    both = variables(
+        """--chat-template-kwargs '{"a":1}' --chat-template-kwargs '{"enable_thinking":false}'"""
+    )
+    assert both == {"a": 1, "enable_thinking": False}
+    assert variables("--reasoning-effort low")["reasoning_effort"] == "low"
+    assert "reasoning_effort" not in variables("--reasoning-effort low --reasoning-effort default")
+    assert variables("--reasoning-preserve")["preserve_thinking"] is True
+    dropped = variables("""--chat-template-kwargs '{"preserve_thinking":true}' --no-reasoning-preserve""")
+    assert (dropped["preserve_thinking"], dropped["clear_thinking"]) == (False, True)
+    with pytest.raises(SystemExit, match="2"):
+        variables("--chat-template-kwargs [1]")
+
+
+@pytest.mark.parametrize(
+    ("flags", "name", "expected"),
+    [
+        ("-hfr o/r:Q8_0", "model", "o/r:Q8_0"),
+        ("-hff m-Q4_0.gguf -hf o/r:Q8_0", "model", "o/r:m-Q4_0.gguf"),
+        ("-m m -hfd o/head", "model_draft", "o/head"),
+        ("-m m -a first,second", "alias", "first"),
+        ("-m m --host 127.0.0.1,::1", "host", "127.0.0.1"),
+        ("-m m --api-key -dashed", "api_key", ["-dashed"]),
+        ("-m m --cors-origins localhost", "allow_origin", []),
+        ("-m m --cors-origins http://a,http://b", "allow_origin", ["http://a", "http://b"]),
+        ("-m m --temperature -1", "temperature", 0),
+        ("-m m --predict 7", "max_tokens", 7),
+    ],
+)
+def test_llama_servers_other_forms(flags, name, expected):
+    assert getattr(llama_server.parse(flags.split())[0], name) == expected
+
+
+def test_llama_servers_variables_apply_unless_a_flag_overrides_them(model, tmp_path, monkeypatch, caplog):
+    (tmp_path / "keys").write_text("secret\n")
+    variables = (
+        f"MODEL=other.gguf CTX_SIZE=77 N_PARALLEL=4 DEVICE=none REASONING=off THINK_BUDGET=9 TOP_K=5 "
+        f"API_KEY_FILE={tmp_path}/keys JINJA=1 ALIAS= NO_REASONING_PRESERVE=1 SSL_KEY_FILE=hidden"
+    )
+    for name, value in (each.split("=") for each in variables.split()):
+        monkeypatch.setenv(f"LLAMA_ARG_{name}", value)
+    options, settings, _ = llama(model, "")
+    assert options == EngineOptions(model=model, context=77, parallel=4, device="cpu")
+    assert (settings.access.api_keys, settings.thinking_budget, settings.sampling.top_k) == (
+        ("secret",),
+        9,
+        5,
+    )
+    assert (
+        settings.template_kwargs["enable_thinking"] is settings.template_kwargs["preserve_thinking"] is False
+    )
+    assert caplog.messages == ["ignoring LLAMA_ARG_SSL_KEY_FILE, which samebit does not have"]
+
+    options, settings, _ = llama(model, "-c 0 -np 1 -rea on")
+    assert options == EngineOptions(model=model, device="cpu") and settings.template_kwargs["enable_thinking"]
+    assert llama_server.parse([])[0].model == "other.gguf"
+    assert llama_server.parse(["-hf", "owner/repo"])[0].model == "owner/repo"
 
 
 def test_drafts_that_cannot_be_had_do_not_fail_lemonades_start(generated, tmp_path, caplog):

@@ -294,3 +294,8 @@ def test_slots_show_a_prompts_progress_and_the_log_has_the_count_at_which_it_was
         logged = open_server.logged(r"prompt (\d+) tokens .* finish cancelled; '~")
     del open_server.http.headers["X-Api-Key"]
     assert early < int(logged[1]) < 60_000
+
+
+def test_health_has_llama_servers_second_path_and_needs_no_key_there_either(server):
+    assert stranger(server, "GET", "/v1/health").json() == {"status": "ok"}
+    assert stranger(server, "HEAD", "/v1/health").status_code == 200

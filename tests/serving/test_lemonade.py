@@ -22,8 +22,7 @@ HELLO = [{"role": "user", "content": "Say hello to everyone in the room. " * 8}]
 def launch(generated, device):
     """Launches the executable as the recipe for this device would."""
     recipe = json.loads((ROOT / "deploy/lemonade/config.cpu.json").read_text())["llamacpp"]
-    assert recipe["cpu_bin"].endswith("/samebit-llama-server")
-    saved = recipe["cpu_args"].replace("cpu", device).split()
+    saved = ["--device", recipe["device"] if device == "cpu" else f"{device}0"]
     model = generated("tiny", draftable=True)
     return lambda *flags: Server([LLAMA_SERVER, "-m", model, "-t", 1, *BASE, *flags, *saved])
 
