@@ -6,10 +6,13 @@ BIN := .venv/bin
 # The extra that this machine's GPU needs, if it has one.
 GPU ?= $(if $(wildcard /dev/kfd),rocm,$(if $(wildcard /dev/nvidiactl /proc/driver/nvidia),cuda,cpu))
 
-.PHONY: serve test lint soak
+.PHONY: serve verify test lint soak
 
 serve: .venv/installed-$(GPU)
 	$(BIN)/samebit serve -m "$(MODEL)" $(ARGS)
+
+verify: .venv/installed-$(GPU)
+	$(BIN)/samebit verify -m "$(MODEL)" $(ARGS)
 
 test: .venv/installed-test
 	$(BIN)/python -m compileall -q src/samebit/server src/samebit/engine src/samebit/kernels
