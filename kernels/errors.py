@@ -1,5 +1,11 @@
 """Errors that a user can act on."""
 
+import shlex
+import sys
+
+# For a message that names one of our commands: `samebit` alone is seldom on the PATH of a service or of make.
+SAMEBIT = shlex.join([sys.executable, "-m", "samebit"])
+
 
 class SamebitError(Exception):
     """A fault whose message is one line that names the cause; it is shown with no traceback."""

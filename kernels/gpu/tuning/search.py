@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ...backend import Program
-from ...errors import SamebitError
+from ...errors import SAMEBIT, SamebitError
 from .. import probes
 from ..backend import GpuBackend
 from ..launch import Launch, Lowering
@@ -74,7 +74,8 @@ def _run_trial(
             faulty = [key for key, single in alone if _bits(backend, workload, single) != expected]
             raise SamebitError(
                 f"launch shape {candidate} of {' and '.join(map(repr, faulty or tried))} changed the "
-                "results, so nothing was saved; report this with the file from `samebit verify --report`"
+                "results, so nothing was saved; report this with the file from "
+                f"`{SAMEBIT} verify -m MODEL --report report.json`"
             )
         for key in tried:
             seconds[key].append(_seconds(backend, [one for one in lowering.launches if one.choice == key]))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from ...errors import SamebitError
+from ...errors import SAMEBIT, SamebitError
 from ...storage import cache_dir, replacing
 from ..launch import Gpu
 
@@ -39,7 +39,8 @@ def _stored(path: Path) -> dict[str, int]:
     except FileNotFoundError:
         return {}
     except (OSError, msgspec.DecodeError) as error:
-        raise SamebitError(f"cannot read {path} ({error}); delete it and run `samebit tune` again") from error
+        cure = f"delete it and run `{SAMEBIT} tune -m MODEL` again"
+        raise SamebitError(f"cannot read {path} ({error}); {cure}") from error
 
 
 def read_tuning(gpu: Gpu) -> dict[str, int]:
