@@ -60,7 +60,9 @@ KERNEL_SHARING(BLOCK_THREADS, 2) delta_net(DeltaNet net, Operand operand) {
       const float update = state.take_in(t);
       if (row + 1 == certain_rows) state.store(net.matrix(unhoisted(sequence.slot), head));
       if (row >= certain_rows) net.record(sequence, row, head)[RECORD_UPDATE + state.column] = update;
-      staged.mixed[VALUE][t].at[state.column] = state.dot(state.vector(QUERY, t));
+      const float output = state.dot(state.vector(QUERY, t));
+      wave_barrier();  // two lanes share a column, and both must have read its value
+      staged.mixed[VALUE][t].at[state.column] = output;
     }
     __syncthreads();
     NO_UNROLL for (int t = wave; t < count; t += STAGING_WAVES) {
