@@ -1,4 +1,4 @@
-"""Runs op checks on the emulated GPU. As a module, it runs the one named, in any environment."""
+"""Runs op checks on the emulated GPU. As a module, it runs the one named, on any kind of GPU."""
 
 import sys
 from contextlib import closing
@@ -13,12 +13,12 @@ from samebit.kernels.gpu.targets import TARGETS
 CHECKS = {check.name: check for check in all_checks()}
 
 
-def run_check(name):
+def run_check(name, kind="rocm"):
     """Each buffer and weight gets an allocation of its exact size, so that no overrun finds a neighbour."""
     with (
         mock.patch.object(device, "BLOCK_BYTES", 0),
         mock.patch.object(device, "footprint", lambda nbytes: max(nbytes, 1)),
-        closing(open_gpu("rocm")) as backend,
+        closing(open_gpu(kind)) as backend,
     ):
         return CHECKS[name].run(backend)
 
@@ -41,5 +41,5 @@ def kernels_of(name, arch="gfx1151"):
 
 
 if __name__ == "__main__":
-    outcome = run_check(sys.argv[1])
+    outcome = run_check(*sys.argv[1:])
     sys.exit(None if outcome.passed else str(outcome))

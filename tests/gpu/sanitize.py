@@ -1,0 +1,42 @@
+"""Runs a small case of every kernel under NVIDIA's compute-sanitizer: python -m tests.gpu.sanitize [CHECK...]"""
+
+import os
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from itertools import product
+
+TOOLS = ("synccheck", "memcheck", "racecheck")
+CASES = (
+    "embed-Q4_K",
+    "project-mixed-delta",
+    "project-mixed-floats",
+    "project-IQ2_XS",
+    "feed-forward-Q4_K-Q4_K-Q6_K",
+    "feed-forward-IQ3_S-Q5_K-Q5_0",
+    "experts-Q4_K-Q4_K-Q6_K",
+    "experts-F16-F16-F16",
+    "normalize-192",
+    "hidden-ring",
+    "attention-4over2x256-f16-f16-gated",
+    "attention-7over1x128-q8_0-f16",
+    "delta-net-6over2-3drafts",
+    "sample-1001",
+)
+
+
+def is_clean(tool, case):
+    sanitizer = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", "--print-limit", "3"]
+    command = [*sanitizer, sys.executable, "-m", "tests.rocm.checking", case, "cuda"]
+    began, done = time.monotonic(), subprocess.run(command, capture_output=True, text=True)
+    lines = (done.stdout + done.stderr).splitlines()
+    shown = "\n".join(lines[:40] if done.returncode else lines[-1:])
+    print(f"{tool} {case}, {time.monotonic() - began:.0f} s: {shown}", flush=True)
+    return done.returncode == 0
+
+
+if __name__ == "__main__":
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        results = list(pool.map(lambda run: is_clean(*run), product(TOOLS, sys.argv[1:] or CASES)))
+    sys.exit(not all(results))
