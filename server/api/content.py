@@ -21,6 +21,8 @@ MEDIA = {
     **dict.fromkeys(("file", "input_file", "document", "container_upload"), "a file"),
     "encrypted_content": "encrypted text",
 }
+# Claude Code joins the user's next message to one that was refused. These words make it drop the media.
+REJECTIONS = {"image": "Could not process image", "document": "Could not process PDF"}
 
 
 class Part(Struct, kw_only=True):
@@ -77,6 +79,8 @@ def media_note(kind: str, param: str, final: bool) -> str:
     reason = f"this model reads only text, not {kind[:40]!r}"
     if MEDIA.get(kind) in (IMAGE, VIDEO):
         reason = f"this model is loaded without vision, so it cannot read {MEDIA[kind]} ({kind!r})"
+    if kind in REJECTIONS:
+        reason = f"{REJECTIONS[kind]}: {reason}"
     raise RequestError(reason, param, code="unsupported_content")
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from ..chat import limits
 from ..chat.errors import RequestError
 from ..chat.request import Schema
 
@@ -35,6 +36,11 @@ def check_hosted(kind: str, param: str) -> None:
         raise RequestError(f"{kind!r} needs vision, and this model is loaded without it", param)
     if family(kind) not in HOSTED:
         raise RequestError(f"{kind[:40]!r} is not a type of tool that this route can offer", param)
+
+
+def check_tool_count(count: int, param: str) -> None:
+    if count > limits.TOOLS:
+        raise RequestError(f"there may be at most {limits.TOOLS}", param)
 
 
 def parameters(*required: str, **properties: Schema) -> Schema:

@@ -6,13 +6,11 @@ from typing import Any
 
 from msgspec import Struct
 
-from ...chat import limits
-from ...chat.errors import RequestError
 from ...chat.json_text import to_json
 from ...chat.request import Schema, Tool
 from ..content import required
 from ..fields import Name, one_of
-from ..tool_types import HOSTED_SEARCHES, check_hosted, family
+from ..tool_types import HOSTED_SEARCHES, check_hosted, check_tool_count, family
 from .client_tools import CLIENT_TOOLS
 
 TARGETS = ("tool_reference", "tool_definition", "mcp_tool_reference", "mcp_toolset_reference")
@@ -37,8 +35,7 @@ class ChangedTool(Struct):
 
 class Toolbox:
     def __init__(self, definitions: list[ToolDefinition]) -> None:
-        if len(definitions) > limits.TOOLS:
-            raise RequestError(f"there may be at most {limits.TOOLS}", "tools")
+        check_tool_count(len(definitions), "tools")
         self._declared: dict[str, Tool] = {}
         self._deferred: set[str] = set()
         self._removed: set[str] = set()

@@ -20,12 +20,10 @@ from ..fields import (
     first_given,
     role_of,
 )
-from .common import CompletionFields
+from .common import CompletionFields, TokenLimit
 from .tools import Choice, Toolbox, ToolList, full_name
 
 THINKING_PARTS = ("thinking", "redacted_thinking", "reasoning")
-
-TokenLimit = Annotated[int, Meta(ge=-1, description="At least 1, or -1 for no limit")]
 
 
 class PastInvocation(Struct, kw_only=True):

@@ -11,12 +11,11 @@ from typing import Annotated, Any, Literal, cast
 
 from msgspec import Meta, Struct
 
-from ...chat import limits
 from ...chat.errors import RequestError
 from ...chat.json_text import parse_arguments, to_json
 from ...chat.request import Schema, Tool, ToolChoice
 from ..fields import Name, first_given, one_of
-from ..tool_types import HOSTED, check_hosted, family
+from ..tool_types import HOSTED, check_hosted, check_tool_count, family
 from ..wire import convert
 from .client_tools import CLIENT_TOOLS
 
@@ -134,6 +133,7 @@ class Toolbox:
         self._removed: set[Origin] = set()
         self._namespaces: dict[str, str] = {}  # their descriptions
         self._functions: dict[str, Origin] = {}  # by the names that the model knows
+        self._short_names: dict[str, Origin] = {}  # without their namespaces
         self._members: dict[str, list[Origin]] = {}  # of each namespace
         self.add(entries or [], "tools", loaded=False)
 
@@ -174,8 +174,7 @@ class Toolbox:
         )
 
     def add(self, entries: list[dict[str, Any]], param: str, loaded: bool = True) -> list[Origin]:
-        if len(entries) > limits.TOOLS:
-            raise RequestError(f"there may be at most {limits.TOOLS}", param)
+        check_tool_count(len(entries), param)
         return [
             origin
             for number, entry in enumerate(entries)
@@ -204,10 +203,11 @@ class Toolbox:
         if origin.kind not in CLIENT_TOOLS:
             if (other := self._functions.get(tool.name, origin)) != origin:
                 del self._declared[other]
-            self._functions[tool.name] = origin
+            self._functions[tool.name] = self._short_names[origin.name] = origin
         if namespace and origin not in self._declared:
             self._members.setdefault(namespace, []).append(origin)
         self._declared[origin] = tool
+        check_tool_count(len(self._declared), "tools")
         self.load([origin])
         if entry.get("defer_loading") and not loaded and origin != SEARCH:
             self._deferred.add(origin)
@@ -232,9 +232,8 @@ class Toolbox:
             return [origin for origin in [Origin.built_in(kind)] if origin in self._declared]
         if not name or family(kind) in HOSTED:
             return []
-        if name in self._functions:
-            return [self._functions[name]]
-        return [origin for origin in self._declared if origin.name == name][-1:]
+        origin = self._functions.get(name) or self._short_names.get(name)
+        return [origin] if origin else []
 
     def choice(self, given: str | Choice | None, parallel: bool | None) -> ToolChoice:
         """Loads any deferred tool that it names."""

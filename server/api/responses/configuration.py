@@ -14,6 +14,9 @@ from ..openai.tools import Choice, Toolbox
 from ..wire import convert
 from .items import Item
 
+# Codex's levels above OpenAI's. It sends `persistent` as `disabled`: the limit is off, not the thinking.
+CODEX_EFFORTS = dict.fromkeys(("ultra", "persistent", "disabled"), "max")
+
 
 class TextOptions(Struct):
     format: ResponseFormat | None = None
@@ -35,7 +38,7 @@ class Configuration:
         self, tools: list[dict[str, Any]] | None, reasoning: ReasoningOptions, text: TextOptions | None
     ) -> None:
         self.toolbox = Toolbox(tools, client_tools=True)
-        self.effort = effort_of(reasoning.effort, "reasoning.effort")
+        self.effort = _effort(reasoning, "reasoning.effort")
         self.format: OutputFormat | None = None
         self._set_format(text or TextOptions(), "text")
 
@@ -45,7 +48,7 @@ class Configuration:
             self.toolbox.add(tools, f"{param}.tools")
         elif item.kind == "configuration_update":
             reasoning = convert(item.reasoning or {}, ReasoningOptions, f"{param}.reasoning")
-            self.effort = effort_of(reasoning.effort, f"{param}.reasoning.effort") or self.effort
+            self.effort = _effort(reasoning, f"{param}.reasoning.effort") or self.effort
             self._set_format(convert(item.text or {}, TextOptions, f"{param}.text"), f"{param}.text")
             self._update_tools(convert(item.tools or {}, ToolUpdate, f"{param}.tools"), f"{param}.tools")
 
@@ -67,3 +70,7 @@ class Configuration:
                     self.toolbox.load(self.toolbox.find(entry.reference))
                 else:
                     raise RequestError("this needs a definition or a reference", path)
+
+
+def _effort(reasoning: ReasoningOptions, param: str) -> str | None:
+    return effort_of(CODEX_EFFORTS.get((reasoning.effort or "").lower(), reasoning.effort), param)

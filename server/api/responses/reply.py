@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from msgspec import UNSET
 
 from ...chat.errors import RequestError
-from ...chat.events import Arguments, CallStart, Event, Finished, Logprobs, Reasoning, Text
+from ...chat.events import Arguments, CallStart, Event, Finished, Logprobs, PromptProgress, Reasoning, Text
 from ...chat.generation import Generation
 from ...chat.json_text import parse_arguments, parse_json
 from ..errors import openai_error
@@ -84,6 +84,8 @@ class ResponseWriter:
                     self._pieces.append(text)
                     if isinstance(self._open, FunctionCallItem):
                         yield self._about_item("function_call_arguments.delta", delta=text)
+                case PromptProgress():
+                    yield self._event("in_progress", response=self._response, prompt_progress=event)
                 case Finished(reason):
                     yield from self._finish(
                         "incomplete" if reason == "length" and not self._prewarm else "completed"

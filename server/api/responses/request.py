@@ -57,6 +57,7 @@ class ResponseBody(GenerationFields, kw_only=True):
     prompt: Any = None
     moderation: Any = None
     multi_agent: MultiAgent | None = None
+    return_progress: bool | None = None
     truncation: str | None = None
     prompt_cache_options: CacheOptions | None = None
 

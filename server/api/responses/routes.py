@@ -26,7 +26,9 @@ from .store import ResponseStore, Stored
 from .truncation import truncated
 
 
-def _opening(generation: Generation, body: ResponseBody, settings: Settings) -> ResponseObject:
+def _opening(
+    generation: Generation, body: ResponseBody, settings: Settings, effort: str | None
+) -> ResponseObject:
     """A response before any output, which repeats much of its request."""
     format: Any = msgspec.to_builtins(body.text and body.text.format) or {"type": "text"}
     return ResponseObject(
@@ -42,7 +44,7 @@ def _opening(generation: Generation, body: ResponseBody, settings: Settings) -> 
         tool_choice=body.tool_choice or "auto",
         parallel_tool_calls=body.parallel_tool_calls is not False,
         text={"format": format},
-        reasoning={"effort": body.reasoning.effort if body.reasoning else None, "summary": None},
+        reasoning={"effort": effort, "summary": None},
         truncation="auto" if body.truncates else "disabled",
         store=body.store is not False,
         metadata=body.metadata or {},
@@ -83,13 +85,14 @@ def add_routes(router: Router, model: Model) -> None:
         """The assistant's next items, after the input and any stored response that it follows."""
         earlier = followed(body)
 
-        def prepare() -> tuple[Work, Toolbox, bytes]:
+        def prepare() -> tuple[Work, Toolbox, bytes, str | None]:
             request, toolbox, own = translate(body, earlier)
-            return model.chat(request), toolbox, encode(own)
+            return model.chat(request), toolbox, encode(own), request.thinking.effort
 
-        work, toolbox, items = await asyncio.to_thread(prepare)
-        generation = Generation(model.service, new_id("resp_"), work)
-        response = _opening(generation, body, model.service.settings)
+        work, toolbox, items, effort = await asyncio.to_thread(prepare)
+        progress = bool(body.stream and body.return_progress)
+        generation = Generation(model.service, new_id("resp_"), work, progress)
+        response = _opening(generation, body, model.service.settings, effort)
 
         def keep() -> None:
             if response.store:

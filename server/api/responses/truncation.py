@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
 
+from ...chat.errors import RequestError
 from ...chat.json_text import to_json
 from ...chat.model import Model
 from ...chat.prompt.history import system_prompt
@@ -36,8 +37,12 @@ def truncated(request: ChatRequest, model: Model) -> ChatRequest:
         return replace(request, messages=[*opening, *_question(turns, start), *turns[start:]])
 
     def fits(start: int) -> bool:
-        # The estimate spares rendering and tokenising what is far too long.
-        return before[-1] - before[start] < 4 * context and model.count_chat(cut_at(start)) <= room
+        if before[-1] - before[start] > 4 * context:  # too far out to be worth rendering and tokenising
+            return False
+        try:
+            return model.count_chat(cut_at(start)) <= room
+        except RequestError:  # too long to count; any other fault is raised again for the last cut
+            return False
 
     if fits(0):
         return request
