@@ -91,6 +91,8 @@ class Matrix:
     `read(first, count)` gives rows as the file holds them, uint8 [count, row_bytes], numbered
     across experts. It copies, and is safe to call from several threads. A backend reads a piece
     at a time and keeps its own layout, so memory never holds a tensor twice.
+
+    `scales` has a factor for each expert, which multiplies its products before any bias. Embed takes none.
     """
 
     name: str
@@ -99,6 +101,7 @@ class Matrix:
     columns: int
     read: Callable[[int, int], NDArray[np.uint8]] = field(repr=False)
     experts: int = 1
+    scales: Vector | None = None
 
     @property
     def nbytes(self) -> int:

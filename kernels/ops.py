@@ -314,6 +314,8 @@ Op = (
 
 
 def _operands(value: object) -> Iterator[Region | Weight]:
+    if isinstance(value, Matrix) and value.scales:
+        yield value.scales
     if isinstance(value, Region | Matrix | Vector):
         yield value
     elif isinstance(value, tuple):

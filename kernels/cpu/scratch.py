@@ -59,7 +59,7 @@ def stretches(op: ops.Sample) -> int:
 def shortlists(op: ops.Project) -> bool:
     """Whether estimating pays: only Q6_K keeps its top bits apart, and most panels must be spared."""
     target, *others = op.targets
-    plain = not (others or target.bias or op.accumulate)
+    plain = not (others or target.bias or target.weight.scales or op.accumulate)
     large = target.weight.rows >= SHORTLIST_ROWS
     return op.shortlist and plain and large and target.weight.type == TensorType.Q6_K
 

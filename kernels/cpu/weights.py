@@ -76,7 +76,9 @@ class Weights:
 
     def _load_matrix(self, matrix: Matrix, memory: Memory, progress: Callable[[int], None]) -> None:
         pointers = self._codecs[matrix.type], memory.ctypes.data, codebook(matrix.type).ctypes.data
-        fields = self._matrices[matrix] = (*pointers, matrix.rows, matrix.columns, panel_bytes(matrix))
+        scales = self.address(matrix.scales) if matrix.scales else 0
+        sizes = matrix.rows, matrix.columns, panel_bytes(matrix)
+        fields = self._matrices[matrix] = (*pointers, scales, *sizes)
         piece_rows = PANEL * max(PIECE_BYTES // panel_bytes(matrix), self._pool.threads)
         for expert in range(matrix.experts):
             for first in range(0, matrix.rows, piece_rows):

@@ -13,7 +13,8 @@ def multiply(host: Host, weight: Matrix, u: Array, expert: int = 0) -> Array:
     if weight.type not in FLOAT_TYPES:
         codes, scales = int8_blocks(u)
         u = (codes.astype(np.float64) * scales).reshape(u.shape)
-    return np.asarray(u @ host.matrices[weight][expert].T)
+    scale = weight.scales.values[expert] if weight.scales else 1
+    return np.asarray(u @ host.matrices[weight][expert].T * scale)
 
 
 def swiglu(host: Host, weights: ops.SwiGlu, u: Array, expert: int = 0) -> Array:

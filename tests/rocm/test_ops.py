@@ -12,6 +12,7 @@ import pytest
 
 from samebit.kernels.gpu.compiler.source import HIP
 from samebit.kernels.memory import TENSOR_TYPES
+from tests.kernels import scaled
 from tests.rocm.checking import CHECKS, kernels_of, run_check
 from tests.rocm.toolchain import HERE
 
@@ -60,6 +61,13 @@ def test_compiled_by_hiprtc(rocm, names):
         assert_passes(name)
 
 
+@pytest.mark.parametrize("name", scaled.NAMES)
+def test_matrices_with_scales(rocm, monkeypatch, name):
+    scaled.add_scales(monkeypatch)
+    assert "rescale" in {kernel.entry for kernel in kernels_of(name)}
+    assert_passes(name)
+
+
 @pytest.mark.parametrize("name", BY_CLANG)
 def test_compiled_by_clang(clang_env, name):
     command = [sys.executable, "-m", "tests.rocm.checking", name]
@@ -82,4 +90,4 @@ def test_the_chosen_checks_reach_every_kernel_and_route():
 
     sources = [path.read_text() for path in HIP.rglob("*.hip") if path.name != "probes.hip"]
     entries = set(re.findall(r"^KERNEL\w*\(.*?\)\s+(\w+)\(", "\n".join(sources), re.MULTILINE))
-    assert entries - {kernel.entry for kernel in chosen} == {"repack"}  # which every load runs
+    assert entries - {kernel.entry for kernel in chosen} == {"repack", "rescale"}  # for loads, and scales

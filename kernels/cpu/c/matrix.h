@@ -53,6 +53,7 @@ struct Matrix {
   const Codec *codec;
   uint8_t *data;
   const Codebook *codebook;
+  const float *scales;  // one for each expert, or null
   long rows, columns, panel_bytes;
 };
 

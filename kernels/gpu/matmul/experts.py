@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ...errors import SamebitError
+from ...errors import Unsupported
 from ...memory import Buffer
 from ...ops import Experts, SwiGlu
 from ..launch import Kernel, Launch, Lowering
@@ -27,7 +27,7 @@ MAX_USED = WAVE - 1  # a lane for each slot
 
 def lower_experts(lowering: Lowering, op: Experts) -> None:
     if op.used > MAX_USED:
-        raise SamebitError(f"the model uses {op.used} experts a token, and a GPU supports at most {MAX_USED}")
+        raise Unsupported(f"the model uses {op.used} experts a token, and a GPU supports at most {MAX_USED}")
     banks = {0: op.routed} | ({SHARED: op.shared.weights} if op.shared else {})
     first_matrices = [matrix for bank in banks.values() for matrix in (bank.gate, bank.up)]
     source = source_for(lowering, op.live, op.x, op.norm, first_matrices)

@@ -62,6 +62,11 @@ def quantised(matrix: Matrix) -> bool:
     return matrix.type not in FLOAT_TYPES
 
 
+def fuses(matrix: Matrix) -> bool:
+    """Whether its product's launch can also gate the result, and quantise it for the next op."""
+    return quantised(matrix) and not matrix.scales
+
+
 def targets_argument(
     batch: Batch, parts: Parts, kinds: Sequence[TensorType], slab_rows: int, gated: bool, add: bool
 ) -> tuple[Argument, int]:

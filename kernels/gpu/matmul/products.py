@@ -12,7 +12,18 @@ from .choices import shapes_for
 from .floats import multiply_floats
 from .layout import ceil_div, codebooks_for
 from .operand import NO_OPERAND, block_count, handed_operand, new_operand
-from .parts import Batch, Part, Parts, Source, batch_argument, cost_of, quantised, targets_argument
+from .parts import (
+    SHARED,
+    Batch,
+    Part,
+    Parts,
+    Source,
+    batch_argument,
+    cost_of,
+    fuses,
+    quantised,
+    targets_argument,
+)
 from .shapes import NEVER_STAGED_TOKENS, SLAB_ROWS, Problem
 
 ROW_THREADS = 256
@@ -25,7 +36,7 @@ def scratch_rows(lowering: Lowering, name: str, rows: int, width: int) -> Buffer
     )
 
 
-def rows_argument(buffer: Buffer | None) -> Argument:
+def rows_argument(buffer: Buffer | None) -> tuple[Buffer | None, int]:
     return (buffer, buffer.stride // 4 if buffer else 0)
 
 
@@ -55,6 +66,35 @@ def multiply(
     output: Argument = NO_OPERAND,
 ) -> None:
     """One launch for the quantised matrices, which may also store `output`, and others for the floats."""
+    scaled = {place: part for place, part in parts.items() if part.matrix.scales}
+    plain = {place: part for place, part in parts.items() if place not in scaled}
+    _multiply_unscaled(lowering, batch, source, plain, add, output)
+    if scaled:
+        _multiply_scaled(lowering, batch, source, scaled, add)
+
+
+def _multiply_scaled(lowering: Lowering, batch: Batch, source: Source, parts: Parts, add: bool) -> None:
+    """Few files have scales, so they take a pass of their own, and cost the product kernels nothing."""
+    raw = {
+        place: Part(
+            part.matrix,
+            scratch_rows(lowering, f"raw {place}", batch.rows, part.matrix.rows) if add else part.out,
+        )
+        for place, part in parts.items()
+    }
+    _multiply_unscaled(lowering, batch, source, raw, False, NO_OPERAND)
+    kernel = Kernel.of("rescale.hip", "rescale", GROUPED=int(bool(batch.groups)))
+    for place, part in parts.items():
+        grid = (batch.tokens, ceil_div(part.matrix.rows, ROW_THREADS), max(1, batch.group_count))
+        buffers = (*rows_argument(raw[place].out), *rows_argument(part.out))
+        shared = bool(batch.groups) and place >= SHARED
+        arguments = (*buffers, part.matrix.scales, part.bias, part.matrix.rows, int(shared), int(add))
+        lowering.emit(Launch(kernel, grid, ROW_THREADS, (batch_argument(batch, source), *arguments)))
+
+
+def _multiply_unscaled(
+    lowering: Lowering, batch: Batch, source: Source, parts: Parts, add: bool, output: Argument
+) -> None:
     floats = {place: part for place, part in parts.items() if not quantised(part.matrix)}
     multiply_floats(lowering, batch, source, floats, add)
     if chosen := {place: part for place, part in parts.items() if quantised(part.matrix)}:
@@ -72,7 +112,7 @@ def multiply_gated(
     """silu(gate u) * (up u), for a pair of matrices at place 0, at SHARED, or at both."""
     matrices = {place + side: pair[side] for place, pair in pairs.items() for side in (0, 1)}
     one_type = all(gate.type == up.type for gate, up in pairs.values())
-    if all(map(quantised, matrices.values())) and (one_type or batch.tokens <= NEVER_STAGED_TOKENS):
+    if all(map(fuses, matrices.values())) and (one_type or batch.tokens <= NEVER_STAGED_TOKENS):
         parts = {place: Part(matrix, out) for place, matrix in matrices.items()}
         _emit_product(lowering, batch, source, parts, True, False, output)
         return

@@ -79,6 +79,10 @@ static void stage_row(const Staging *staging, Group group, long slot, Norm norm,
 INLINE void multiply_panel(const Matrix *matrix, long panel, const Staging *staging, Group group,
                            float sums[][PANEL]) {
   matrix->codec->multiply(matrix, panel_at(matrix, group.expert, panel), input_of(staging, group), sums);
+  if (!matrix->scales) return;
+  const Floats scale = splat(matrix->scales[group.expert]);
+  for (long token = 0; token < group.tokens; token++)
+    for (int i = 0; i < PANEL; i += LANES) store(sums[token] + i, load(sums[token] + i) * scale);
 }
 
 // silu(gate u) * (up u), for one panel.
