@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import re
 from collections.abc import Sequence
 from functools import cached_property
@@ -22,7 +23,8 @@ Vectors = NDArray[np.float64]
 
 # The values of a file's `pooling_type`. A reranker's head reads the last position.
 POOLINGS: dict[int, Literal["last", "mean", "first"]] = {1: "mean", 2: "first", 3: "last", 4: "last"}
-RANK_HEAD = "cls.output.weight"
+RANK_HEAD = "cls.output"
+EMBEDDING_HEAD = "dense_2"
 RANK_TEMPLATE = "tokenizer.chat_template.rerank"
 
 
@@ -32,10 +34,16 @@ class Pooler:
         self._service = model.service
         self._metadata = model.service.file.metadata
         self._architecture = model.service.file.architecture
+        self._state_width = int(self._metadata[f"{self._architecture}.embedding_length"])
+        self._tensors = model.service.file.tensors
+        # Qwen3.5 files keep the projection of their embeddings where others keep a ranking head.
+        head = RANK_HEAD if self._architecture == "qwen35" else EMBEDDING_HEAD
+        projects = f"{head}.weight" in self._tensors and RANK_TEMPLATE not in self._metadata
+        self._projection = head if projects else None
 
     @property
     def width(self) -> int:
-        return int(self._metadata[f"{self._architecture}.embedding_length"])
+        return self._tensors[f"{self._projection}.weight"].rows if self._projection else self._state_width
 
     def embedding_jobs(self, inputs: Sequence[str | list[int]], record: bool) -> list[Job]:
         named = self._metadata.get(f"{self._architecture}.pooling_type", 0)
@@ -59,7 +67,7 @@ class Pooler:
 
     def ranking_jobs(self, query: str, documents: Sequence[str], record: bool) -> list[Job]:
         template = self._metadata.get(RANK_TEMPLATE)
-        if RANK_HEAD not in self._service.file.tensors or not isinstance(template, str):
+        if f"{RANK_HEAD}.weight" not in self._tensors or not isinstance(template, str):
             reason = "this model is not a reranker: its file lacks a ranking head or a rerank template"
             raise RequestError(reason, "model", code="unsupported_model")
         _check_count(documents, "documents")
@@ -76,23 +84,33 @@ class Pooler:
         return jobs
 
     async def run(self, response_id: str, jobs: Sequence[Job]) -> Vectors:
-        vectors = np.zeros((len(jobs), self.width))
+        vectors = np.zeros((len(jobs), self._state_width))
         with self._service.scheduler.submit(response_id, jobs) as request:
             async for index, output in request:
                 if output.finish in ("error", "cancelled"):
                     raise engine_failure(output.error)
                 if output.pooled is not None:
                     vectors[index] = output.pooled
+        if self._projection:
+            return await asyncio.to_thread(lambda: np.array([self._apply_head(state) for state in vectors]))
         return vectors
 
     @cached_property
-    def _head(self) -> Vectors:
-        return self._service.file.tensors[RANK_HEAD].values().astype(np.float64).reshape(-1, self.width)
+    def _head(self) -> tuple[Vectors, Vectors]:
+        """The weights and biases that a pooled state goes through: a projection's, or a ranking head's."""
+        name = self._projection or RANK_HEAD
+        weights = self._tensors[f"{name}.weight"].values().astype(np.float64).reshape(-1, self._state_width)
+        bias = self._tensors.get(f"{name}.bias")
+        return weights, bias.values().astype(np.float64).reshape(-1) if bias else np.zeros(len(weights))
+
+    def _apply_head(self, state: Vectors) -> Vectors:
+        """One state at a time, and not through BLAS, so that a result does not depend on its neighbours."""
+        weights, biases = self._head
+        return np.asarray((weights * state).sum(axis=1) + biases)
 
     def relevance(self, state: Vectors) -> float:
         """The probability of the head's first label, "yes". A head with one output gives its sigmoid."""
-        # One state at a time, and not through BLAS, so that a score does not depend on its neighbours.
-        logits = (self._head * state).sum(axis=1)
+        logits = self._apply_head(state)
         logits = logits if len(logits) > 1 else np.append(logits, 0.0)
         return float(np.exp(logits[0] - np.logaddexp.reduce(logits)))
 

@@ -72,6 +72,18 @@ def test_other_poolings(model, device, pooling, flags, name):
     assert distance(first, EXPECTED[name]) < 0.02 and np.array_equal(first, again)
 
 
+def test_an_embedding_goes_through_the_files_projection(model, tmp_path, device):
+    metadata, tensors = contents(model(PoolingType.LAST))
+    weight, bias = np.eye(128)[::-2], np.zeros(64)
+    weight[0], bias[0] = 0, 5  # a constant output, against which the others keep their size
+    tensors |= {"dense_2.weight": floats("", weight), "dense_2.bias": floats("", bias)}
+    with serving(save(tmp_path / "projected.gguf", metadata, tensors), device=device) as server:
+        found = vectors(server.post("/v1/embeddings", input=TEXTS))
+    assert found.shape == (len(TEXTS), 64) and (found[:, 0] > 0.1).all()
+    ours, theirs = found[:, 1:], np.array(EXPECTED["last"])[:, ::-2][:, 1:]
+    assert distance(*(each / np.linalg.norm(each, axis=1)[:, None] for each in (ours, theirs))) < 0.02
+
+
 def test_rerank(model, device):
     expected = EXPECTED["relevance"]
     with serving(model(PoolingType.RANK), device=device) as server:
