@@ -8,17 +8,44 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from ...kernels.errors import SamebitError
+from ...kernels.memory import TENSOR_TYPES
 from .model_file import SHARD_NAME, shard_names
 
-# Defaults, best first: 4-bit files are the usual balance of quality and speed, and larger beats smaller.
+# Among quants of one size, the best default first.
 PREFERRED = (
     *("Q4_K_M", "UD-Q4_K_M", "UD-Q4_K_XL", "Q4_K_S", "IQ4_XS", "IQ4_NL", "Q4_0", "MXFP4_MOE"),
     *("Q5_K_M", "UD-Q5_K_XL", "Q5_K_S", "Q6_K", "UD-Q6_K_XL", "Q8_0", "UD-Q8_K_XL", "BF16", "F16", "F32"),
 )
-_QUANT = re.compile(r"(?<![A-Z0-9])(?:UD-)?(?:[IT]?Q\d|B?F16|F32|MXFP4)(?:_[A-Z0-9]+)*(?![A-Z0-9])")
-# Whole models are often named "...-MTP-Q4_K_M", so only a leading "mtp" marks a separate head.
+MAX_LISTED = 12
+
+_QUANT = re.compile(
+    r"(?<![A-Z0-9])(?:UD-)?(?:[IPT]?Q\d|B?FP?16|FP?32|FP?8|MXFP4|NVFP4)(?:_[A-Z0-9]+)*(?![A-Z0-9])"
+)
+# A type that runs, or a mix of them. A digit after it marks another layout, as in Q4_0_4_8 or Q4_K_R4.
+_TYPES = (*(kind.name for kind in TENSOR_TYPES), "IQ[23]_M", "IQ3_XS", r"Q\d", "FP16", "FP32")
+_RUNS = re.compile(rf"(?:UD-)?(?:{'|'.join(_TYPES)})(?:_(?!R?\d)[A-Z0-9]+)*")
 _HEAD = re.compile(r"mtp[-_.]", re.I)
-_COMPANION = re.compile(r"mmproj|^imatrix|imatrix\.gguf$", re.I)
+# Never a model: a vision projector, an importance matrix, or a drafter.
+_COMPANION = re.compile(
+    r"mmproj|^imatrix|\.imatrix\.gguf$|(?<![a-z0-9])(?:dflash|dspark|eagle-?3)\d*(?![a-z0-9])", re.I
+)
+# These words mark a companion beside a model that lacks them, but whole models carry them too.
+_COMPANION_WORDS = {
+    *("adapter", "assistant", "dflash", "draft", "drafter", "dspark", "eagle", "eagle3"),
+    *("lora", "mmproj", "mtp", "nextn", "ple", "projector", "vocab"),
+}
+_FILLER_WORDS = {"ggml", "gguf", "i1", "imat", "imatrix", "model"}
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"[^\W_]+", text.lower())
+
+
+def _title(name: str) -> tuple[str, ...]:
+    """The words that say which model a file or a folder holds. What follows a quant describes the quant."""
+    before, *after = _QUANT.split(name.upper())
+    words = _words(before) or _words(" ".join(after))
+    return tuple(word for word in words if word not in _FILLER_WORDS | _COMPANION_WORDS)
 
 
 @dataclass(frozen=True)
@@ -27,9 +54,23 @@ class Candidate:
     files: tuple[str, ...]  # every shard, present or not
 
     @property
+    def name(self) -> str:
+        return PurePosixPath(self.stem).name
+
+    @property
     def quant(self) -> str:
         found = _QUANT.findall(self.stem.upper())
-        return str(found[-1]) if found else PurePosixPath(self.stem).name
+        return str(found[-1]) if found else self.name
+
+    @property
+    def title(self) -> str:
+        """Equal for the quants of one model. A name such as ggml-model-f16 has none."""
+        titles = map(_title, reversed(PurePosixPath(self.stem).parts))
+        return "".join(next(filter(None, titles), () if _QUANT.search(self.stem.upper()) else self.name))
+
+    @property
+    def marks(self) -> set[str]:
+        return _COMPANION_WORDS.intersection(_words(self.stem))
 
     def is_called(self, wanted: str) -> bool:
         names = [self.quant, self.stem, self.files[0]]
@@ -42,7 +83,7 @@ def candidates(names: Iterable[str], heads: bool = False) -> list[Candidate]:
     for name in names:
         path = PurePosixPath(name)
         hidden = any(part.startswith(".") for part in path.parts)
-        suits = bool(_HEAD.match(path.name)) == heads and not _COMPANION.search(path.name)
+        suits = bool(_HEAD.match(path.name)) == heads and not _is_companion(path.name)
         if path.suffix.lower() == ".gguf" and suits and not hidden:
             shard = SHARD_NAME.fullmatch(name)
             stem = shard["stem"] if shard else name[: -len(path.suffix)]
@@ -50,24 +91,62 @@ def candidates(names: Iterable[str], heads: bool = False) -> list[Candidate]:
     return sorted(found, key=_preference)
 
 
+def _is_companion(name: str) -> bool:
+    """A model that was quantised with an importance matrix may say so, beside its quant."""
+    quantised = any("Q" in quant for quant in _QUANT.findall(name.upper()))
+    return bool(_COMPANION.search(name)) or ("imatrix" in name.lower() and not quantised)
+
+
 def choose(offered: list[Candidate], wanted: str | None, source: str) -> Candidate:
     if wanted is None:
-        return offered[0]
+        return _default(offered, source)
     matches = [model for model in offered if model.is_called(wanted)]
     matches = matches or [model for model in offered if model.is_called(f"UD-{wanted}")]
     if not matches:
         raise SamebitError(f"{source} has no {wanted} file; it has {menu(offered) or 'no GGUF model'}")
-    if len({PurePosixPath(model.stem).name for model in matches}) > 1:
-        names = ", ".join(model.stem for model in matches)
-        raise SamebitError(f"{source} has several {wanted} models; put one of these after the colon: {names}")
+    matches = _least_marked(matches)
+    matches = [model for model in matches if "imatrix" not in model.name.lower()] or matches
+    if len({(model.name, model.title) for model in matches}) > 1:
+        raise _several(source, f"{wanted} models", matches)
     return matches[0]
+
+
+def _least_marked(offered: list[Candidate]) -> list[Candidate]:
+    """Without those that look like another's companion, as M-LoRA does beside M."""
+    marked = {(model.title, frozenset(model.marks)) for model in offered}
+    return [
+        model
+        for model in offered
+        if not any(marks < model.marks and model.title in (title, "") for title, marks in marked)
+    ]
+
+
+def _default(offered: list[Candidate], source: str) -> Candidate:
+    """Quants of one model have an order. Different models have none, unless the source is named for one."""
+    models = _least_marked(offered)
+    best = {model.title: model for model in reversed(models) if model.title}
+    if len(best) <= 1:
+        return models[0]
+    if namesake := best.get("".join(_title(PurePosixPath(source).name))):
+        return namesake
+    raise _several(source, "different models", sorted(best.values(), key=lambda model: model.stem))
+
+
+def _several(source: str, kind: str, models: list[Candidate]) -> SamebitError:
+    names = ", ".join(model.stem for model in models[:MAX_LISTED])
+    more = f", and {len(models) - MAX_LISTED} more" if len(models) > MAX_LISTED else ""
+    return SamebitError(f"{source} has several {kind}; put one of these after a colon: {names}{more}")
 
 
 def menu(offered: list[Candidate]) -> str:
     return ", ".join(sorted({model.quant for model in offered}))
 
 
-def _preference(model: Candidate) -> tuple[int, int, int, str]:
+def _preference(model: Candidate) -> tuple[bool, int, int, int, str]:
+    """4 bits are the usual balance of quality and speed. Then come larger quants, and then smaller ones."""
+    named = _QUANT.fullmatch(model.quant)
+    digits = re.search(r"\d+", model.quant)
+    bits = int(digits[0]) if named and digits else 0
+    foreign = bool(named and not _RUNS.fullmatch(model.quant))
     rank = PREFERRED.index(model.quant) if model.quant in PREFERRED else len(PREFERRED)
-    bits = re.search(r"Q(\d)", model.quant)
-    return rank, abs(int(bits[1]) - 4) if bits else 9, len(model.files), model.stem
+    return foreign, bits if bits >= 4 else 100 - bits, rank, len(model.files), model.stem

@@ -103,6 +103,17 @@ def read_header(data: mmap.mmap) -> Header:
     return header
 
 
+def read_general(data: mmap.mmap) -> dict[str, Any]:
+    """The `general.*` keys with which a header opens. They say what the file is, at little cost."""
+    _check_magic(data[:64])
+    cursor, general = _Cursor(data, len(b"GGUF") + struct.calcsize("<IQ")), {}
+    for _ in range(cursor.count("keys", MAX_ENTRIES)):
+        if not (key := cursor.string()).startswith("general."):
+            break
+        general[key] = cursor.value(key)
+    return general
+
+
 def quoted(text: object) -> str:
     """A value from a file, made safe for a one-line message."""
     return repr(str(text)[:100])

@@ -10,6 +10,7 @@ from pathlib import Path
 from huggingface_hub import constants
 
 from ...kernels.errors import SamebitError
+from ...kernels.storage import replacing
 from .progress import ByteProgress
 
 log = logging.getLogger(__name__)
@@ -60,7 +61,14 @@ class Listing:
             except Exception as error:
                 raise _failure(f"{name} from {self.repository}", error) from error
             folder = Path(path).parents[name.count("/")]
+            _note_main(folder)
         return folder
+
+
+def _note_main(snapshot: Path) -> None:
+    """Files are fetched by commit, so that shards agree. Other tools find them offline through this note."""
+    with replacing(snapshot.parents[1] / "refs" / "main") as partial:
+        partial.write_text(snapshot.name)
 
 
 def _failure(what: str, error: Exception) -> SamebitError:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import mmap
 import re
 from pathlib import Path
 
@@ -11,12 +12,18 @@ from .checkpoint import layout
 from .checkpoint.cache import imported
 from .checkpoint.config import read_config
 from .choice import PREFERRED, Candidate, candidates, choose, menu
+from .header import BadHeader, read_general
 from .model_file import shard_names
 
 log = logging.getLogger(__name__)
 
 IMPORTED_QUANT = "Q8_0"
 FOLDER_DEPTH = 3
+# What the header of a file that only accompanies a model has as its general.type or general.architecture.
+COMPANION_KINDS = {
+    *("adapter", "imatrix", "mmproj", "clip", "controlvector"),
+    *("dflash", "eagle3", "gemma4-assistant"),
+}
 _REPOSITORY = re.compile(
     r"(?:(?:https?://)?(?:hf\.co|huggingface\.co)/)?(?P<name>\w[\w.-]*/\w[\w.-]*)/?(?::(?P<quant>.+))?", re.A
 )
@@ -81,8 +88,19 @@ def _pick(names: list[str], quant: str | None, head: bool, source: str) -> Candi
     return model
 
 
+def _declares_companion(path: Path) -> bool:
+    try:
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            general = read_general(data)
+    except (OSError, ValueError, BadHeader):  # named later, if this file is the one chosen
+        return False
+    return any(str(general.get(f"general.{key}")) in COMPANION_KINDS for key in ("type", "architecture"))
+
+
 def _from_folder(folder: Path, quant: str | None, head: bool) -> Path:
     names = _names_in(folder)
+    companions = [model for model in candidates(names, head) if _declares_companion(folder / model.files[0])]
+    names = sorted(set(names).difference(*(model.files for model in companions)))
     if _wants_import(names, quant, head):
         return imported(folder, folder.name)
     return folder / _pick(names, quant, head, str(folder)).files[0]

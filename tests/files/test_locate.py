@@ -2,7 +2,7 @@ import logging
 import socket
 
 import pytest
-from huggingface_hub import close_session, constants
+from huggingface_hub import close_session, constants, hf_hub_download, scan_cache_dir
 
 from samebit.engine.files.choice import candidates, choose
 from samebit.engine.files.locate import locate_model
@@ -10,6 +10,7 @@ from samebit.engine.files.model_file import ModelFile
 from tests.files.checkpoints import write_checkpoint
 from tests.files.hub import Hub
 from tests.files.refusals import refused
+from tests.files.rewriting import save
 
 REPOSITORY = "maker/Model-GGUF"
 SHARDS = [f"BF16/Model-BF16-{number:05}-of-00002.gguf" for number in (1, 2)]
@@ -65,10 +66,67 @@ def hub(tmp_path, monkeypatch):
         (["m-IQ1_S.gguf", "m-Q3_K_M.gguf"], None, "m-Q3_K_M.gguf"),
         (["m-q4_0-00001-of-00001.gguf", "m-q4_0-00002-of-00002.gguf"], "q4_0", "m-q4_0-00001-of-00001.gguf"),
         (["._model.gguf", "model.gguf"], None, "model.gguf"),
+        (["M-F16.gguf", "M-Q2_0.gguf", "M-dspark-bf16.gguf", "M-dspark-Q4_1.gguf"], None, "M-F16.gguf"),
+        (["M-Q4_1.gguf", "M-BF16.gguf"], None, "M-Q4_1.gguf"),
+        (["M-Q4_K_L.gguf", "M-Q5_K_M.gguf"], None, "M-Q4_K_L.gguf"),
+        (["M-Q5_1.gguf", "M-Q8_0.gguf", "M-Q3_K_L.gguf"], None, "M-Q5_1.gguf"),
+        (["M-fp16.gguf", "M-q2_k.gguf"], None, "M-fp16.gguf"),
+        (["M-Q4_0_4_8.gguf", "M-NVFP4.gguf", "M-IQ4_KS.gguf", "M-IQ2_M.gguf"], None, "M-IQ2_M.gguf"),
+        (["M-Q4_K_M-imatrix.gguf", "M-F16.gguf"], None, "M-Q4_K_M-imatrix.gguf"),
+        (["M-Q4_K_M-imatrix.gguf", "M-Q4_K_M.gguf"], "Q4_K_M", "M-Q4_K_M.gguf"),
+        (["M.i1-Q4_K_M.gguf", "m_q8_0.gguf", "ggml-model-f16.gguf"], None, "M.i1-Q4_K_M.gguf"),
+        (["M-Assistant-Q8_0.gguf", "M-Assistant-Q4_0.gguf"], None, "M-Assistant-Q4_0.gguf"),
+        (["M-MTP-Q4_0.gguf", "M-Q4_0.gguf"], "M-MTP-Q4_0", "M-MTP-Q4_0.gguf"),
+        (["a-Q4_0.gguf", "b-Q8_0.gguf"], "Q8_0", "b-Q8_0.gguf"),
+        (["here-Q8_0.gguf", "another-Q4_0.gguf"], None, "here-Q8_0.gguf"),
     ],
 )
 def test_the_right_file_is_chosen(names, wanted, chosen):
     assert choose(candidates(names), wanted, "here").files[0] == chosen
+
+
+@pytest.mark.parametrize(
+    "companion",
+    [
+        *(
+            "dflash-M-Q4_0",
+            "M-DFlash2-Q4_0",
+            "M_Q4_0.dspark",
+            "eagle3-M-Q4_0",
+            "M-EAGLE-3-Q4_0",
+            "M.mmproj-Q4_0",
+        ),
+        *("M-Q4_0-LoRA", "M-Q4_0-vocab", "ple-M-Q4_0", "M-draft-Q4_0", "M-assistant-Q4_0", "M-mtp-Q4_0"),
+        *("dflash/M-Q4_0", "M-imatrix", "M-BF16-imatrix", "M-Q4_0.imatrix", "imatrix_M", "lora-Q4_0"),
+    ],
+)
+def test_a_companion_is_not_taken_for_the_model(companion):
+    assert choose(candidates([f"{companion}.gguf", "M-F32.gguf"]), None, "here").stem == "M-F32"
+
+
+@pytest.mark.parametrize("says", [{"general.architecture": "clip"}, {"general.type": "adapter"}])
+def test_in_a_folder_a_companion_is_known_by_its_header(tmp_path, says):
+    save(tmp_path / "extra-Q4_0.gguf", says)
+    model = save(tmp_path / "M-F16.gguf", {"general.type": "model"})
+    assert locate_model(str(tmp_path)) == model
+
+
+@pytest.mark.parametrize(
+    "stems",
+    [
+        ("Qwen3.5-4B-Q4_K_M", "Qwen3.5-9B-Q8_0"),
+        ("M-Instruct-Q4_0", "M-Q4_0"),
+        ("model", "other"),
+        ("a/model-Q4_0", "b/model-Q4_0"),
+    ],
+)
+def test_a_folder_of_different_models_is_listed(tmp_path, stems):
+    for stem in stems:
+        (tmp_path / stem).parent.mkdir(exist_ok=True)
+        (tmp_path / f"{stem}.gguf").touch()
+    with refused(f"several different models.*: {', '.join(stems)}$"):
+        locate_model(str(tmp_path))
+    assert locate_model(f"{tmp_path}:{stems[1]}") == tmp_path / f"{stems[1]}.gguf"
 
 
 def test_an_absent_or_ambiguous_quant_lists_the_choices():
@@ -124,6 +182,13 @@ def test_a_repository_gives_its_head_and_not_its_model(hub, choice):
     head.unlink()
     with refused("holds no separate MTP head"):
         locate_model(str(head.parent.parent), head=True)
+
+
+@pytest.mark.parametrize(("quant", "name"), [("Q8_0", "Model-Q8_0.gguf"), ("BF16", SHARDS[0])])
+def test_other_tools_find_a_download_offline(hub, quant, name):
+    path = locate_model(f"{REPOSITORY}:{quant}")
+    assert hf_hub_download(REPOSITORY, name, local_files_only=True) == str(path)
+    assert scan_cache_dir(constants.HF_HUB_CACHE).warnings == []
 
 
 def test_all_shards_are_downloaded(hub):
