@@ -43,13 +43,14 @@ class Loaded:
     memory: dict[str, int]
 
 
-def open_model(options: EngineOptions) -> Model:
-    return Model(ModelFile(options.model), ModelFile(options.draft_model) if options.draft_model else None)
+def open_model(options: EngineOptions, refuse_zeros: bool = True) -> Model:
+    paths = filter(None, (options.model, options.draft_model))
+    return Model(*(ModelFile(path, refuse_zeros) for path in paths))
 
 
 def programs_for(options: EngineOptions, device_kind: str) -> list[Program]:
-    """The programs that such a device would run, given ample memory. It needs no device."""
-    model = open_model(options)
+    """The programs that such a device would run, given ample memory. It needs no device or weights."""
+    model = open_model(options, refuse_zeros=False)
     programs = _measuring(model, options, _wanted_limits(model, options, device_kind))
     return [programs.program(shape) for shape in programs.shapes()]
 
@@ -111,6 +112,14 @@ def _draft_method(model: Model, options: EngineOptions) -> Literal["mtp", "ngram
     return options.draft
 
 
+def _context(model: Model, options: EngineOptions) -> int:
+    wanted, window = options.context or model.config.trained_context, model.config.window
+    if 0 < window < wanted:
+        log.warning("the context is limited to the model's attention.sliding_window of %d tokens", window)
+        return window
+    return wanted
+
+
 def _wanted_limits(model: Model, options: EngineOptions, device_kind: str) -> Limits:
     for flag, value in (("--batch-tokens", options.batch_tokens), ("--parallel", options.parallel)):
         if value and value > BUCKETS[-1]:
@@ -120,7 +129,7 @@ def _wanted_limits(model: Model, options: EngineOptions, device_kind: str) -> Li
         log.warning("--draft-max is %d, but at most %d tokens are drafted", draft_max, MAX_DRAFTS)
     draft, parallel = _draft_method(model, options), options.parallel or DEFAULT_PARALLEL
     return Limits(
-        context=options.context or model.config.trained_context,
+        context=_context(model, options),
         parallel=parallel,
         batch_tokens=options.batch_tokens or max(BATCH_TOKENS[device_kind], parallel),
         draft=draft,

@@ -21,6 +21,7 @@ from ...kernels.errors import SamebitError, Unsupported
 from ...kernels.memory import TENSOR_TYPES, row_bytes
 from .header import BadHeader, Header, TensorEntry, quoted, read_header
 from .identity import identity_of
+from .zeros import find_unwritten
 
 SHARD_NAME = re.compile(r"(?P<stem>.*)-(?P<number>\d{5})-of-(?P<count>\d{5})(?P<suffix>\.gguf)", re.I)
 
@@ -92,9 +93,12 @@ class Tensor:
 
 
 class ModelFile:
-    """Opens a model given any of its shards. Every fault is a one-line SamebitError."""
+    """Opens a model given any of its shards. Every fault is a one-line SamebitError.
 
-    def __init__(self, path: str | Path) -> None:
+    `refuse_zeros` is for a model that is about to run: it looks for the signs of an unfinished download.
+    """
+
+    def __init__(self, path: str | Path, refuse_zeros: bool = False) -> None:
         self.shards = _open_shards(Path(path))
         self.paths = [shard.path for shard in self.shards]
         self.path = self.paths[0]
@@ -104,6 +108,9 @@ class ModelFile:
             raise SamebitError(f"{self.path} is not a model: it has no general.architecture")
         self.architecture = architecture
         _check_tensor_names(self.shards)
+        for shard in self.shards if refuse_zeros else ():
+            if sign := find_unwritten(shard.header, shard.read):
+                raise SamebitError(f"{shard.path} is damaged, or its download is unfinished: {sign}")
         self.tensors = {
             entry.name: _tensor(shard, entry) for shard in self.shards for entry in shard.header.tensors
         }

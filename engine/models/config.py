@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...kernels.ops import CONV_TAPS, DELTA_DIM, HEAD_DIMS
+from .accounting import refuse_unhonoured_keys
 from .source import Source
 
 BLOCK_NAME = re.compile(r"blk\.(?P<index>\d{1,9})\.(?P<head>nextn\.)?")
@@ -19,6 +20,7 @@ class Config:
     width: int
     vocabulary: int
     trained_context: int
+    window: int  # of sliding attention, or 0. Within it, that is full attention, so the context ends there
     heads: int
     kv_heads: int
     head_dim: int
@@ -38,12 +40,11 @@ def read_config(source: Source, lender: Source | None = None) -> Config:
         )
     if heads % kv_heads:
         raise source.fault(f"has {heads} attention heads, which {kv_heads} KV heads do not divide")
-    if source.setting("attention.causal") is False:
-        raise source.unsupported("needs attention that is not causal, which is not supported")
     experts = source.integer("expert_count", 0, least=0)
     used = source.integer("expert_used_count") if experts else 0
     if used > experts:
         raise source.fault(f"uses {used} of its {experts} experts")
+    refuse_unhonoured_keys(source, head_dim, experts)
     layers = _trunk_layers(source)
     if layers < 1:
         raise source.fault("has no layers besides its MTP head")
@@ -52,6 +53,7 @@ def read_config(source: Source, lender: Source | None = None) -> Config:
         width=width,
         vocabulary=(lender or source).tensor("token_embd.weight").rows,
         trained_context=source.integer("context_length"),
+        window=source.integer("attention.sliding_window", 0, least=0),
         heads=heads,
         kv_heads=kv_heads,
         head_dim=head_dim,
@@ -93,6 +95,8 @@ def delta_heads(source: Source) -> tuple[int, int]:
         raise source.fault(
             f"has {value_heads} DeltaNet value heads, which {key_heads} key heads do not divide"
         )
+    if (inner := source.integer("ssm.inner_size", value_heads * DELTA_DIM)) != value_heads * DELTA_DIM:
+        raise source.unsupported(f"has ssm.inner_size = {inner}: only value heads of {DELTA_DIM} can run")
     return key_heads, value_heads
 
 

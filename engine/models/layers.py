@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from ...kernels import ops
-from ...kernels.memory import Buffer, Matrix
+from ...kernels.memory import Buffer, Matrix, Vector
 from ...kernels.ops import CONV_TAPS, DELTA_DIM, Op, RmsNorm, Target
 from .config import Config, delta_heads
 from .source import Source
@@ -42,25 +42,28 @@ class Block:
 
     def target(self, part: str, out: Buffer, columns: int = 0, biased: bool = False) -> Target:
         weight = self.source.matrix(self.name(part), out.width, columns or self.config.width)
-        biased = biased or self.has(f"{part}.bias")
-        return Target(
-            weight, out, self.source.vector(self.name(f"{part}.bias"), out.width) if biased else None
-        )
+        return Target(weight, out, self.bias(part, out.width, biased))
+
+    def bias(self, part: str, size: int, required: bool) -> Vector | None:
+        name = self.name(f"{part}.bias")
+        return self.source.vector(name, size) if required or self.source.has(name) else None
 
     def add(self, x: Buffer, part: str, inner: Buffer) -> Op:
         return ops.Project(self.run.live, inner, None, (self.target(part, x, inner.width),), accumulate=True)
 
 
-def _qkv_targets(block: Block, style: AttentionStyle, outs: tuple[Buffer, ...]) -> tuple[Target, ...]:
-    if not block.has("attn_qkv.weight"):
-        parts = zip(("attn_q", "attn_k", "attn_v"), outs, strict=True)
-        return tuple(block.target(part, out, biased=style.biases) for part, out in parts)
-    name, source, targets = block.name("attn_qkv"), block.source, []
-    *starts, rows = accumulate((out.width for out in outs), initial=0)
-    for start, out in zip(starts, outs, strict=True):
+def _targets(block: Block, merged: str, outs: dict[str, Buffer], biased: bool = False) -> tuple[Target, ...]:
+    """A target for each part. A file may stack their rows, in this order, in the one tensor `merged`."""
+    if not block.has(f"{merged}.weight"):
+        return tuple(block.target(part, out, biased=biased) for part, out in outs.items())
+    name, source, targets = block.name(merged), block.source, []
+    *starts, rows = accumulate((out.width for out in outs.values()), initial=0)
+    for start, (part, out) in zip(starts, outs.items(), strict=True):
         weight = source.matrix(name, rows, block.config.width, part=range(start, start + out.width))
-        biased = style.biases or block.has("attn_qkv.bias")
-        bias = source.vector(f"{name}.bias", rows, part=slice(start, start + out.width)) if biased else None
+        if block.has(f"{merged}.bias"):
+            bias: Vector | None = source.vector(f"{name}.bias", rows, part=slice(start, start + out.width))
+        else:
+            bias = block.bias(part, out.width, biased)
         targets.append(Target(weight, out, bias))
     return tuple(targets)
 
@@ -75,7 +78,7 @@ def attention(
     q_norm, k_norm = (block.norm(f"attn_{part}_norm", dim) if style.head_norms else None for part in "qk")
     rope = ops.Rope(run.buffer("angles", 2 * len(config.frequencies)), style.adjacent_pairs)
     cache = run.workspace.kv_cache(block.index, config.kv_heads, dim)
-    targets = _qkv_targets(block, style, (q, k, v))
+    targets = _targets(block, "attn_qkv", {"attn_q": q, "attn_k": k, "attn_v": v}, style.biases)
 
     yield ops.Project(run.live, x, block.norm("attn_norm"), targets[1:] if store_only else targets)
     yield ops.StoreKv(run.table, k, v, k_norm, rope, cache)
@@ -90,9 +93,10 @@ def delta_net(block: Block, x: Buffer) -> Iterator[Op]:
     qkv = run.buffer("q", (2 * key_heads + heads) * DELTA_DIM)
     z, mixed = run.buffer("z", heads * DELTA_DIM), run.buffer("mixed", heads * DELTA_DIM)
     alpha, beta = run.buffer("alpha", heads), run.buffer("beta", heads)
-    parts = {"attn_qkv": qkv, "attn_gate": z, "ssm_alpha": alpha, "ssm_beta": beta}
+    wide = _targets(block, "attn_qkv_gate", {"attn_qkv": qkv, "attn_gate": z})
+    narrow = _targets(block, "ssm_beta_alpha", {"ssm_beta": beta, "ssm_alpha": alpha})
 
-    yield ops.Project(run.live, x, block.norm("attn_norm"), tuple(map(block.target, parts, parts.values())))
+    yield ops.Project(run.live, x, block.norm("attn_norm"), wide + narrow)
     yield ops.DeltaNet(
         run.table,
         qkv,

@@ -11,6 +11,7 @@ from ...kernels.memory import I32, Buffer, Matrix
 from ...kernels.ops import Op
 from ..files.header import quoted
 from ..files.model_file import ModelFile
+from .accounting import refuse_unread_tensors
 from .architectures import ARCHITECTURES, GATED, qwen35
 from .config import Config, read_config
 from .layers import Block, attention
@@ -27,7 +28,7 @@ class Model:
         _refuse_other_kinds(self.source)
         self._layer = ARCHITECTURES[file.architecture]
         self.config = config = read_config(self.source)
-        self.embedding = self._vocabulary_matrix(self.source, "token_embd")
+        self.embedding = self.source.embedding("token_embd", config.vocabulary, config.width)
         self.head = self._optional(self.source, "output", self.embedding)
         self.head_bias = None
         if self.source.has("output.bias"):
@@ -44,12 +45,11 @@ class Model:
         """Builds every op once, so that whatever is amiss is found before a device is opened."""
         run, sampled = Pass.measuring(), Buffer.new("sampled", 1, 2, I32)
         list(self.trunk(run, sampled, with_mtp=False))
-
-    def _vocabulary_matrix(self, source: Source, name: str) -> Matrix:
-        return source.matrix(name, self.config.vocabulary, self.config.width)
+        refuse_unread_tensors(self.source, self.config.layers)
 
     def _optional(self, source: Source, name: str, otherwise: Matrix) -> Matrix:
-        return self._vocabulary_matrix(source, name) if source.has(f"{name}.weight") else otherwise
+        shape = self.config.vocabulary, self.config.width
+        return source.matrix(name, *shape) if source.has(f"{name}.weight") else otherwise
 
     def hidden(self, run: Pass) -> Buffer:
         return run.buffer("hidden", self.config.width)
@@ -102,7 +102,9 @@ class Model:
 
     def _mtp_input(self, run: Pass, sampled: Buffer, x: Buffer) -> Iterator[Op]:
         block, pair = self._mtp_block(run), run.buffer("pair", 2 * x.width)
-        embedding = self._optional(self._mtp, f"{self._nextn}.embed_tokens", self.embedding)
+        embedding = self.embedding
+        if block.has("nextn.embed_tokens.weight"):
+            embedding = self._mtp.embedding(block.name("nextn.embed_tokens"), embedding.rows, x.width)
         enorm, hnorm = block.norm("nextn.enorm"), block.norm("nextn.hnorm")
         ring = run.workspace.hidden_ring(x.width)
         yield ops.Embed(run.table, sampled, embedding, x)
@@ -116,12 +118,12 @@ def _has_head(source: Source) -> bool:
 
 def _refuse_other_kinds(source: Source) -> None:
     architecture, names = source.file.architecture, source.file.tensors
+    if source.file.metadata.get("general.type") == "adapter":
+        raise source.fault("is a LoRA adapter, not a model")
     if architecture not in ARCHITECTURES:
         raise source.unsupported(
             f"has the architecture {quoted(architecture)}; samebit runs {', '.join(ARCHITECTURES)}"
         )
-    if rotation := next((key for key in source.file.metadata if key.startswith("prism.hadamard.")), None):
-        raise source.unsupported(f"has rotated weights ({quoted(rotation)}), which are not supported")
     if ARCHITECTURES[architecture] is not qwen35:
         return
     kv_heads = source.setting("attention.head_count_kv")

@@ -22,6 +22,7 @@ class Source:
 
     def __init__(self, file: ModelFile) -> None:
         self.file = file
+        self.used: set[str] = set()  # the tensors that were asked for
         self._weights: dict[str, Weight] = {}
 
     def fault(self, what: str) -> SamebitError:
@@ -37,7 +38,9 @@ class Source:
         value = self.setting(key, default)
         if value is None:
             raise self.fault(f"lacks the setting {self.file.architecture}.{key}")
-        if isinstance(value, np.ndarray) and len(np.unique(value)) == 1:  # the same for every layer
+        if isinstance(value, np.ndarray) and len(value):
+            if len(np.unique(value)) > 1:
+                raise self.unsupported(f"has a {self.file.architecture}.{key} that differs between layers")
             return value[0].item()
         return value
 
@@ -63,6 +66,7 @@ class Source:
         tensor = self.file.tensors[name]
         if shape and [size for size in tensor.shape if size != 1] != [size for size in shape if size != 1]:
             raise self.fault(f"has {name} of shape {list(tensor.shape)}, but its settings need {list(shape)}")
+        self.used.add(name)
         return tensor
 
     def _once(self, key: str, kind: type[W], make: Callable[[], W]) -> W:
@@ -94,16 +98,38 @@ class Source:
                     f"has {tensor.name} with {columns} columns: only multiples of 32 can run"
                 )
             read = tensor.read if part is None else _share_reader(tensor, rows, share)
-            return Matrix(tensor.name, tensor.type, len(share), columns, read, experts)
+            return Matrix(
+                tensor.name, tensor.type, len(share), columns, read, experts, self._scales(name, experts)
+            )
 
         return self._once(f"{name}@{share.start}", Matrix, make)
+
+    def _scales(self, matrix: str, experts: int) -> Vector | None:
+        name = f"{matrix}.scale"
+        if not self.has(name):
+            return None
+        if (count := math.prod(self.tensor(name).shape)) != experts:
+            raise self.unsupported(f"has {count} values in {name}: only one for each matrix is supported")
+        scales = self.vector(name, experts)
+        if not np.isfinite(scales.values).all():
+            raise self.fault(f"is damaged: {name} is not finite")
+        return scales
+
+    def embedding(self, name: str, rows: int, columns: int) -> Matrix:
+        if self.has(f"{name}.scale"):
+            raise self.unsupported(f"has {name}.scale: an embedding with a scale is not supported")
+        return self.matrix(name, rows, columns)
 
     def float_matrix(self, name: str, rows: int, columns: int) -> Matrix:
         """A small matrix in float32, whatever its type in the file."""
 
         def make() -> Matrix:
-            data = self.tensor(f"{name}.weight", rows, columns).values().reshape(rows, columns).view(np.uint8)
-            return Matrix(name, TensorType.F32, rows, columns, lambda at, count: data[at : at + count].copy())
+            tensor = self.tensor(f"{name}.weight", rows, columns)
+
+            def read(first: int, count: int) -> NDArray[np.uint8]:
+                return tensor.values().reshape(rows, columns)[first : first + count].view(np.uint8)
+
+            return Matrix(name, TensorType.F32, rows, columns, read)
 
         return self._once(name, Matrix, make)
 

@@ -12,8 +12,8 @@ from .model import Model
 def check_supported(path: str | Path) -> None:
     """Raises Unsupported for a sound file that cannot run, and a plain SamebitError for a damaged one.
 
-    It reads the headers and small tensors such as norms, and no matrix.
+    It reads the headers and small tensors such as norms, and of the others a few kilobytes.
     """
-    file = ModelFile(path)
+    file = ModelFile(path, refuse_zeros=True)
     Model(file)
     Tokenizer(file)

@@ -1,7 +1,9 @@
 """Runs one job on a model, in an engine of its own."""
 
+import json
 from contextlib import closing
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -9,6 +11,7 @@ from samebit.engine.core import Engine
 from samebit.engine.options import EngineOptions
 from samebit.engine.probes import complete
 from samebit.engine.protocol import Job, Sampling
+from samebit.kernels.reference.backend import ReferenceBackend
 
 
 @dataclass
@@ -20,9 +23,8 @@ class Outcome:
 
 def started(model, device, context=256, draft="none", **options):
     small = {"context": context, "parallel": 1, "batch_tokens": 64, "cache_tokens": 2 * context, "threads": 1}
-    return closing(
-        Engine.start(EngineOptions(model=str(model), device=device, draft=draft, **small, **options))
-    )
+    settings = EngineOptions(model=str(model), device=device, draft=draft, **small, **options)
+    return closing(Engine.start(settings, ReferenceBackend() if device == "reference" else None))
 
 
 def outcome(model, device, prompt, max_tokens=0, **options):
@@ -36,6 +38,10 @@ def outcome(model, device, prompt, max_tokens=0, **options):
         [(token.id, token.logprob) for token in output.tokens],
         [span.drafted for span in output.spans if span.drafted],
     )
+
+
+def recorded(name):
+    return json.loads((Path(__file__).parent / "recorded" / f"{name}.json").read_text())
 
 
 def mean_error(ours, theirs):

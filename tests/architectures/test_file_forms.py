@@ -7,9 +7,13 @@ import numpy as np
 import pytest
 
 from samebit.engine.files.checkpoint.convert import convert
+from samebit.engine.options import EngineOptions
+from samebit.engine.setup import programs_for
 from samebit.kernels.checks.rig import random_rows
+from samebit.kernels.gpu.report import launches_for
+from samebit.kernels.gpu.targets import TARGETS
 from samebit.kernels.memory import TENSOR_TYPES
-from tests.architectures.running import mean_error, outcome
+from tests.architectures.running import mean_error, outcome, started
 from tests.files.checkpoints import CONFIGS, weights, write_checkpoint
 from tests.files.rewriting import contents, floats, save, save_shards, split_off_mtp, stored
 
@@ -96,11 +100,80 @@ def test_fused_tensors(generated, plain, tmp_path, device):
     assert drafted_outcome(save(tmp_path / "fused.gguf", metadata, tensors), device) == plain
 
 
-def test_fused_tensors_with_biases(tmp_path, device):
+def merged(path, folder):
+    """As llama.cpp's converter writes a dense Qwen3.5, in the layers whose types allow it."""
+    metadata, tensors = contents(path)
+    assert fuse(tensors, ["ssm_beta", "ssm_alpha"], "ssm_beta_alpha") == 3
+    assert fuse(tensors, ["attn_qkv", "attn_gate"], "attn_qkv_gate") > 0
+    return save(folder / "merged.gguf", metadata, tensors)
+
+
+def test_merged_tensors(generated, plain, tmp_path, device):
+    assert drafted_outcome(merged(generated("tiny-moe"), tmp_path), device) == plain
+
+
+@pytest.mark.parametrize("arch", ["gfx1151", "sm_90"])
+def test_merged_tensors_take_the_same_launches(generated, tmp_path, arch):
+    def launches(path):
+        programs = programs_for(
+            EngineOptions(model=str(path), context=64, parallel=1, batch_tokens=8), "rocm"
+        )
+        return [(each.kernel, each.grid, each.nbytes) for each in launches_for(TARGETS[arch], programs)]
+
+    assert launches(merged(generated("tiny"), tmp_path)) == launches(generated("tiny"))
+
+
+def with_scales(tensors, name, factors):
+    """Divides each expert's matrix by a power of two, exactly, and states it in a `.scale` tensor."""
+    weight = tensors[f"{name}.weight"]
+    data = weight.chunks()[0].reshape(len(factors), -1, gguf.GGML_QUANT_SIZES[weight.type][1]).copy()
+    halves = data.view(np.float16)[..., {"Q4_K": slice(0, 2), "Q6_K": slice(-1, None)}[weight.type.name]]
+    halves /= factors[:, None, None].astype(np.float16)
+    return {
+        f"{name}.weight": stored(name, weight.type, weight.shape, data),
+        f"{name}.scale": floats(name, factors),
+    }
+
+
+@pytest.mark.parametrize("shape", ["tiny", "tiny-moe"])
+def test_every_matrix_may_have_a_scale(generated, tmp_path, device, shape):
+    metadata, tensors = contents(merged(generated(shape), tmp_path))
+    rng = np.random.default_rng(0)
+    for name, tensor in dict(tensors).items():
+        if tensor.type.name != "F32" and name != "token_embd.weight":
+            factors = 2.0 ** -rng.integers(1, 7, tensor.shape[0] if len(tensor.shape) == 3 else 1)
+            tensors |= with_scales(tensors, name.removesuffix(".weight"), factors)
+    scaled = save(tmp_path / "scaled.gguf", metadata, tensors)
+    assert drafted_outcome(scaled, device) == drafted_outcome(generated(shape), device)
+
+
+@pytest.mark.parametrize("reference", [False, True])
+def test_a_scale_comes_before_the_bias(tmp_path, device, reference):
+    convert(write_checkpoint(tmp_path, "qwen2"), tmp_path / "plain.gguf", gguf.GGMLQuantizationType.F16)
+    metadata, tensors = contents(tmp_path / "plain.gguf")
+    for name in ("blk.0.attn_v", "blk.0.ffn_gate", "blk.1.ffn_down"):
+        weight = tensors[f"{name}.weight"]
+        larger = weight.chunks()[0].view(np.float16) * np.float16(64)
+        tensors[f"{name}.weight"] = stored(name, weight.type, weight.shape, larger)
+        tensors[f"{name}.scale"] = floats(name, np.array([1 / 64]))
+    scaled, device = save(tmp_path / "scaled.gguf", metadata, tensors), "reference" if reference else device
+    assert outcome(scaled, device, PROMPT) == outcome(tmp_path / "plain.gguf", device, PROMPT)
+
+
+def test_a_sliding_window_ends_the_context(generated, tmp_path, device):
+    metadata, tensors = contents(generated("tiny"))
+    path = save(tmp_path / "window.gguf", metadata | {"qwen35.attention.sliding_window": 128}, tensors)
+    with started(path, device, context=256) as engine:
+        assert engine.ready.context == 128
+
+
+@pytest.mark.parametrize(("biases_too", "count"), [(True, 4), (False, 2)])
+def test_fused_tensors_with_biases(tmp_path, device, biases_too, count):
     convert(write_checkpoint(tmp_path, "qwen2"), tmp_path / "plain.gguf")
     metadata, tensors = contents(tmp_path / "plain.gguf")
-    assert fuse(tensors, ["attn_q", "attn_k", "attn_v"], "attn_qkv") == 4
-    fused = save(tmp_path / "fused.gguf", metadata, tensors)
+    apart = {name: tensors.pop(name) for name in list(tensors) if name.endswith(".bias") and not biases_too}
+    assert fuse(tensors, ["attn_q", "attn_k", "attn_v"], "attn_qkv") == count
+    fused = save(tmp_path / "fused.gguf", metadata, tensors | apart)
     assert outcome(fused, device, PROMPT) == outcome(tmp_path / "plain.gguf", device, PROMPT)
 
 

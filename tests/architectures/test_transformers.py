@@ -1,19 +1,12 @@
 """Checkpoints, imported and run, against what transformers computed from them. See record.py."""
 
-import json
-from pathlib import Path
-
 import numpy as np
 import pytest
 from gguf import GGMLQuantizationType as TensorType
 
 from samebit.engine.files.checkpoint.convert import convert
-from tests.architectures.running import mean_error, outcome, started
+from tests.architectures.running import mean_error, outcome, recorded, started
 from tests.files.checkpoints import CONFIGS, write_checkpoint
-
-
-def recorded(name):
-    return json.loads((Path(__file__).parent / "recorded" / f"{name}.json").read_text())
 
 
 def error_of(name, folder, device, **changes):

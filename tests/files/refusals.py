@@ -9,6 +9,6 @@ from samebit.kernels.errors import SamebitError
 def refused(pattern):
     """Expects one short line that matches the pattern."""
     with pytest.raises(SamebitError, match=pattern) as caught:
-        yield
+        yield caught
     assert len(str(caught.value).splitlines()) == 1
     assert len(str(caught.value)) < 600
