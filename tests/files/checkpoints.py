@@ -66,9 +66,13 @@ def shapes(config):
 
 
 def weights(config, seed=0):
+    return seeded(shapes(config), seed)
+
+
+def seeded(named_shapes, seed=0):
     """Values that bfloat16 and float16 both hold exactly. Every tensor matters to the output."""
     rng, tensors = np.random.RandomState(seed), {}  # this generator's stream is frozen
-    for name, shape in shapes(config):
+    for name, shape in named_shapes:
         if "norm" in name:
             values = rng.uniform(0.8, 1.8, shape)
         else:
@@ -121,8 +125,10 @@ def write_json(path, value):
 
 
 def write_checkpoint(folder, name="llama", *, tensors=None, dtype="BF16", shards=1, **changes):
-    config = CONFIGS[name] | changes
-    tensors = tensors or weights(CONFIGS[name])
+    return write_folder(folder, CONFIGS[name] | changes, tensors or weights(CONFIGS[name]), dtype, shards)
+
+
+def write_folder(folder, config, tensors, dtype, shards=1):
     folder.mkdir(parents=True, exist_ok=True)
     write_json(folder / "config.json", config)
     write_json(folder / "tokenizer.json", tokenizer_json())
