@@ -59,7 +59,7 @@ _NEUTRAL_WITH_EXPERTS: dict[str, Collection[object]] = {
 def refuse_unhonoured_keys(source: Source, head_dim: int, experts: int) -> None:
     if rotation := next((key for key in source.file.metadata if key.startswith("prism.hadamard.")), None):
         raise source.unsupported(f"has rotated weights ({quoted(rotation)}), which are not supported")
-    neutral = _NEUTRAL_VALUES | {"attention.scale": (0, head_dim**-0.5)}
+    neutral = _NEUTRAL_VALUES | {"attention.scale": (0, 1 / math.sqrt(head_dim))}
     for key, allowed in (neutral | _NEUTRAL_WITH_EXPERTS if experts else neutral).items():
         given = source.setting(key)
         for value in given.tolist() if isinstance(given, np.ndarray) else [given]:

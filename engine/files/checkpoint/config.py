@@ -11,6 +11,7 @@ from gguf import GGUFWriter
 from msgspec import Meta, Struct
 from numpy.typing import NDArray
 
+from ....kernels.arithmetic import rope_frequencies
 from ....kernels.errors import SamebitError
 from ..header import quoted
 from .layout import CONFIG, read_json
@@ -148,7 +149,8 @@ def add_hyperparameters(header: GGUFWriter, config: Config) -> None:
 def llama3_rope_divisors(config: Config) -> NDArray[np.float32]:
     """Slow frequencies are divided by the factor, fast ones are kept, and those between are blended."""
     rope = config.rope
-    frequencies = config.rope_base ** -(np.arange(0, config.head_size, 2) / config.head_size)
+    frequencies = rope_frequencies(config.rope_base, config.head_size // 2)
     turns = rope.original_max_position_embeddings * frequencies / (2 * math.pi)
-    kept = np.interp(turns, [rope.low_freq_factor, rope.high_freq_factor], [0, 1])
+    above, span = turns - rope.low_freq_factor, rope.high_freq_factor - rope.low_freq_factor
+    kept = np.clip(above / span, 0, 1) if span > 0 else (above >= 0).astype(np.float64)
     return np.asarray(1 / ((1 - kept) / rope.factor + kept), np.float32)
