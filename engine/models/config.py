@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
+import numpy as np
+
 from ...kernels.arithmetic import rope_frequencies
 from ...kernels.ops import CONV_TAPS, DELTA_DIM, HEAD_DIMS
 from .accounting import refuse_unhonoured_keys
@@ -106,7 +108,7 @@ def _rope_frequencies(source: Source, head_dim: int) -> tuple[float, ...]:
     if rotated % 8:
         raise source.unsupported(f"has rope.dimension_count = {rotated}: only multiples of 8 can run")
     pairs = rotated // 2
-    frequencies = rope_frequencies(source.number("rope.freq_base", 10_000.0), pairs)
+    frequencies = np.array(rope_frequencies(source.number("rope.freq_base", 10_000.0), pairs))
     if source.has("rope_freqs.weight"):  # Llama 3's scaling
         frequencies /= source.vector("rope_freqs.weight", pairs).values
     scaling = str(source.setting("rope.scaling.type", "linear"))

@@ -149,7 +149,7 @@ def add_hyperparameters(header: GGUFWriter, config: Config) -> None:
 def llama3_rope_divisors(config: Config) -> NDArray[np.float32]:
     """Slow frequencies are divided by the factor, fast ones are kept, and those between are blended."""
     rope = config.rope
-    frequencies = rope_frequencies(config.rope_base, config.head_size // 2)
+    frequencies = np.array(rope_frequencies(config.rope_base, config.head_size // 2))
     turns = rope.original_max_position_embeddings * frequencies / (2 * math.pi)
     above, span = turns - rope.low_freq_factor, rope.high_freq_factor - rope.low_freq_factor
     kept = np.clip(above / span, 0, 1) if span > 0 else (above >= 0).astype(np.float64)
