@@ -1,17 +1,21 @@
 """What users are told when a GPU cannot be used, and what each driver finds when it can."""
 
 import os
+import shlex
 import subprocess
 import sys
+import tomllib
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from samebit.kernels.errors import DeviceError, DeviceUnavailable
+from samebit.kernels.gpu import bindings
 from samebit.kernels.gpu.backend import open_gpu
 from samebit.kernels.gpu.drivers import hip
 from samebit.kernels.memory import Region
+from tests.serving.servers import ROOT
 
 GIB = 1 << 30
 OPEN = """
@@ -39,28 +43,74 @@ def opened(kind, first="", **variables):
 @pytest.fixture
 def stand_in(rocm, monkeypatch, tmp_path):
     """Sets what the runtime reports. The system's files are those of `tmp_path`."""
-    for name in ("KFD", "DRM", "MEMINFO"):
+    for name in ("KFD", "DXG", "DRM", "MEMINFO"):
         monkeypatch.setattr(hip, name, tmp_path / name)
+    monkeypatch.setattr(hip.platform, "release", lambda: "6.18.4-generic")
     return lambda settings: monkeypatch.setenv("HIP_STANDIN", settings)
 
 
-@pytest.mark.parametrize(("kind", "package"), [("rocm", "rocm"), ("cuda", "cuda")])
-def test_missing_bindings_name_the_extra(kind, package):
-    line = opened(kind, first=f"import sys; sys.modules[{package!r}] = None")
-    assert line.startswith("DeviceUnavailable")
-    assert f"pip install 'samebit[{kind}]'" in line
+@pytest.mark.parametrize("kind", ["rocm", "cuda"])
+def test_missing_bindings_give_a_command_that_installs_the_extra(kind):
+    line = opened(kind, first=f"import sys; sys.modules[{kind!r}] = None")
+    assert line.startswith("DeviceUnavailable") and "is not installed" in line
+    command = line.split("`")[1]
+    extra = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"][kind]
+    assert shlex.split(command)[-len(extra) :] == extra
+    pytest.importorskip(f"{kind}.bindings")  # then the command has nothing to fetch
+    subprocess.run(f"{command} --dry-run --no-index", shell=True, check=True, capture_output=True)
+
+
+def test_an_environment_without_pip_is_told_to_use_uv(monkeypatch):
+    monkeypatch.setattr(bindings, "find_spec", lambda name: None)
+    assert bindings.install_command("a<2") == f"`uv pip install --python {shlex.quote(sys.executable)} 'a<2'`"
 
 
 def test_no_rocm_library(rocm_env, tmp_path):
-    (tmp_path / "lib").mkdir()
-    (tmp_path / "lib" / "libamdhip64.so").touch()  # keeps the search from finding an installed one
     line = opened("rocm", ROCM_PATH=str(tmp_path))
-    assert line.startswith("DeviceUnavailable ROCm's libamdhip64.so was not found; install ROCm")
+    if "libamdhip64" not in line:
+        pytest.skip("the system's loader has a ROCm of its own")
+    assert line.startswith("DeviceUnavailable ROCm's libamdhip64.so was not found; install ROCm with `")
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"), [("rocm", "libamdhip64.so"), ("rocm", "libhiprtc.so"), ("cuda", "libcuda.so.1")]
+)
+def test_a_library_that_will_not_load_gives_the_loaders_reason(rocm_env, tmp_path, kind, name):
+    """It needs a symbol version that the library beside it lacks, as with a libstdc++ that is too old."""
+    pytest.importorskip(f"{kind}.bindings")
+    lib = tmp_path / "lib"
+    lib.mkdir()
+
+    def link(source, output, *flags):
+        command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", lib / output, *flags]
+        subprocess.run(command, input=source, text=True, check=True)
+
+    def support(version):
+        (tmp_path / "versions").write_text(version + " { global: *; };")
+        link("void help(void) {}", "libsupport.so", f"-Wl,--version-script={tmp_path}/versions")
+
+    support("CXXABI_1.3.15")
+    link("void help(void); void use(void) { help(); }", name, f"-L{lib}", "-lsupport", f"-Wl,-rpath,{lib}")
+    support("CXXABI_1.3.13")
+    if name == "libhiprtc.so":
+        (lib / "libamdhip64.so").symlink_to(f"{rocm_env['ROCM_PATH']}/lib/libamdhip64.so")
+    line = opened(kind, ROCM_PATH=str(tmp_path), LD_LIBRARY_PATH=str(lib), HIP_STANDIN="")
+    assert f"{name} could not be loaded (" in line and "CXXABI_1.3.15' not found" in line
 
 
 def test_no_kernel_driver(stand_in):
     stand_in("arch=")
     with pytest.raises(DeviceUnavailable, match=r"no AMD GPU was found.*load the amdgpu driver"):
+        open_gpu("rocm")
+
+
+def test_wsl_is_not_told_to_load_amdgpu(stand_in, monkeypatch):
+    stand_in("arch=")
+    monkeypatch.setattr(hip.platform, "release", lambda: "6.6.87.2-microsoft-standard-WSL2")
+    with pytest.raises(DeviceUnavailable, match=r"WSL's .*DXG does not exist.*Windows driver"):
+        open_gpu("rocm")
+    hip.DXG.touch()
+    with pytest.raises(DeviceUnavailable, match=r"behind WSL's .*librocdxg"):
         open_gpu("rocm")
 
 
@@ -86,8 +136,9 @@ def test_an_unsupported_target_is_named(stand_in):
         open_gpu("rocm")
 
 
-def test_the_first_supported_gpu_is_chosen(stand_in):
-    stand_in("arch=gfx1030,gfx1151:xnack-")
+@pytest.mark.parametrize("gpus", ["gfx1030,gfx1151:xnack-", "gfx1151,gfx1100", "gfx1103,gfx1151"])
+def test_the_first_supported_gpu_is_chosen_unless_it_is_small(stand_in, gpus):
+    stand_in(f"arch={gpus}")
     with closing(open_gpu("rocm", graphs=False)) as gpu:
         assert "(gfx1151, 40 compute units, HIP " in gpu.description
         assert gpu.description.endswith("direct launches)")

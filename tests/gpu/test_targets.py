@@ -1,6 +1,7 @@
 """`samebit compile`: real model shapes build for every target, with everything in registers and LDS."""
 
 import re
+from contextlib import closing
 
 import pytest
 
@@ -8,14 +9,27 @@ from samebit.engine.files.synthetic import write_header_only
 from samebit.engine.options import EngineOptions
 from samebit.engine.setup import programs_for
 from samebit.kernels.gpu.arguments import pack
-from samebit.kernels.gpu.compiler.source import HIP
+from samebit.kernels.gpu.compiler.build import _Workers
+from samebit.kernels.gpu.compiler.resources import resources
+from samebit.kernels.gpu.compiler.source import HIP, translation_unit
 from samebit.kernels.gpu.lowering import lower
 from samebit.kernels.gpu.report import compile_programs, launches_for
 from samebit.kernels.gpu.targets import TARGETS
+from samebit.kernels.memory import round_up
 from samebit.server.cli.main import main
+from tests.rocm.fixtures import clang_env  # noqa: F401
 
 CASES = [("gfx1151", shape) for shape in ("4b", "27b", "35b-a3b")]
 CASES += [("gfx1150", "tiny"), ("gfx1100", "tiny"), ("gfx1201", "tiny-moe"), ("sm_90", "tiny-moe")]
+CASES += [("gfx1103", "tiny-moe")]
+# VGPRs for each lane of a SIMD, and the step in which a wave gets them. A workgroup has four SIMDs.
+REGISTER_FILES = dict.fromkeys(("gfx1100", "gfx1101", "gfx1151", "gfx1200", "gfx1201"), (1536, 24))
+REGISTER_FILES |= dict.fromkeys(("gfx1102", "gfx1103", "gfx1150", "gfx1152", "gfx1153"), (1024, 16))
+
+
+def fits_the_register_file(arch, threads, registers):
+    size, step = REGISTER_FILES[arch]
+    return round_up(threads, 128) // 128 * round_up(registers, step) <= size
 
 
 def blank(argument):
@@ -44,6 +58,27 @@ def test_a_model_compiles_with_no_spill_or_scratch(arch, shape, request, tmp_pat
     for launch in {launch.kernel: launch for launch in launches_for(gpu, programs)}.values():
         declared = reports[launch.kernel].resources.argument_bytes
         assert len(pack(blank(launch.arguments), {})) == declared, launch.kernel.label
+    for launch in launches_for(gpu, programs) if gpu.vendor == "amd" else ():
+        registers = reports[launch.kernel].resources.registers
+        assert fits_the_register_file(arch, launch.threads, registers), launch.kernel.label
+
+
+@pytest.mark.parametrize("arch", sorted(TARGETS.keys() - {arch for arch, _ in CASES}))
+def test_the_widest_kernels_fit_each_other_target(arch, request, tmp_path, monkeypatch):
+    """Each differs little from a target above. ROCm 6.3's compiler is older than gfx1153."""
+    compiler = request.getfixturevalue("clang_env" if arch == "gfx1153" else "rocm_env")
+    monkeypatch.setenv("ROCM_PATH", compiler["ROCM_PATH"])
+    write_header_only("4b", tmp_path / "model.gguf")
+    programs = programs_for(EngineOptions(model=str(tmp_path / "model.gguf")), "rocm")
+    launches = sorted(launches_for(TARGETS[arch], programs), key=lambda launch: launch.threads)
+    widest = {launch.kernel.entry: launch for launch in launches}
+    with closing(_Workers(arch)) as workers:
+        for entry in ("product", "attend", "choose_token"):
+            kernel, path = widest[entry].kernel, tmp_path / entry
+            path.write_bytes(workers.compile(kernel, translation_unit(kernel)))
+            used = resources(path)[entry]
+            assert (used.spills, used.scratch_bytes, used.wave) == (0, 0, 32), kernel.label
+            assert fits_the_register_file(arch, widest[entry].threads, used.registers), kernel.label
 
 
 def test_a_vendors_instructions_stay_in_the_portability_headers():

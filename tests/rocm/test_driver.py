@@ -16,7 +16,7 @@ from samebit.kernels.gpu.drivers import hip
 from samebit.kernels.memory import I32, Buffer
 from tests.rocm.probing import stand_in_count
 
-EVERY_CALL = set(re.findall(r"hip\.(hip\w+)\b(?!\.)", Path(hip.__file__).read_text()))
+EVERY_CALL = set(re.findall(r"hip\.(hip\w+)\b(?!\.)", Path(hip.__file__).read_text())) | {"hipInit"}
 RELEASING = {name for name in EVERY_CALL if re.search("Free|Destroy|Unload", name)}
 OUT_OF_MEMORY, UNKNOWN = 2, 999
 
@@ -78,6 +78,12 @@ def test_graphs_that_differ_from_direct_launches_are_turned_off(inject, caplog):
         description, result = session()
     assert description.endswith("direct launches)") and "graphs are off" in caplog.text
     assert result == expected
+
+
+def test_no_wait_for_an_event_spins_a_core(inject):
+    before = stand_in_count("SpinningWaits")
+    session()
+    assert stand_in_count("SpinningWaits") == before
 
 
 def test_with_graphs_off_nothing_is_captured(inject):

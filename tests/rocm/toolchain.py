@@ -122,8 +122,12 @@ def clang_root():
         if not root.exists():
             with replacing(root) as partial:
                 _mirror(partial / "lib", stand_in / "lib", but="libhiprtc")
-                library = partial / "lib" / f"libhiprtc.so.{version}"  # the kernel cache keys on this name
+                library = partial / "lib" / f"libhiprtc.so.{version}"
+                # The kernel cache keys on the build id, which must follow clang and the prelude too.
+                build_id = f"-Wl,--build-id=0x{version}"
                 paths = (f'-DCLANG="{clang}"', f'-DPRELUDE="{prelude}"')
-                _run(_compiler()[0], "-std=c++20", "-shared", "-fPIC", *paths, source, "-o", library)
+                _run(
+                    _compiler()[0], "-std=c++20", "-shared", "-fPIC", build_id, *paths, source, "-o", library
+                )
                 library.with_name("libhiprtc.so").symlink_to(library.name)
     return root

@@ -97,7 +97,9 @@ class _Workers:
             process.stdin.flush()
             reply: bytes | str = pickle.load(process.stdout)
         except (EOFError, BrokenPipeError):
-            reply = f"the compiler ended with status {process.wait()}"
+            reply = (
+                f"the compiler ended with status {process.wait()}, as one does that is too old for the GPU"
+            )
         if isinstance(reply, bytes):
             return reply
         lines = reply.splitlines()

@@ -11,15 +11,12 @@ import pickle
 import signal
 import sys
 from functools import cache
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from ...errors import DeviceUnavailable
-
-NO_HIP_PYTHON = "hip-python is not installed; run `pip install 'samebit[rocm]'`"
-NO_CUDA_BINDINGS = "cuda-bindings is not installed; run `pip install 'samebit[cuda]'`"
-INSTALL_ROCM = "install ROCm 7.2 or later with its development files, or set ROCM_PATH to its folder"
+from ...storage import digest
+from .. import bindings
+from ..libraries import build_id, loaded, needed
 
 
 def options_for(arch: str) -> tuple[str, ...]:
@@ -32,33 +29,26 @@ def options_for(arch: str) -> tuple[str, ...]:
 
 @cache
 def compiler_version(vendor: str) -> str:
-    """The library's file name, which unlike hiprtcVersion tells releases apart."""
-    stem = "libhiprtc.so" if vendor == "amd" else "libnvrtc.so"
-    _, major, minor = _hiprtc().hiprtcVersion() if vendor == "amd" else _nvrtc().nvrtcVersion()
-    mapped = {line.rpartition("/")[2] for line in Path("/proc/self/maps").read_text().splitlines()}
-    return " ".join([*sorted(name for name in mapped if name.startswith(stem)), f"({major}.{minor})"])
+    """Changes with every build of the compiler. AMD's wheels keep one file name and one hiprtcVersion."""
+    if vendor == "amd":
+        bindings.hiprtc()
+        fronts = loaded("libhiprtc.so")
+        parts = [part for front in fronts for part in (front, *_behind_hiprtc(front.parent))]
+    else:
+        bindings.nvrtc()
+        parts = fronts = loaded("libnvrtc.so")
+    builds = digest(*sorted(map(build_id, parts)))[:16]
+    return " ".join([*(front.name for front in fronts), f"(build {builds})"])
 
 
-def _hiprtc() -> Any:
-    try:
-        hiprtc = import_module("rocm.bindings.hiprtc")
-        hiprtc.hiprtcVersion()
-    except ImportError as error:
-        raise DeviceUnavailable(NO_HIP_PYTHON) from error
-    except RuntimeError as error:
-        raise DeviceUnavailable(f"ROCm's libhiprtc.so was not found; {INSTALL_ROCM}") from error
-    return hiprtc
-
-
-def _nvrtc() -> Any:
-    try:
-        nvrtc = import_module("cuda.bindings.nvrtc")
-        nvrtc.nvrtcVersion()
-    except ImportError as error:
-        raise DeviceUnavailable(NO_CUDA_BINDINGS) from error
-    except RuntimeError as error:
-        raise DeviceUnavailable("NVRTC was not found; run `pip install 'samebit[cuda]'`") from error
-    return nvrtc
+def _behind_hiprtc(folder: Path) -> set[Path]:
+    """The compiler proper, which hiprtc loads from beside itself, and only when it first compiles."""
+    parts = {path.resolve() for path in folder.glob("libamd_comgr.so*") if path.is_file()}
+    for comgr in list(parts):
+        names = [name for name in needed(comgr) if name.startswith(("libLLVM", "libclang"))]
+        places = comgr.parent, comgr.parent / "llvm" / "lib"
+        parts |= {path.resolve() for name in names for place in places if (path := place / name).is_file()}
+    return parts
 
 
 class _Failure(Exception):
@@ -68,7 +58,9 @@ class _Failure(Exception):
 def compile_text(text: str, arch: str) -> bytes | str:
     """The code object, or else the compiler's complaint."""
     amd = arch.startswith("gfx")
-    library, prefix, product = (_hiprtc(), "hiprtc", "Code") if amd else (_nvrtc(), "nvrtc", "CUBIN")
+    library, prefix, product = (
+        (bindings.hiprtc(), "hiprtc", "Code") if amd else (bindings.nvrtc(), "nvrtc", "CUBIN")
+    )
 
     def call(name: str, *arguments: object) -> Any:
         status, *results = getattr(library, prefix + name)(*arguments)

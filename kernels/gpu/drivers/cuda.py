@@ -5,18 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from importlib import import_module
 from typing import Any
 
 from ...backend import DeviceMemory
 from ...errors import DeviceError, DeviceUnavailable
-from ..compiler.rtc import NO_CUDA_BINDINGS
+from .. import bindings
 from ..targets import TARGETS
 from .base import Call, DeviceInfo, Handle, out_of_memory
 
 STREAM_NON_BLOCKING, EVENT_DISABLE_TIMING = 1, 2
 OLDEST_DRIVER = 13_000  # the CUDA version of the NVRTC that the `cuda` extra installs
-INSTALL_DRIVER = "install NVIDIA's driver, release 580 or later"
 
 
 class CudaDriver:
@@ -27,7 +25,7 @@ class CudaDriver:
         version = self._call(cuda.cuDriverGetVersion)
         runtime = f"CUDA {version // 1000}.{version % 1000 // 10}"
         if version < OLDEST_DRIVER:
-            raise DeviceUnavailable(f"NVIDIA's driver only has {runtime}; {INSTALL_DRIVER}")
+            raise DeviceUnavailable(f"NVIDIA's driver only has {runtime}; {bindings.INSTALL_DRIVER}")
         device = self._select_device()
         gpu = replace(TARGETS[self._arch(device)], units=self._attribute(device, "MULTIPROCESSOR_COUNT"))
         name = self._call(cuda.cuDeviceGetName, 256, device).partition(b"\0")[0].decode()
@@ -177,13 +175,7 @@ class CudaDriver:
 
 
 def _started_runtime() -> Any:
-    try:
-        driver = import_module("cuda.bindings.driver")
-        (status,) = driver.cuInit(0)
-    except ImportError as error:
-        raise DeviceUnavailable(NO_CUDA_BINDINGS) from error
-    except RuntimeError as error:
-        raise DeviceUnavailable(f"libcuda.so was not found; {INSTALL_DRIVER}") from error
+    driver, status = bindings.cuda()
     if status:
         raise DeviceUnavailable(
             f"no NVIDIA GPU was found ({status.name}); check that `nvidia-smi` lists it, "

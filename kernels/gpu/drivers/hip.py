@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import os
+import platform
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from ...backend import DeviceMemory
 from ...errors import DeviceError, DeviceUnavailable
-from ..compiler.rtc import INSTALL_ROCM, NO_HIP_PYTHON
+from .. import bindings
 from ..targets import TARGETS
 from .base import Call, DeviceInfo, Handle, out_of_memory
 
 KFD = Path("/dev/kfd")
+DXG = Path("/dev/dxg")
 DRM = Path("/sys/class/drm")
 MEMINFO = Path("/proc/meminfo")
-STREAM_NON_BLOCKING, EVENT_DISABLE_TIMING = 1, 2
+STREAM_NON_BLOCKING, EVENT_BLOCKING_SYNC = 1, 1
+SMALL_GPU_UNITS = 12  # a processor's own small GPU may be listed ahead of a card, but is the last choice
 RAISE_GTT = "; on an APU, raise the GTT limit with `amd-ttm --set GB`"
 
 
@@ -27,7 +29,10 @@ class HipDriver:
     end_of_extra = 3
 
     def __init__(self, owner: ExitStack) -> None:
-        hip = self._hip = _started_runtime()
+        hip, status = bindings.hip()
+        if status:
+            raise DeviceUnavailable(_why_no_gpu(status.name))
+        self._hip = hip
         properties = self._select_device()
         # On RDNA the runtime counts workgroup processors, which are pairs of compute units.
         gpu = replace(TARGETS[_arch(properties)], units=2 * properties.multiProcessorCount)
@@ -46,14 +51,15 @@ class HipDriver:
         if status or not count:
             raise DeviceUnavailable(_why_no_gpu(status.name))
         devices = [self._call(self._hip.hipGetDeviceProperties, index) for index in range(count)]
-        for index, properties in enumerate(devices):
-            if _arch(properties) in TARGETS:
-                self._call(self._hip.hipSetDevice, index)
-                return properties
+        usable = {index: gpu for index, each in enumerate(devices) if (gpu := TARGETS.get(_arch(each)))}
+        if usable:
+            index = min(usable, key=lambda index: usable[index].units <= SMALL_GPU_UNITS)
+            self._call(self._hip.hipSetDevice, index)
+            return devices[index]
         supported = ", ".join(arch for arch, gpu in TARGETS.items() if gpu.vendor == "amd")
         raise DeviceUnavailable(
             f"unsupported target {', '.join(map(_arch, devices))}: the kernels are for {supported}; "
-            "use --device cpu, or on another RDNA 3 GPU try HSA_OVERRIDE_GFX_VERSION=11.0.0"
+            "use --device cpu"
         )
 
     def _call(self, function: Any, *arguments: object) -> Any:
@@ -130,7 +136,9 @@ class HipDriver:
         self._call(self._hip.hipGraphLaunch, graph, self._stream)
 
     def event(self, owner: ExitStack, timed: bool = False) -> Handle:
-        event = self._call(self._hip.hipEventCreateWithFlags, 0 if timed else EVENT_DISABLE_TIMING)
+        # A wait must sleep: on an APU, a core that spins takes its power from the GPU. The runtime
+        # compares the flags for equality, so adding hipEventDisableTiming would bring the spin back.
+        event = self._call(self._hip.hipEventCreateWithFlags, EVENT_BLOCKING_SYNC)
         owner.callback(self._hip.hipEventDestroy, event)
         return event
 
@@ -147,20 +155,17 @@ class HipDriver:
         self._call(self._hip.hipStreamSynchronize, self._stream)
 
 
-def _started_runtime() -> Any:
-    try:
-        hip = import_module("rocm.bindings.hip")
-        (status,) = hip.hipInit(0)
-    except ImportError as error:
-        raise DeviceUnavailable(NO_HIP_PYTHON) from error
-    except RuntimeError as error:
-        raise DeviceUnavailable(f"ROCm's libamdhip64.so was not found; {INSTALL_ROCM}") from error
-    if status:
-        raise DeviceUnavailable(_why_no_gpu(status.name))
-    return hip
-
-
 def _why_no_gpu(status: str) -> str:
+    if not KFD.exists() and DXG.exists():
+        return (
+            f"ROCm sees no AMD GPU ({status}) behind WSL's {DXG}; install AMD's Windows driver and "
+            "librocdxg, set HSA_ENABLE_DXG_DETECTION=1, and check that `rocminfo` lists it"
+        )
+    if not KFD.exists() and "microsoft" in platform.release().lower():
+        return (
+            f"no AMD GPU was found, as WSL's {DXG} does not exist; use WSL 2 with AMD's Windows driver, "
+            f"or give the container `--device {DXG}`"
+        )
     if not KFD.exists():
         return (
             f"no AMD GPU was found, as {KFD} does not exist; load the amdgpu driver, "

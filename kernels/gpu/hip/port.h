@@ -46,8 +46,8 @@ DEV float power_of_two(float x) { return __builtin_amdgcn_exp2f(x); }
 DEV float log_two(float x) { return __builtin_amdgcn_logf(x); }
 DEV float reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }
 DEV float inverse_sqrt(float x) { return __builtin_amdgcn_rsqf(x); }
-DEV u32 shared_add(u32* at, u32 n) { return __hip_atomic_fetch_add(at, n, __ATOMIC_RELAXED, 3); }
-DEV void shared_add(u64* at, u64 n) { __hip_atomic_fetch_add(at, n, __ATOMIC_RELAXED, 3); }
+DEV u32 shared_add(u32* at, u32 n) { return __scoped_atomic_fetch_add(at, n, __ATOMIC_RELAXED, __MEMORY_SCOPE_WRKGRP); }
+DEV void shared_add(u64* at, u64 n) { __scoped_atomic_fetch_add(at, n, __ATOMIC_RELAXED, __MEMORY_SCOPE_WRKGRP); }
 
 // LLVM before 2026 may sink a permlane or a WMMA into the branch that uses its result, where lanes are off.
 template <class T> DEV T pinned(T value) { asm volatile("" : "+v"(value)); return value; }

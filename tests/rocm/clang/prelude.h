@@ -8,6 +8,9 @@
 #define __launch_bounds__(threads, ...) \
   __attribute__((amdgpu_flat_work_group_size(1, threads) __VA_OPT__(, amdgpu_waves_per_eu(__VA_ARGS__))))
 
+// Later compilers drop this builtin, and clang 22 still has it.
+#pragma clang poison __hip_atomic_fetch_add
+
 struct Dimensions { unsigned x, y, z; };
 #define ALONG_AXES(name) \
   (Dimensions{__builtin_amdgcn_##name##_x(), __builtin_amdgcn_##name##_y(), __builtin_amdgcn_##name##_z()})

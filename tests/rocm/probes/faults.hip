@@ -44,7 +44,7 @@ KERNEL share_an_output(int* out) {
 KERNEL merge_in_place(int* out) {
   if (threadIdx.x) return;
   out[2 + blockIdx.x] = 5;
-  if (__hip_atomic_fetch_add(out, 1, __ATOMIC_RELAXED, 4) == 1) out[1] = out[2] + out[3];
+  if (__scoped_atomic_fetch_add(out, 1, __ATOMIC_RELAXED, __MEMORY_SCOPE_DEVICE) == 1) out[1] = out[2] + out[3];
 }
 
 typedef _Float16 Halves __attribute__((ext_vector_type(16)));

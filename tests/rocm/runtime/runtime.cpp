@@ -1,6 +1,8 @@
 // Settings, injected failures and device discovery.
 #include "runtime.h"
 
+#include <unistd.h>
+
 #include <mutex>
 #include <sstream>
 #include <utility>
@@ -18,6 +20,7 @@ Settings parse_settings(const std::string& words) {
     else if (key == "fail") settings.fail = value;
     else if (key == "status") settings.status = std::stoi(value);
     else if (key == "after") settings.after = std::stoull(value);
+    else if (key == "hang") settings.hang = value;
     else if (key == "drop") settings.drop = value;
     else if (key == "trace") settings.trace = std::stoi(value);
     else throw Refusal{InvalidValue, "HIP_STANDIN has no setting " + key};
@@ -64,6 +67,7 @@ int entry(const char* name, const std::function<void(Runtime&)>& body, Status on
     refresh_settings(state);
     Settings& settings = state.settings;
     if (settings.arch.empty()) return NoDevice;
+    while (settings.hang == name) pause();
     if (settings.fail == name && !settings.after) throw Refusal{Status(settings.status), "an injected failure"};
     settings.after -= settings.fail == name;
     body(state);
@@ -127,6 +131,7 @@ API int hipGetLastError() { return std::exchange(runtime().last_error, Success);
 
 // For the tests alone.
 API u64 standInInstructions() { return runtime().instructions; }
+API u64 standInSpinningWaits() { return runtime().spinning_waits; }
 API u64 standInLiveObjects() {
   Runtime& state = runtime();
   return state.device_sizes.size() + state.pinned_sizes.size() + state.streams.live.size() + state.events.live.size() +

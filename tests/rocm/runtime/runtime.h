@@ -44,6 +44,7 @@ struct Settings {
   std::string fail;  // this entry point gives `status`, once it has succeeded `after` times
   int status = LaunchFailure;
   u64 after = 0;
+  std::string hang;  // this entry point never returns
   std::string drop;  // graphs silently lose the launches of kernels whose names start so, or all for `*`
   bool trace = false;  // prints every launch
 };
@@ -76,7 +77,7 @@ struct Handles {
 };
 
 struct Event {
-  bool timed;
+  bool timed, sleeps;
   u64 recorded = 0, reached = 0;
   std::weak_ptr<Stream> stream;
   double seconds = 0;
@@ -88,7 +89,7 @@ struct Runtime {
   Settings settings;
   int device = 0;
   Status last_error = Success;
-  u64 instructions = 0;
+  u64 instructions = 0, spinning_waits = 0;
   std::map<u64, u64> device_sizes, pinned_sizes;  // by address
   std::shared_ptr<Stream> null_stream = std::make_shared<Stream>();
   Handles<Stream> streams;

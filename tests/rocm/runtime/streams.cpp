@@ -61,8 +61,9 @@ API int hipStreamDestroy(void* handle) {
 }
 
 API int hipEventCreateWithFlags(void** handle, unsigned flags) {
-  return entry(__func__,
-               [&](Runtime& state) { *handle = state.events.add(std::make_shared<Event>(Event{!(flags & 2)})); });
+  // As in the real runtime, hipEventBlockingSync counts only when it is the sole flag.
+  const Event event{.timed = !(flags & 2), .sleeps = flags == 1};
+  return entry(__func__, [&](Runtime& state) { *handle = state.events.add(std::make_shared<Event>(event)); });
 }
 
 API int hipEventDestroy(void* handle) {
@@ -85,6 +86,7 @@ API int hipEventSynchronize(void* handle) {
   return entry(__func__, [&](Runtime& state) {
     state.refuse_during_capture();
     Event& event = *state.events[handle];
+    state.spinning_waits += !event.sleeps;
     if (auto stream = event.stream.lock()) stream->run_until([&] { return event.reached == event.recorded; });
     if (event.reached != event.recorded) throw Refusal{LaunchFailure, "work before the event failed"};
   });
