@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from ...kernels.errors import SamebitError
+from ...kernels.errors import SAMEBIT, SamebitError
 from ...kernels.gpu.libraries import driver_identity
 from ...kernels.storage import cache_dir, digest, replacing
 from ..core import Engine
@@ -79,7 +79,7 @@ def _log(result: SelfCheck, path: Path) -> None:
         return
     log.warning(
         "self-check FAILED%s: decoded against scored, %s. On this GPU, caching, batching and drafting "
-        "may change a reply. Please run `samebit verify --report report.json` with this server's model "
+        "may change a reply. Please run `%s verify --report report.json` with this server's model "
         "and engine flags, and send us that report and %s. Delete that file to check again.",
-        *(when, result.detail, path),
+        *(when, result.detail, SAMEBIT, path),
     )

@@ -13,7 +13,7 @@ from typing import Any
 
 from ..errors import DeviceUnavailable
 
-# As in pyproject.toml. samebit is on no index, so `pip install samebit[rocm]` would not find them.
+# As in pyproject.toml. A hint cannot name the extra, since this package is on no index.
 EXTRAS = {
     "rocm": ("hip-python>=10,<11", "pyelftools>=0.31"),
     "cuda": ("cuda-bindings>=13,<14", "nvidia-cuda-nvrtc>=13.0,<13.1", "pyelftools>=0.31"),

@@ -1,4 +1,4 @@
-"""Prove on this machine and model that caching, batching and drafting change no bit.
+"""Check on samples, with this machine and model, that caching, batching and drafting change no bit.
 
 It also checks kernels against float64 and, on a GPU, the model against the CPU backend.
 """

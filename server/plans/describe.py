@@ -51,7 +51,7 @@ def _reason(found: Explanation, a: Record, b: Record) -> str:
         case "sampling":
             return f"These settings differ: {', '.join(found.settings)}."
         case "plan" if failed_self_check(a, b):
-            return "This GPU failed its start-up check, so bits follow the plan. Run samebit verify --report."
+            return "This GPU failed its start-up check, so bits follow the plan. Its log says what to report."
         case "plan":
             return "Equal requests ran on other plans and got other bits. This is a bug: run samebit verify."
     if cut_short := {a.finish, b.finish} & {"cancelled", "error"}:
