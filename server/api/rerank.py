@@ -1,4 +1,4 @@
-"""/v1/rerank, in the form that Jina, Cohere and llama-server share."""
+"""/v1/rerank, in the form that Jina, Cohere and llama-server share, and in Text Embeddings Inference's."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 from fastapi import Response
 from msgspec import Meta, Struct
 
+from ..chat.errors import RequestError
 from ..chat.model import Model
 from ..chat.pooling import Pooler
 from .fields import Positive, first_given
@@ -22,10 +23,12 @@ class Document(Struct):
 
 class RerankBody(Struct, kw_only=True):
     query: str
-    documents: Annotated[list[str | Document], Meta(min_length=1)]
+    documents: Annotated[list[str | Document], Meta(min_length=1)] | None = None
+    texts: Annotated[list[str], Meta(min_length=1)] | None = None  # TEI's name, which asks for its reply
     model: str | None = None
     top_n: Positive | None = None
     return_documents: bool | None = None
+    return_text: bool | None = None
     record_plan: bool | None = None
 
 
@@ -33,6 +36,12 @@ class Ranked(Struct, omit_defaults=True):
     index: int
     relevance_score: float
     document: Document | None = None
+
+
+class RankedText(Struct, omit_defaults=True):
+    index: int
+    score: float
+    text: str | None = None
 
 
 class Ranking(Struct):
@@ -46,10 +55,17 @@ class Ranking(Struct):
 def add_routes(router: Router, model: Model) -> None:
     pooler = Pooler(model)
 
-    @router.post("/v1/rerank", RerankBody, Ranking, aliases=("/rerank", "/v1/reranking", "/reranking"))
+    @router.post(
+        "/v1/rerank",
+        RerankBody,
+        Ranking | list[RankedText],
+        aliases=("/rerank", "/v1/reranking", "/reranking"),
+    )
     async def rerank(body: RerankBody) -> Response:
         """Orders documents by how well they answer a query, the best first."""
-        texts = [each if isinstance(each, str) else each.text for each in body.documents]
+        if not (documents := body.documents or body.texts):
+            raise RequestError("this field is required", "documents")
+        texts = [each if isinstance(each, str) else each.text for each in documents]
         jobs = await asyncio.to_thread(pooler.ranking_jobs, body.query, texts, bool(body.record_plan))
         response_id = new_id("rerank-")
         results = [
@@ -57,8 +73,10 @@ def add_routes(router: Router, model: Model) -> None:
             for index, state in enumerate(await pooler.run(response_id, jobs))
         ]
         results.sort(key=lambda result: -result.relevance_score)
+        del results[body.top_n or len(results) :]
+        if not body.documents:
+            shown = texts if body.return_text else [None] * len(texts)
+            return json_response([RankedText(r.index, r.relevance_score, shown[r.index]) for r in results])
         tokens = sum(len(job.prompt) for job in jobs)
         name = first_given(body.model, model.service.settings.alias)
-        return json_response(
-            Ranking(response_id, "list", name, results[: body.top_n], PromptUsage(tokens, tokens))
-        )
+        return json_response(Ranking(response_id, "list", name, results, PromptUsage(tokens, tokens)))

@@ -1,31 +1,15 @@
 """llama-server's /completion and /infill, and `suffix`, with a scripted token source."""
 
-import gguf
 import pytest
 
 from samebit.engine.protocol import Output, Sampling, Token
 from tests.api.hosting import COMPLETIONS, hosting
+from tests.api.marks import MARKS, with_marks
 from tests.chat.scripted import Script
-from tests.files.rewriting import contents, save
 
 COMPLETION, INFILL = "/completion", "/infill"
-MARKS = ("<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>", "<|repo_name|>", "<|file_sep|>")
 PRE, SUF, MID, REPO, SEP = MARKS
 CONTEXT = 400
-
-
-def with_marks(source, path, marks=MARKS, **changes):
-    metadata, tensors = contents(source)
-    tokens, kinds = (
-        list(metadata["tokenizer.ggml.tokens"]),
-        list(map(int, metadata["tokenizer.ggml.token_type"])),
-    )
-    tokens[760 - len(marks) : 760], kinds[760 - len(marks) : 760] = (
-        marks,
-        [int(gguf.TokenType.CONTROL)] * len(marks),
-    )
-    changes |= {"tokens": tokens, "token_type": kinds}
-    return save(path, metadata | {f"tokenizer.ggml.{key}": value for key, value in changes.items()}, tensors)
 
 
 @pytest.fixture(scope="module")

@@ -109,3 +109,9 @@ def test_a_chat_is_counted_without_being_run(host, path):
     assert not host.script.jobs
     tokens = host.post(CHAT, messages=HELLO)["usage"]["prompt_tokens"]
     assert counted == {"object": "response.input_tokens", "input_tokens": tokens}
+
+
+def test_a_models_card_has_llama_servers_sizes(stand_in):
+    (card,) = stand_in.http.get("/models").json()["data"]
+    assert (card["meta"]["n_ctx"], card["meta"]["n_vocab"], card["meta"]["n_embd"]) == (512, 1024, 256)
+    assert card["meta"]["n_ctx_train"] > 512 and card["meta"]["n_params"] > 1024 * 256

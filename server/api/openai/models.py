@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from typing import Literal
 
@@ -13,12 +14,22 @@ from ..router import Router
 from ..wire import json_response
 
 
+class ModelMeta(Struct):
+    n_vocab: int
+    n_ctx: int
+    n_ctx_train: int | None
+    n_embd: int | None
+    n_params: int
+
+
 class ModelCard(Struct):
     id: str
     object: Literal["model"]
     created: int
     owned_by: str
     max_model_len: int
+    meta: ModelMeta  # this and the next are llama-server's
+    architecture: dict[str, list[str]]
 
 
 class ModelList(Struct):
@@ -28,9 +39,17 @@ class ModelList(Struct):
 
 def add_routes(router: Router, model: Model) -> None:
     started = int(time.time())
+    file = model.service.file
+    parameters = sum(math.prod(tensor.shape) for tensor in file.tensors.values())
+    trained, width = (
+        file.metadata.get(f"{file.architecture}.{key}_length") for key in ("context", "embedding")
+    )
+    modalities = {"input_modalities": ["text"], "output_modalities": ["text"]}
 
     def card(name: str) -> ModelCard:
-        return ModelCard(name, "model", started, "samebit", model.service.ready.context)
+        ready = model.service.ready
+        meta = ModelMeta(ready.vocab_size, ready.context, trained, width, parameters)
+        return ModelCard(name, "model", started, "samebit", ready.context, meta, modalities)
 
     @router.route("GET", "/v1/models", ModelList, aliases=("/models",))
     async def list_models() -> Response:
