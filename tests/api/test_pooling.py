@@ -57,6 +57,19 @@ def test_embeddings(model, device):
         short = vectors(server.post("/v1/embeddings", input=TEXTS, dimensions=8))
         assert distance(short, together[:, :8] / np.linalg.norm(together[:, :8], axis=1)[:, None]) < 1e-6
 
+        native = server.post("/embeddings", input=TEXTS)
+        assert native == [{"index": n, "embedding": [row]} for n, row in enumerate(together.tolist())]
+        raw, peaked, taxicab, cubic = (
+            np.array(server.post("/embedding", content=TEXTS[0], embd_normalize=norm)[0]["embedding"][0])
+            for norm in (-1, 0, 1, 3)
+        )
+        assert np.linalg.norm(raw) > 2 and raw / np.linalg.norm(raw) == pytest.approx(together[0], rel=1e-5)
+        assert peaked == pytest.approx(raw / abs(raw).max() * 32760, rel=1e-5)
+        assert taxicab == pytest.approx(raw / abs(raw).sum(), rel=1e-5)
+        assert cubic == pytest.approx(raw / np.cbrt((abs(raw) ** 3).sum()), rel=1e-5)
+        parts = {"content": [{"type": "text", "text": text} for text in (TEXTS[0][:2], TEXTS[0][2:])]}
+        assert server.post("/embeddings", input=[parts]) == native[:1]
+
         assert server.post("/v1/embeddings", input="<|im_end|>")["usage"]["prompt_tokens"] == 11
         for bad in ("", ["a", ""], "a" * 512, [999], ["a"] * 1025):
             assert server.http.post("/v1/embeddings", json={"input": bad}).json()["error"]["param"] == "input"
@@ -98,6 +111,10 @@ def test_rerank(model, device):
             "results"
         ]
         assert top == [results[0] | {"document": documents[results[0]["index"]]}]
+
+        index, score = results[0]["index"], results[0]["relevance_score"]
+        best = server.post("/rerank", query=QUERY, texts=TEXTS, top_n=1, return_text=True)
+        assert best == [{"index": index, "score": score, "text": TEXTS[index]}]
 
         sizes = [
             server.post("/v1/rerank", query=text, documents=[text])["usage"]
