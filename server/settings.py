@@ -38,7 +38,6 @@ class Settings:
     template_kwargs: Mapping[str, Any] = field(default_factory=dict)  # a request's own override these
     thinking_budget: int | None = None  # for requests with none; 0 turns thinking off
     pooling: Literal["last", "mean", "first"] | None = None  # in place of the file's
-    always_usage: bool = False  # every stream ends with a chunk that has both usage and timings
     stand_in: bool = False  # where llama-server and OpenAI answer differently, answer as llama-server does
     precise: bool = False  # every request is recorded
     log_prompts: bool = False

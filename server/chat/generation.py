@@ -89,7 +89,8 @@ class Generation:
                             yield batch
                         raise engine_failure(output.error)
                     if self._meters:
-                        batch += [(index, [report]) for report in self._meters[index].read(output)]
+                        reports = self._meters[index].read(output, request.generations[index].started_at)
+                        batch += [(index, [report]) for report in reports]
                     if events := decoder.read(output):
                         batch.append((index, events))
                     if decoder.met_stop_string:

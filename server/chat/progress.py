@@ -17,10 +17,11 @@ class ProgressMeter:
         self._processed = 0
         self._started: float | None = None
 
-    def read(self, output: Output) -> list[Event]:
+    def read(self, output: Output, started_at: float | None) -> list[Event]:
+        """`started_at` is when the engine took the job, which is a step before its first output."""
         events: list[Event] = []
         if self._started is None:
-            self._started = time.monotonic()
+            self._started = started_at or time.monotonic()
             self._cached = self._processed = output.cached or 0
             events.append(PromptProgress(self._total, self._cached, self._cached, 0))
         through = output.tokens or output.finish

@@ -152,6 +152,10 @@ def test_progress_and_timings_in_a_stream(coder):
     coder.say("a")
     *reports, a, _, _ = coder.stream(COMPLETION, prompt="12345", return_progress=True, timings_per_token=True)
     assert [(each["content"], each["prompt_progress"]["processed"]) for each in reports] == [("", 3), ("", 5)]
+    assert [(each["timings"]["prompt_n"], each["timings"]["predicted_n"]) for each in reports] == [
+        (0, 0),
+        (2, 0),
+    ]
     assert a["content"] == "a" and a["timings"]["prompt_n"] == 2
 
 

@@ -71,6 +71,18 @@ class Choice:
     has_new_line: bool = False
 
 
+def _as_of(progress: PromptProgress, timings: Timings) -> Timings:
+    """The engine is already ahead of a report, whose timings must agree with it."""
+    count, time = progress.processed - progress.cache, progress.time_ms
+    return dict.fromkeys(timings, 0) | {
+        "cache_n": progress.cache,
+        "prompt_n": count,
+        "prompt_ms": time,
+        "prompt_per_token_ms": count and time / count,
+        "prompt_per_second": time and count * 1000 / time,
+    }
+
+
 class NativeReply:
     def __init__(
         self, service: Service, generation: Generation, body: NativeFields, choices: Sequence[Choice]
@@ -106,12 +118,13 @@ class NativeReply:
             text, tokens = self._take(index, [event])
             chunk = self._partial(index, text)
             chunk.tokens = [token.id for token in tokens]
-            if isinstance(event, PromptProgress):
-                chunk.prompt_progress = event
             if self._body.alternatives and tokens:
                 chunk.completion_probabilities = list(map(self._chosen, tokens))
             if self._body.timings_per_token:
                 chunk.timings = self._generation.timings(index)
+            if isinstance(event, PromptProgress):
+                chunk.prompt_progress = event
+                chunk.timings = _as_of(event, chunk.timings) if chunk.timings else UNSET
             yield data_event(chunk)
 
     def fail(self, error: RequestError) -> Iterable[bytes]:

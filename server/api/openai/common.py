@@ -101,7 +101,7 @@ class Reply(Generic[Choice]):
         self._generation = generation
         self._model = settings.alias if body.model is None else body.model
         self._usage_apart = bool(body.stream_options and body.stream_options.include_usage)
-        self._send_usage = self._usage_apart or settings.always_usage or settings.stand_in
+        self._send_usage = self._usage_apart or settings.stand_in
         self._always_timed = bool(body.timings_per_token)
 
     def deltas(self, index: int, events: list[Event]) -> list[Choice]:
