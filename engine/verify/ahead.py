@@ -29,7 +29,7 @@ class _Listed(Exception):
 
 
 class _Listing(ReferenceBackend):
-    def load(self, *_: Any) -> None:  # type: ignore[override]
+    def load(self, *_: Any) -> None:
         pass
 
     def compile(self, programs: Sequence[Program]) -> list[Plan]:

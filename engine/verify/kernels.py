@@ -44,7 +44,7 @@ def quick_checks(types: Collection[TensorType], options: EngineOptions) -> list[
         caches = [word for word in words if word in ("f16", "q8_0")]
         return (
             not check.name.startswith(ONLY_IN_FULL)
-            and all(TensorType[word] in types for word in words if word in TensorType.__members__)
+            and all(kind in types for kind in TensorType if kind.name in words)
             and caches in ([], [options.key_type, options.value_type])
         )
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 
 from ...kernels.errors import SAMEBIT, SamebitError
+from ...kernels.gpu.compiler.source import source_digest
 from ...kernels.gpu.libraries import driver_identity
 from ...kernels.storage import cache_dir, digest, replacing
 from ..core import Engine
@@ -38,7 +39,9 @@ def check_at_start(engine: Engine, report: Callable[[Progress], None] = lambda _
     driver = driver_identity()
     # Settings that shorten the check, or split its prefill, must not vouch for those that do not.
     reach = [min(limit, PROMPT_TOKENS + REPLY_TOKENS + 1) for limit in (limits.context, limits.batch_tokens)]
-    key = digest(ready.description, driver, str((reach, engine.runner.direct)))[:16]
+    # Other source or launch shapes should give the same bits, which is just what is in question.
+    build = source_digest(), engine.backend.identity, sorted(getattr(engine.backend, "tuning", {}).items())
+    key = digest(ready.description, driver, str((build, reach, engine.runner.direct)))[:16]
     path = cache_dir() / "checks" / f"{ready.fingerprint}-{key}.json"
     stored = _read(path)
     remembered = stored is not None

@@ -12,6 +12,7 @@ from samebit.engine.core import Engine
 from samebit.engine.options import EngineOptions
 from samebit.engine.protocol import Load, SelfCheck
 from samebit.engine.verify import startup
+from samebit.kernels.cpu.backend import CpuBackend
 from samebit.kernels.devices import open_backend
 from tests.engine.faulty import NonInvariant
 
@@ -43,6 +44,10 @@ def test_it_runs_once_for_each_fingerprint_and_driver(check, monkeypatch, caplog
     assert check(parallel=2) == replace(first, remembered=True)
     assert check(key_type="q8_0") == first
     monkeypatch.setattr(startup, "driver_identity", lambda: "a newer driver")
+    assert check() == first
+    monkeypatch.setattr(startup, "source_digest", lambda: "a later release")
+    assert check() == first
+    monkeypatch.setattr(CpuBackend, "tuning", {"product": 1}, raising=False)
     assert check() == first
 
 
