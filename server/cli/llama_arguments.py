@@ -111,6 +111,13 @@ def _first_of_list(result: Translation, flag: str, value: str) -> None:
     result.given.append(f"{flag}={first}")
 
 
+def _origins(result: Translation, _: str, value: str) -> None:
+    """A site that is named may also be the name that the server is called by."""
+    if value != "localhost":  # its own pages alone, which is our default
+        named = ",".join(origin for origin in comma_list(value) if origin != "*")
+        result.given += [f"--allow-origin={value}", f"--allow-host={named}"]
+
+
 def _repository(result: Translation, _: str, value: str) -> None:
     result.repository = value
 
@@ -163,7 +170,9 @@ def _draft(result: Translation, _: str, value: str) -> None:
 
 
 def _pooling(result: Translation, flag: str, value: str) -> None:
-    if value not in ("none", "rank"):
+    if value == "none":
+        log.warning("ignoring %s none: samebit gives one embedding for each input, not each token", flag)
+    elif value != "rank":
         result.given.append(f"{flag}={value.replace('cls', 'first')}")
 
 
@@ -221,7 +230,7 @@ RULES: dict[str, Rule] = {
     "--seed": _unless(str(2**32 - 1)),
     "--top-k": _zero_if_negative,
     "--temp": _zero_if_negative,
-    "--cors-origins": _unless("localhost", "--allow-origin"),
+    "--cors-origins": _origins,
     "--alias": _first_of_list,
     "--host": _first_of_list,
     "--hf-repo": _repository,

@@ -207,6 +207,10 @@ def test_every_spelling_of_reasoning(model, flag, values, thinks, caplog):
     assert "--reasoning maybe" in caplog.text
 
 
+def test_an_embedding_for_each_token_is_not_dropped_in_silence(model, caplog):
+    assert llama(model, "--pooling none")[1].pooling is None and "--pooling none" in caplog.text
+
+
 def test_the_flags_that_set_template_variables_add_up(model):
     def variables(flags):
         return llama(model, flags)[1].template_kwargs
@@ -235,6 +239,7 @@ def test_the_flags_that_set_template_variables_add_up(model):
         ("-m m --api-key -dashed", "api_key", ["-dashed"]),
         ("-m m --cors-origins localhost", "allow_origin", []),
         ("-m m --cors-origins http://a,http://b", "allow_origin", ["http://a", "http://b"]),
+        ("-m m --cors-origins https://a.example:8443,*", "allow_host", ["a.example"]),
         ("-m m --temperature -1", "temperature", 0),
         ("-m m --predict 7", "max_tokens", 7),
     ],
