@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
@@ -9,8 +10,10 @@ from msgspec import Meta, Struct
 from ..chat import limits
 from ..chat.errors import RequestError
 from ..chat.model import Model
-from ..chat.prompt.encoder import check_length
+from ..chat.prompt.encoder import check_length, check_size
 from .content import Part, texts
+
+TEXT_PIECES = 20_000
 
 Pieces = list[str | int]
 
@@ -34,6 +37,14 @@ class PromptObject(Struct, kw_only=True):
 
 
 Prompts = str | PromptObject | Annotated[list[str | int | Pieces | PromptObject], Meta(min_length=1)]
+
+
+def check_texts(pieces: Iterable[str | int], param: str) -> None:
+    """For texts that are tokenised one by one, with no context to bound them."""
+    given = [piece for piece in pieces if isinstance(piece, str)]
+    if len(given) > TEXT_PIECES:
+        raise RequestError(f"this may hold at most {TEXT_PIECES} texts", param)
+    check_size("".join(given), param)
 
 
 def read_prompts(

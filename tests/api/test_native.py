@@ -202,6 +202,8 @@ def test_ignore_eos_bans_the_end_tokens_and_the_unsigned_minus_one_is_a_random_s
         (INFILL, {"input_prefix": "a"}, "input_suffix"),
         (INFILL, {"input_prefix": "", "input_suffix": "", "input_extra": [{}]}, "input_extra[0].text"),
         (INFILL, {"input_prefix": [10**6], "input_suffix": ""}, "prompt"),
+        (INFILL, {"input_prefix": ["a"] * 20_001, "input_suffix": ""}, "input_prefix"),
+        (COMPLETION, {"prompt": "a", "logit_bias": [["a", 1]] * 20_001}, "logit_bias"),
         ("/embedding", {}, "content"),
     ],
 )

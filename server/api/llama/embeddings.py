@@ -39,8 +39,9 @@ def normalised(state: Vectors, norm: int) -> NDArray[np.float32]:
     peak = np.abs(state).max()
     if norm < 0 or not peak:
         return state.astype(np.float32)
-    scaled = state / peak
-    return (scaled / np.linalg.norm(scaled, norm) if norm else scaled * INT16_PEAK).astype(np.float32)
+    scaled: Vectors = state / peak  # first, so that a high power cannot overflow
+    scaled *= 1 / np.linalg.norm(scaled, norm) if norm else INT16_PEAK
+    return scaled.astype(np.float32)
 
 
 def add_routes(router: Router, model: Model) -> None:

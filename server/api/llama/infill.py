@@ -9,9 +9,8 @@ from msgspec.structs import replace
 from ...chat.infill import Excerpt, around_cursor
 from ...chat.jobs import Work
 from ...chat.model import Model, worthwhile_checkpoints
-from ...chat.prompt.encoder import check_size
 from ...chat.request import CompletionRequest
-from ..prompts import Pieces
+from ..prompts import Pieces, check_texts
 from ..router import Router
 from .completion import Results, answer
 from .request import NativeFields, native_options
@@ -31,7 +30,7 @@ class InfillBody(NativeFields, kw_only=True):
 
 def _tokens(model: Model, given: str | Pieces, param: str) -> list[int]:
     pieces: Pieces = [given] if isinstance(given, str) else given
-    check_size("".join(piece for piece in pieces if isinstance(piece, str)), param)
+    check_texts(pieces, param)
     tokens: list[int] = []
     for piece in pieces:
         tokens += [piece] if isinstance(piece, int) else model.service.tokenizer.encode(piece, special=False)

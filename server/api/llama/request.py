@@ -9,10 +9,10 @@ from msgspec import Meta, Struct, structs
 from ...chat import limits
 from ...chat.errors import RequestError
 from ...chat.model import Model
-from ...chat.prompt.encoder import check_size
 from ...chat.request import Options
 from ..fields import MAX_BIAS, Count, first_given
 from ..openai.common import CompletionFields, TokenLimit, until_the_end
+from ..prompts import check_texts
 
 RESPONSE_FIELDS = 256
 RANDOM_SEED = 2**32 - 1  # -1 as llama-server reports it, and as its clients send it back
@@ -107,13 +107,15 @@ def _left_out(samplers: str | list[str] | None) -> dict[str, Any]:
 def _biases(model: Model, body: NativeFields) -> list[tuple[int, Bias]]:
     """Text stands for each of its tokens. `ignore_eos` also keeps the end tokens from being chosen."""
     tokenizer, given = model.service.tokenizer, body.logit_bias or {}
-    pairs = list(given.items() if isinstance(given, dict) else given)
-    check_size("".join(key for key, _ in pairs if isinstance(key, str)), "logit_bias")
+    pairs = [(_id_or_text(key), bias) for key, bias in given.items()] if isinstance(given, dict) else given
+    check_texts((key for key, _ in pairs), "logit_bias")
     biases: list[tuple[int, Bias]] = []
     for key, bias in pairs:
-        if isinstance(given, dict) and str(key).isdecimal() and len(str(key)) < 12:
-            key = int(key)
         tokens = [key] if isinstance(key, int) else tokenizer.encode(key, special=False)
         value = bias if isinstance(bias, bool) else min(max(bias, -MAX_BIAS), MAX_BIAS)
         biases += [(token, value) for token in tokens]
     return biases + [(token, False) for token in tokenizer.stop_tokens if body.ignore_eos]
+
+
+def _id_or_text(key: str) -> int | str:
+    return int(key) if key.isdecimal() and len(key) < 12 else key
