@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from .. import __version__
+from ..kernels.arithmetic import ARITHMETIC_VERSION
 from ..kernels.backend import Backend, Plan, Program
 from ..kernels.errors import SamebitError
 from ..kernels.memory import ALIGNMENT, Matrix
@@ -57,10 +57,8 @@ def programs_for(options: EngineOptions, device_kind: str) -> list[Program]:
 
 def fingerprint(model: Model, options: EngineOptions, backend: Backend) -> str:
     """Covers all that the bits depend on. Drafting, caching and batching are absent on purpose."""
-    here = Path(__file__).parent
-    build = [path.read_bytes() for path in (*sorted(here.glob("models/*.py")), here / "penalties.py")]
-    parts = __version__, model.file.identity(), options.key_type, options.value_type, backend.identity
-    return "fp_" + digest(*parts, *build)[:16]
+    parts = model.file.identity(), options.key_type, options.value_type, backend.identity
+    return "fp_" + digest(str(ARITHMETIC_VERSION), *parts)[:16]
 
 
 def load(

@@ -66,7 +66,7 @@ class Backend(Protocol):
 
     @property
     def identity(self) -> str:
-        """All that the bits depend on: device type, kernel source, and compiler where it matters."""
+        """What the bits depend on beside ARITHMETIC_VERSION: the target, and its compiler if that matters."""
 
     def memory(self) -> DeviceMemory: ...
 

@@ -16,11 +16,19 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", help="the device for tests that suit any backend")
+    parser.addoption("--record-digests", action="store_true", help="keep the golden digests that are missing")
 
 
 @pytest.fixture(scope="session")
 def device(request):
     return request.config.getoption("--device")
+
+
+@pytest.fixture(scope="session")
+def golden(request, tmp_path_factory):
+    from tests.arithmetic.golden import Golden
+
+    return Golden(request.config.getoption("--record-digests"), tmp_path_factory.getbasetemp().parent)
 
 
 @pytest.fixture(scope="session")

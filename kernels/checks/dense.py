@@ -9,6 +9,7 @@ import gguf
 import numpy as np
 
 from .. import ops
+from ..arithmetic import rope_frequencies
 from ..backend import Backend, Program
 from ..memory import I32, TENSOR_TYPES, Buffer, TensorType
 from ..table import StepTable, bucket_for
@@ -52,10 +53,11 @@ def _project(
     *,
     columns: int = 0,
     normed: bool = False,
+    scaled: bool = False,
     lengths: Sequence[int] = LENGTHS,
 ) -> Outcome:
     """With a norm it has biases, like a layer's first matrices; without, it accumulates, like its last."""
-    make, kinds, most = Operands(), [kind for kind, _ in targets], bucket_for(sum(lengths))
+    make, kinds, most = Operands(scaled=scaled), [kind for kind, _ in targets], bucket_for(sum(lengths))
     columns = columns or _columns(*kinds)
     x, norm = make.activations(most, columns), make.norm(columns) if normed else None
     weights = [make.matrix(kind, rows, columns) for kind, rows in targets]
@@ -76,9 +78,14 @@ def _project(
 
 
 def _feed_forward(
-    gate: TensorType, up: TensorType, down: TensorType, backend: Backend, lengths: Sequence[int] = LENGTHS
+    gate: TensorType,
+    up: TensorType,
+    down: TensorType,
+    backend: Backend,
+    lengths: Sequence[int] = LENGTHS,
+    scaled: bool = False,
 ) -> Outcome:
-    make, width, inner = Operands(), 256, 512 if _columns(down) == 768 else 160
+    make, width, inner = Operands(scaled=scaled), 256, 512 if _columns(down) == 768 else 160
     most = bucket_for(sum(lengths))
     x, middle, norm = make.activations(most, width), make.activations(most, inner), make.norm(width)
     weights = make.matrix(gate, inner, width), make.matrix(up, inner, width), make.matrix(down, width, inner)
@@ -99,8 +106,9 @@ def _experts(
     shared: TensorType | None,
     backend: Backend,
     lengths: Sequence[int] = LENGTHS,
+    scaled: bool = False,
 ) -> Outcome:
-    make, width, count, used = Operands(), 256, 12, 3
+    make, width, count, used = Operands(scaled=scaled), 256, 12, 3
     inner = 256 if _columns(*routed) == 768 else 32
 
     def swiglu(kinds: Sequence[TensorType], inner: int, experts: int) -> ops.SwiGlu:
@@ -139,7 +147,7 @@ def _normalize(width: int, backend: Backend) -> Outcome:
 
 
 def _angles(first_position: int, backend: Backend) -> Outcome:
-    out, frequencies = Operands.activations(ROWS, 64), tuple(1e7 ** (-i / 32) for i in range(32))
+    out, frequencies = Operands.activations(ROWS, 64), tuple(rope_frequencies(1e7, 32))
     subject = Subject(
         lambda table: [ops.Angles(table, frequencies, out.take(table.rows.rows))],
         {},
@@ -181,6 +189,10 @@ def checks() -> Iterator[Check]:
     usual = T.Q4_K, T.Q4_K, T.Q6_K
     yield Check("feed-forward-2000-rows", partial(_feed_forward, *usual, lengths=LARGE_LENGTHS))
     yield Check("experts-2000-rows", partial(_experts, usual, T.Q4_K, lengths=LARGE_LENGTHS))
+    yield Check("project-scaled", partial(_project, mixes["floats"], normed=True, scaled=True))
+    yield Check("feed-forward-scaled", partial(_feed_forward, *usual, scaled=True))
+    yield Check("experts-scaled-Q4_K", partial(_experts, usual, T.Q4_K, scaled=True))
+    yield Check("experts-scaled-F16", partial(_experts, [T.F16] * 3, T.F16, scaled=True))
     for width in (192, 5120):
         yield Check(f"normalize-{width}", partial(_normalize, width))
     for first_position in (0, 1_000_000):

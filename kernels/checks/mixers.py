@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import ops
+from ..arithmetic import rope_frequencies
 from ..backend import Backend, Program
 from ..memory import I32, U8, Buffer, TensorType, round_up
 from ..ops import CONV_TAPS, DELTA_DIM, CacheType, DeltaState, KvCache
@@ -80,7 +81,7 @@ class _Attention:
         n, shape, half = table.rows.rows, self.shape, self.angles.width // 2
         rope, q, out = ops.Rope(self.angles.take(n), not shape.gated), self.q.take(n), self.out.take(n)
         return [
-            ops.Angles(table, tuple(1e4 ** (-i / half) for i in range(half)), rope.angles),
+            ops.Angles(table, tuple(rope_frequencies(1e4, half)), rope.angles),
             ops.StoreKv(table, self.k.take(n), self.v.take(n), self.k_norm, rope, self.cache),
             ops.Attend(
                 table, q, self.q_norm, rope, self.cache, shape.heads, shape.gated, out, shape.first_key

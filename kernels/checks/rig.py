@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cache
+from itertools import cycle
 from typing import Any
 
 import gguf
@@ -62,12 +63,17 @@ def random_rows(kind: TensorType, rows: int, columns: int, rng: np.random.Genera
 class Operands:
     """Seeded weights. Exactly representable values would hide a changed order of addition."""
 
-    def __init__(self, seed: int = 0) -> None:
+    def __init__(self, seed: int = 0, scaled: bool = False) -> None:
+        """If `scaled`, three matrices in four have scales."""
         self.rng = np.random.default_rng(seed)
+        self._has_scales = cycle([scaled, scaled, scaled, False])
 
     def matrix(self, kind: TensorType, rows: int, columns: int, experts: int = 1) -> Matrix:
         data = random_rows(kind, experts * rows, columns, self.rng)
-        return Matrix(kind.name, kind, rows, columns, lambda at, count: data[at : at + count].copy(), experts)
+        scales = self.vector(experts, 0.3, 3.0) if next(self._has_scales) else None
+        return Matrix(
+            kind.name, kind, rows, columns, lambda at, count: data[at : at + count].copy(), experts, scales
+        )
 
     def vector(self, size: int, low: float = -1.0, high: float = 1.0) -> Vector:
         return Vector("vector", self.rng.uniform(low, high, size).astype(np.float32))

@@ -13,12 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import ops
+from ..arithmetic import ARITHMETIC_VERSION
 from ..backend import DeviceMemory, Plan, Program
 from ..errors import SamebitError
 from ..memory import Buffer, Region, Weight
-from ..storage import digest
 from . import host, scratch
-from .compiler import core_library, source_digest
+from .compiler import core_library
 from .lowering import Lowering
 from .pages import Memory, reserve
 from .plan import CpuPlan
@@ -55,8 +55,8 @@ class CpuBackend:
 
     @property
     def identity(self) -> str:
-        """Neither the route nor the thread count is part of it: they change no bit."""
-        return f"cpu-{platform.machine()}-{source_digest()[:16]}"
+        """No processor, route, thread count or compiler changes a bit."""
+        return "cpu"
 
     def memory(self) -> DeviceMemory:
         return DeviceMemory(*host.host_memory(), shared_with_host=True)
@@ -81,7 +81,7 @@ class CpuBackend:
         if needed > self._arena.nbytes:
             self._arena = reserve(needed)
         lowering = Lowering(self._regions, self._weights, self._arena, self.threads)
-        arithmetic = f"cpu-{digest(self.identity)[:8]}"
+        arithmetic = f"{self.identity}-v{ARITHMETIC_VERSION}"
         return [CpuPlan(program, lowering, self._weights, self._pool, arithmetic) for program in programs]
 
     def _bytes(self, buffer: Buffer) -> Memory:

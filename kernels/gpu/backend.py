@@ -9,12 +9,12 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from ..arithmetic import ARITHMETIC_VERSION
 from ..backend import DeviceMemory, Plan, Program
 from ..memory import Buffer, Matrix, Region, Vector, Weight
 from ..storage import digest
 from . import matmul, probes
 from .compiler.rtc import compiler_version
-from .compiler.source import source_digest
 from .device import Device, footprint
 from .drivers.cuda import CudaDriver
 from .drivers.hip import HipDriver
@@ -64,7 +64,7 @@ class GpuBackend:
 
     @cached_property
     def identity(self) -> str:
-        return f"{self.kind} {self.device.gpu.arch} {digest(source_digest(), self._compiler)[:16]}"
+        return f"{self.kind} {self.device.gpu.arch} {digest(self._compiler)[:16]}"
 
     def memory(self) -> DeviceMemory:
         return self.device.driver.memory()
@@ -97,7 +97,8 @@ class GpuBackend:
         lowerings = [self._lower(program) for program in programs]
         self._measured = {}
         self.prepare(lowerings)
-        return [GpuPlan(self.device, lowering.launches, self.identity, self.graphs) for lowering in lowerings]
+        arithmetic = f"{self.identity} v{ARITHMETIC_VERSION}"
+        return [GpuPlan(self.device, lowering.launches, arithmetic, self.graphs) for lowering in lowerings]
 
     def prepare(self, lowerings: Sequence[Lowering]) -> None:
         """Provides the kernels and the scratch memory that these need."""

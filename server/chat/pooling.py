@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import re
 from collections.abc import Sequence
 from functools import cached_property
@@ -12,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...engine.protocol import Job
+from ...kernels.arithmetic import exp
 from . import limits
 from .errors import RequestError
 from .generation import engine_failure
@@ -112,7 +114,7 @@ class Pooler:
         """The probability of the head's first label, "yes". A head with one output gives its sigmoid."""
         logits = self._apply_head(state)
         logits = logits if len(logits) > 1 else np.append(logits, 0.0)
-        return float(np.exp(logits[0] - np.logaddexp.reduce(logits)))
+        return 1 / math.fsum(map(exp, (logits - logits[0]).tolist()))
 
 
 def unit_length(vector: Vectors) -> NDArray[np.float32]:

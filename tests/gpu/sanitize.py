@@ -1,4 +1,4 @@
-"""Runs a small case of every kernel under NVIDIA's compute-sanitizer: python -m tests.gpu.sanitize [CHECK...]"""
+"""Runs a small case of every kernel under compute-sanitizer: python -m tests.gpu.sanitize [CHECK...]"""
 
 import os
 import subprocess
@@ -17,6 +17,7 @@ CASES = (
     "feed-forward-IQ3_S-Q5_K-Q5_0",
     "experts-Q4_K-Q4_K-Q6_K",
     "experts-F16-F16-F16",
+    "experts-scaled-Q4_K",
     "normalize-192",
     "hidden-ring",
     "attention-4over2x256-f16-f16-gated",

@@ -6,10 +6,13 @@ import pytest
 
 from samebit.kernels.checks import all_checks
 from samebit.kernels.devices import open_backend
+from tests.arithmetic.golden import arithmetic_of
 
 
 @pytest.mark.parametrize("check", all_checks(), ids=lambda check: check.name)
-def test_op_matches_float64_and_keeps_its_bits(check, device):
+def test_op_matches_float64_and_keeps_its_bits(check, device, golden):
     with closing(open_backend(device)) as backend:
-        outcome = check.run(backend)
+        outcome, arithmetic = check.run(backend), arithmetic_of(backend)
     assert outcome.passed, outcome
+    if device != "rocm":  # tests/rocm keeps digests for the checks that it runs
+        golden.check(arithmetic, check.name, outcome.digest)

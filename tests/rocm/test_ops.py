@@ -12,18 +12,23 @@ import pytest
 
 from samebit.kernels.gpu.compiler.source import HIP
 from samebit.kernels.memory import TENSOR_TYPES
-from tests.kernels import scaled
+from tests.gpu import sanitize
 from tests.rocm.checking import CHECKS, kernels_of, run_check
 from tests.rocm.toolchain import HERE
 
 # Checks that share kernels run in one test, so that parallel workers do not both compile them.
 BY_HIPRTC = [
     *((f"embed-{kind.name}", f"project-{kind.name}") for kind in TENSOR_TYPES),
-    ("project-mixed-floats", "project-mixed-router", "project-narrow"),
+    ("project-mixed-floats", "project-mixed-router", "project-narrow", "project-scaled"),
     ("project-large", "project-mixed-delta"),
-    ("feed-forward-Q4_K-Q4_K-Q6_K", "feed-forward-F16-F16-F16", "feed-forward-IQ3_S-Q5_K-Q5_0"),
-    ("experts-Q4_K-Q4_K-Q6_K", "experts-2000-rows"),
-    ("experts-F16-F16-F16",),
+    (
+        "feed-forward-Q4_K-Q4_K-Q6_K",
+        "feed-forward-F16-F16-F16",
+        "feed-forward-IQ3_S-Q5_K-Q5_0",
+        "feed-forward-scaled",
+    ),
+    ("experts-Q4_K-Q4_K-Q6_K", "experts-2000-rows", "experts-scaled-Q4_K"),
+    ("experts-F16-F16-F16", "experts-scaled-F16"),
     ("normalize-192", "normalize-5120", "angles-0", "angles-1000000", "hidden-ring"),
     (
         "attention-4over2x256-f16-f16-gated",
@@ -53,19 +58,13 @@ SIZES = {"GROUP", "ROTATED", "SHARED_BYTES", "TURNS", "VOCABULARY", "LOG_LENGTH"
 def assert_passes(name):
     outcome = run_check(name)
     assert outcome.passed, (name, outcome)
+    return outcome.digest
 
 
 @pytest.mark.parametrize("names", BY_HIPRTC, ids="+".join)
-def test_compiled_by_hiprtc(rocm, names):
+def test_compiled_by_hiprtc(rocm, golden, names):
     for name in names:
-        assert_passes(name)
-
-
-@pytest.mark.parametrize("name", scaled.NAMES)
-def test_matrices_with_scales(rocm, monkeypatch, name):
-    scaled.add_scales(monkeypatch)
-    assert "rescale" in {kernel.entry for kernel in kernels_of(name)}
-    assert_passes(name)
+        golden.check("emulated-gfx1151", name, assert_passes(name))
 
 
 @pytest.mark.parametrize("name", BY_CLANG)
@@ -75,9 +74,14 @@ def test_compiled_by_clang(clang_env, name):
 
 
 @pytest.mark.parametrize("name", ON_GFX12)
-def test_the_wmma_layouts_of_gfx12(rocm, monkeypatch, name):
+def test_the_wmma_layouts_of_gfx12(rocm, golden, monkeypatch, name):
     monkeypatch.setenv("HIP_STANDIN", "arch=gfx1201")
-    assert_passes(name)
+    golden.check("emulated-gfx1201", name, assert_passes(name))
+
+
+def entries():
+    sources = [path.read_text() for path in HIP.rglob("*.h*") if path.name != "probes.hip"]
+    return set(re.findall(r"^\w*KERNEL\w*\(.*?\)\s+(\w+)\(", "\n".join(sources), re.MULTILINE))
 
 
 def test_the_chosen_checks_reach_every_kernel_and_route():
@@ -88,6 +92,9 @@ def test_the_chosen_checks_reach_every_kernel_and_route():
     chosen = set().union(*(kernels[name] for names in BY_HIPRTC for name in names))
     assert routes(set().union(*kernels.values())) - routes(chosen) == set()
 
-    sources = [path.read_text() for path in HIP.rglob("*.hip") if path.name != "probes.hip"]
-    entries = set(re.findall(r"^KERNEL\w*\(.*?\)\s+(\w+)\(", "\n".join(sources), re.MULTILINE))
-    assert entries - {kernel.entry for kernel in chosen} == {"repack", "rescale"}  # for loads, and scales
+    assert entries() - {kernel.entry for kernel in chosen} == {"repack"}  # which every load runs
+
+
+def test_the_sanitizers_cases_reach_every_kernel():
+    reached = {kernel.entry for name in sanitize.CASES for kernel in kernels_of(name, "sm_90")}
+    assert entries() - reached == {"repack"}

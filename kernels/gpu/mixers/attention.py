@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 
+from ...arithmetic import log
 from ...ops import Attend, KvCache, RmsNorm, Rope, StoreKv
 from ...table import PAGE_TOKENS
 from ..launch import Argument, Gpu, Kernel, Launch, Lowering
@@ -80,7 +81,7 @@ def _attend(
     )
     shares = max(gpu.units * batch.spread // cache.heads, 1)
     most_batches = count * _group(op) // batch.queries + min(op.table.sequences.rows, count)
-    scale = math.log2(math.e) / math.sqrt(dim)
+    scale = 1 / (log(2) * math.sqrt(dim))
     queries = (rows(op.q), _transform(op.norm, op.rope), op.q.width // op.heads, op.first_key, scale)
     new_rows = _new_rows(store) if store else NO_NEW_ROWS
     arguments = (step, op.table.pages, _cache(cache), new_rows, queries, places, shares)

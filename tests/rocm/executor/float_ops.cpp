@@ -1,5 +1,5 @@
 // Approximate instructions (rcp, rsq, exp and so on) are exact here to half an ulp, and on the
-// hardware to about one. Both flush float32 subnormals.
+// hardware to about one. Both flush float32 subnormals. Working in double hides the host's libm.
 #include <cmath>
 
 #include "float_dot.h"
@@ -74,8 +74,8 @@ double turns(float value) { return 2 * M_PI * (value - std::trunc(double(value))
       op("v_rcp_" suffix, [](T a) -> T { return flush(1 / flush(a)); }),                         \
       op("v_sqrt_" suffix, [](T a) -> T { return sqrtf(flush(a)); }),                            \
       op("v_rsq_" suffix, [](T a) -> T { return 1 / sqrt(double(flush(a))); }),                  \
-      op("v_exp_" suffix, [](T a) -> T { return flush(exp2f(a)); }),                             \
-      op("v_log_" suffix, [](T a) -> T { return log2f(flush(a)); }),                             \
+      op("v_exp_" suffix, [](T a) -> T { return flush(exp2(double(a))); }),                             \
+      op("v_log_" suffix, [](T a) -> T { return log2(double(flush(a))); }),                             \
       op("v_sin_" suffix, [](T a) -> T { return sin(turns(a)); }),                               \
       op("v_cos_" suffix, [](T a) -> T { return cos(turns(a)); }),                               \
       op("v_frexp_mant_" suffix, [](T a) -> T { return mantissa(a); })

@@ -132,7 +132,7 @@ static void advance_head(const DeltaNet *op, const Sequence *sequence, long head
   convolve(op, sequence, (2 * op->key_heads + head) * DIM, first, run->count, run->values);
   for (long token = 0; token < run->count; token++) {
     double time = ((float *)row_at(op->alpha, first_row + token))[head] + op->time_bias[head];
-    run->decays[token] = exp(op->decay_rate[head] * (time > 30 ? time : log1p(exp(time))));
+    run->decays[token] = own_exp(op->decay_rate[head] * softplus(time));
     run->betas[token] = sigmoid(splat(((float *)row_at(op->beta, first_row + token))[head]))[0];
   }
   for (long column = 0; column < DIM; column += STRIP) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "../../../table.h"
+#include "../elementary.h"
 #include "../matrix.h"
 #include "../numeric.h"
 #include "../pool.h"

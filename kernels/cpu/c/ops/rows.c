@@ -28,11 +28,8 @@ static void angles_task(const void *context, long row, int thread) {
   const Angles *op = context;
   float *out = row_at(op->out, row);
   long count = op->out.width / 2;
-  for (long i = 0; i < count; i++) {
-    double angle = op->table.rows[row].position * op->frequencies[i];
-    out[i] = cos(angle);
-    out[count + i] = sin(angle);
-  }
+  for (long i = 0; i < count; i++)
+    cos_and_sin(op->table.rows[row].position * op->frequencies[i], &out[i], &out[count + i]);
 }
 
 void op_angles(Pool *pool, const Angles *op) { parallel(pool, op->table.counts->rows, angles_task, op); }

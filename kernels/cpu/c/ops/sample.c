@@ -46,7 +46,7 @@ static int draw(Candidates list, float best, const Sample *request) {
     Floats z = (logits_at(list, i) - best) / request->temperature;
     // The noise is below -log(1 - uniform), which rules out nearly every token with no logarithm.
     EACH_SET_BIT(lane, lanes_at_least(exponential(z - (float)(winning - 0.01)), 1.0f - uniform)) {
-      double score = z[lane] - log(-log(uniform[lane]));
+      double score = z[lane] - own_log(-own_log(uniform[lane]));
       if (score > winning) winning = score, winner = tokens[lane];
     }
   }
@@ -57,7 +57,7 @@ static Candidates nucleus(Candidates list, float best, const Sample *request, Wo
   double weight = total_weight(list, best, request->temperature, NULL);
   // Tokens lighter than this cannot, all together, make up the share that is left out.
   double negligible = (1.0 - request->top_p) * weight / list.count / 2;
-  list = at_least(list, best + request->temperature * log(negligible), space);
+  list = at_least(list, best + request->temperature * own_log(negligible), space);
   total_weight(list, best, request->temperature, space.weights);
   return at_least(list, highest_floor(list, space.weights, request->top_p * weight), space);
 }
@@ -89,7 +89,8 @@ static int choose_token(const Sampling *op, const Sample *request, Candidates li
   if (request->temperature == 0 || best == -INFINITY) return first_at_least(list, best);
   if (0 < request->top_k && request->top_k < list.count) list = best_of(list, request->top_k, space);
   if (request->top_p < 1) list = nucleus(list, best, request, space);
-  if (request->min_p > 0) list = at_least(list, best + request->temperature * log(request->min_p), space);
+  if (request->min_p > 0)
+    list = at_least(list, best + request->temperature * own_log(request->min_p), space);
   return draw(list, best, request);
 }
 
@@ -140,7 +141,7 @@ static Survey join(const Survey *surveys, long count, Candidates raw, int *best_
   double weight = 0;
   for (long i = 0; i < count; i++) {
     if (i != winner && surveys[i].best > whole.second) whole.second = surveys[i].best;
-    weight += surveys[i].weight * exp((double)surveys[i].best - whole.best);
+    weight += surveys[i].weight * own_exp((double)surveys[i].best - whole.best);
   }
   whole.weight = weight;
   const long first = winner * STRETCH;
@@ -163,7 +164,7 @@ static void sample_task(const void *context, long index, int workspace) {
       token = request->forced;
     else if (request->temperature != 0 || is_edited(request))
       token = choose_token(op, request, raw, survey.best, space);
-    const float log_weight = log(survey.weight);
+    const float log_weight = own_log(survey.weight);
     result->logprob = raw.logits[token] - survey.best - log_weight;
     result->gap = survey.best - survey.second;
     if (request->top_logprobs > 0)
