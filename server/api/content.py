@@ -33,6 +33,8 @@ class Part(Struct, kw_only=True):
     refusal: str | None = None
     thinking: Any = None
     reasoning: Any = None
+    name: Any = None
+    tool_name: Any = None
 
 
 Content = str | list[Part | str] | None
@@ -67,6 +69,8 @@ def loose_texts(content: Any, param: str, final: bool = False) -> list[str]:
 
 def _text(part: Part, param: str, final: bool) -> str:
     kind = (part.type or "text").lower()
+    if kind == "tool_reference":  # as routers pass it on from Messages
+        return str(required(first_given(part.tool_name, part.name), f"{param}.name"))
     if kind not in TEXT_PARTS:
         return media_note(kind, param, final)
     return required(first_given(part.text, part.refusal), f"{param}.text")

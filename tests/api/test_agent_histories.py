@@ -171,3 +171,9 @@ def test_truncation_keeps_the_newest_turn_or_refuses(host):
     for size in (9000, 9_000_000):
         error = host.refusal(RESPONSES, input=[ASK, ANSWER, msg("user", "a" * size)], truncation="auto")
         assert error["code"] == "context_length_exceeded"
+
+
+def test_a_tool_reference_reads_the_same_in_chat(host):
+    for path, field in ((MESSAGES, "tool_name"), (CHAT, "name")):
+        host.post(path, **body(path, ASK, *tool_round(path, [{"type": "tool_reference", field: "late"}])))
+        assert "tool\nlate<|im_end|>" in host.prompt

@@ -3,6 +3,8 @@
 import anthropic
 import pytest
 
+from samebit.server.api.anthropic.request import CountBody, chat_request
+from samebit.server.api.wire import convert
 from tests.api.hosting import CHAT, MESSAGES
 from tests.chat.conversations import HELLO, INTEGER, WEATHER, call, msg, obj, written
 
@@ -134,3 +136,11 @@ def test_errors_use_this_dialects_envelope(host):
     missing = host.http.get(f"{MESSAGES}/batches")
     assert (missing.status_code, missing.json()["error"]["type"]) == (404, "not_found_error")
     assert host.post(f"{MESSAGES}/count_tokens", messages=[msg("user", "a" * 9000)])["input_tokens"] > 9000
+
+
+def test_a_final_turn_of_thinking_alone_is_continued_only_with_thinking_on():
+    turn = msg("assistant", [{"type": "thinking", "thinking": "First,", "signature": "s"}])
+    for kind, expected in (("adaptive", ("continue", "First,")), ("disabled", ("reply", None))):
+        body = {"messages": [*ASK["messages"], turn], "thinking": {"type": kind}}
+        request = chat_request(convert(body, CountBody, ""), None)
+        assert (request.ending, request.messages[-1].reasoning) == expected

@@ -100,3 +100,9 @@ def test_progress_comes_where_it_is_asked_for(host):
     progress, total = last["prompt_progress"], len(host.job.prompt)
     assert last["type"] == "response.in_progress"
     assert (progress["total"], progress["cache"], progress["processed"]) == (total, 3, total)
+
+
+def test_timings_come_with_each_delta_where_they_are_asked_for(host):
+    for asked in (False, True):
+        events = host.stream(RESPONSES, input="a", timings_per_token=asked)
+        assert {"timings" in event for event in events if event["type"].endswith(".delta")} == {asked}

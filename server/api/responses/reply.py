@@ -42,6 +42,7 @@ class ResponseWriter:
         toolbox: Toolbox,
         on_finish: Callable[[], None],
         prewarm: bool,
+        timed: bool,
     ) -> None:
         """`on_finish` is called before the last event, so that a client can follow on at once."""
         self._generation = generation
@@ -49,6 +50,7 @@ class ResponseWriter:
         self._toolbox = toolbox
         self._on_finish = on_finish
         self._prewarm = prewarm  # no output was asked for
+        self._timed = timed  # each delta has the timings so far
         self._numbers = itertools.count()
         self._open: OutputItem | None = None
         self._held: str | None = None  # the built-in tool whose call is being written
@@ -192,6 +194,8 @@ class ResponseWriter:
 
     def _event(self, name: str, /, **fields: object) -> bytes:
         name = f"response.{name}"
+        if self._timed and name.endswith(".delta"):
+            fields["timings"] = self._generation.timings()
         return named_event(name, {"type": name, "sequence_number": next(self._numbers), **fields})
 
 

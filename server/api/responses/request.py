@@ -58,6 +58,7 @@ class ResponseBody(GenerationFields, kw_only=True):
     moderation: Any = None
     multi_agent: MultiAgent | None = None
     return_progress: bool | None = None
+    timings_per_token: bool | None = None
     truncation: str | None = None
     prompt_cache_options: CacheOptions | None = None
 

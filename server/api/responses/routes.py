@@ -98,7 +98,9 @@ def add_routes(router: Router, model: Model) -> None:
             if response.store:
                 store.put(response.id, encode(response), earlier, items, response.output)
 
-        writer = ResponseWriter(generation, response, toolbox, keep, body.prewarms)
+        writer = ResponseWriter(
+            generation, response, toolbox, keep, body.prewarms, bool(body.timings_per_token)
+        )
         if body.stream:
             return stream_response(generation, writer, writer.heartbeat)
         await write_unheard(generation, writer)
