@@ -71,7 +71,7 @@ def test_a_history_of_items_is_the_same_prompt_as_a_chat(host):
 def test_stored_responses(host):
     first = host.openai.responses.create(model="m", input="One.", **NO_THOUGHT)
     second = host.stream(RESPONSES, input="Two.", previous_response_id=first.id, **NO_THOUGHT)[-1]["response"]
-    assert host.openai.responses.retrieve(first.id) == first
+    assert host.openai.responses.retrieve(first.id) == first and second["error"] is None
     host.openai.responses.delete(first.id)
     with pytest.raises(openai.NotFoundError):
         host.openai.responses.retrieve(first.id)

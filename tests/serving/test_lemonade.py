@@ -64,7 +64,10 @@ def test_replies_end_with_usage_and_timings_that_are_never_null(server, path, bo
 def test_the_other_routes_that_lemonade_forwards(server):
     off = {"reasoning_effort": "none", "chat_template_kwargs": {"enable_thinking": False}}
     assert server.post(CHAT, messages=HELLO, max_tokens=2, max_completion_tokens=2, **off)["choices"]
-    assert server.post("/v1/responses", input="Hello", max_output_tokens=16)["usage"]["output_tokens"]
+    response = server.post("/v1/responses", input="Hello", max_output_tokens=16)
+    assert (
+        response["usage"]["output_tokens"] and "error" not in response
+    )  # even a null one reads as a failure
     assert server.post("/tokenize", content="abc")["tokens"] == list(b"abc")
     too_long = server.http.post(COMPLETIONS, json={"prompt": "x" * 5000})
     assert "context length exceeded" in too_long.json()["error"]["message"].lower()

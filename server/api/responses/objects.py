@@ -104,7 +104,7 @@ class ResponseObject(Struct, kw_only=True):
     created_at: int
     completed_at: int | None = None
     status: Literal["in_progress", "completed", "incomplete", "failed"] = "in_progress"
-    error: dict[str, str] | None = None
+    error: dict[str, str] | UnsetType | None = UNSET
     incomplete_details: dict[str, str] | None = None
     model: str
     output: list[OutputItem] = []

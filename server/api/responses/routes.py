@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 from fastapi import Response
+from msgspec import UNSET
 
 from ...chat.errors import RequestError
 from ...chat.generation import Generation
@@ -34,6 +35,8 @@ def _opening(
     return ResponseObject(
         id=generation.id,
         created_at=generation.created,
+        # Lemonade takes this key for a failure even when it is null, and llama-server has none.
+        error=UNSET if settings.stand_in else None,
         model=first_given(body.model, settings.alias),
         instructions=body.instructions,
         previous_response_id=body.previous_response_id,
