@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..kernels.errors import SamebitError
-from .batching.sequence import Piece
+from .batching.sequence import Piece, Sequence
+from .closing import Closing
+from .constraint import Constraints
 from .protocol import Output, Token
 
 NOT_FINITE = "the model's output was not finite: its weights may be damaged, or its activations overflowed"
@@ -34,23 +36,57 @@ class Results:
             yield Token(self._ids[row], self._logprobs[row], self._gaps[row], best)
 
 
-def take_tokens(piece: Piece, tokens: Iterator[Token], output: Output) -> None:
-    """Keeps each chosen token, for as long as the draft that its logits followed was right."""
-    sequence, known = piece.sequence, len(piece.sequence.tokens)
-    for position, token in enumerate(tokens, piece.first_logit + 1):
+def take_tokens(
+    piece: Piece,
+    tokens: Iterator[Token],
+    output: Output,
+    constraints: Constraints,
+    rescore: Callable[[int], NDArray[np.void]],
+) -> None:
+    """Keeps each chosen token, for as long as the draft that its logits followed was right.
+
+    `rescore` gives the RESULT of the sequence's last token by one of the piece's logit rows.
+    """
+    sequence, job, known = piece.sequence, piece.sequence.job, len(piece.sequence.tokens)
+    for row, token in enumerate(tokens):
+        position = piece.first_logit + 1 + row
         if position < known:
             output.prompt_logprobs.append(token)
             sequence.scored = position
             continue
+        constraint = sequence.constraint
+        if isinstance(constraint, Closing):
+            sequence.tokens.append(token.id)
+            _take_in_closing(sequence, constraint, token, output)
+            break
+        ends = token.id in job.stop_tokens
+        if ends and (closing := Closing.needed(constraints, job, sequence.tokens, constraint)):
+            sequence.constraint = closing
+            sequence.tokens.append(closing.forced[0])
+            _take_in_closing(
+                sequence, closing, next(Results(rescore(row)).tokens(0, 1, job.top_logprobs)), output
+            )
+            break
         sequence.tokens.append(token.id)
         output.tokens.append(token)
-        if token.id in sequence.job.stop_tokens:
+        if ends:
             output.finish = "stop"
-            return
-        if sequence.constraint:
-            sequence.constraint.accept(token.id)
+            break
+        if constraint:
+            constraint.accept(token.id)
         if piece.drafts[position - known : position - known + 1] != [token.id]:
-            return
+            break
+
+
+def _take_in_closing(sequence: Sequence, closing: Closing, token: Token, output: Output) -> None:
+    closing.withheld.append(token)
+    if token.id in sequence.job.stop_tokens:  # a grammar allowed nothing else
+        output.finish = "stop"
+    else:
+        closing.accept(token.id)
+    if closing.done or output.finish or len(sequence.tokens) >= sequence.limit:
+        output.tokens += closing.withheld
+        sequence.constraint = closing.inner
 
 
 def pool(piece: Piece, hidden: NDArray[np.float32], output: Output) -> None:

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
@@ -18,6 +17,7 @@ from numpy.typing import NDArray
 from ..kernels.errors import SamebitError
 from .protocol import ConstraintSpec
 from .text.reply import GRAMMAR_FAILURE, reply_bytes
+from .text.thought import Thought
 from .text.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
@@ -70,25 +70,6 @@ class TokenTable:
         return self.mask([token for token, text in enumerate(self.texts) if tag in (begun + text)[:-1]])
 
 
-@dataclass(frozen=True)
-class Thought:
-    """How far a reply's thinking has got."""
-
-    tag: bytes  # what ends it
-    opening: bytes = b""  # what is still to be forced before it starts
-    length: int = 0  # in tokens
-    begun: bytes = b""  # the start of the tag, if the text ends with one
-
-    def after(self, text: bytes) -> Thought | None:
-        if self.opening:
-            return Thought(self.tag, self.opening.removeprefix(text))
-        tail = self.begun + text
-        if self.tag in tail:
-            return None
-        size = next(size for size in reversed(range(len(self.tag))) if tail.endswith(self.tag[:size]))
-        return Thought(self.tag, b"", self.length + 1, self.tag[:size])
-
-
 class Constraint:
     """One reply's state."""
 
@@ -108,7 +89,7 @@ class Constraint:
             self._thought = Thought(spec.thinking_end.encode(), (spec.thinking_start or "").encode())
         # Ending in mid-thought would skip a grammar that demands some text.
         self._barred_in_thought = stop_tokens if matcher and not matcher.is_accepting() else ()
-        self._thinking_masks: dict[bytes, Mask] = {}
+        self._thinking_masks: dict[tuple[bytes, bytes], Mask] = {}
 
     def masks(self, drafts: Sequence[int]) -> list[Mask | None]:
         """The mask for the next token, then for the one after each draft; None allows any token.
@@ -125,7 +106,8 @@ class Constraint:
             if mask is not None and not int(mask[draft >> 5]) >> (draft & 31) & 1:
                 break
             if thought:
-                thought = thought.after(self._table.texts[draft])
+                thought, taken = self._think(thought, matcher, draft)
+                consumed += taken
             elif matcher and draft in self._table.ends:
                 masks.append(self._table.mask(self._table.ends))
                 continue
@@ -140,16 +122,30 @@ class Constraint:
 
     def accept(self, token: int) -> None:
         if self._thought:
-            self._thought = self._thought.after(self._table.texts[token])
+            self._thought, _ = self._think(self._thought, self._matcher, token)
         elif self._matcher:
             self._matcher.consume_token(token)
             _check(self._matcher)
+
+    def _think(self, thought: Thought, matcher: LLMatcher | None, token: int) -> tuple[Thought | None, int]:
+        """The thought after a token, and how many tokens the grammar took of the blank line that ended it."""
+        text = self._table.texts[token]
+        if thought.opening:
+            return Thought(thought.end, thought.opening.removeprefix(text)), 0
+        later = thought.after(text)
+        if isinstance(later, Thought):
+            return later, 0
+        tokens = self._table(later) if matcher and later else []
+        if matcher and tokens:
+            matcher.consume_tokens(tokens)
+            _check(matcher)
+        return None, len(tokens)
 
     def _mask(self, thought: Thought | None, matcher: LLMatcher | None) -> Mask | None:
         if thought and thought.opening:
             return self._table.forcing(thought.opening)
         if thought and self._budget is not None and thought.length >= self._budget:
-            return self._table.forcing(thought.tag.removeprefix(thought.begun))
+            return self._table.forcing(thought.rest_of_tag)
         if matcher is None:
             return None
         if thought:
@@ -160,11 +156,11 @@ class Constraint:
 
     def _thinking_mask(self, thought: Thought) -> Mask:
         """Any token, so long as the grammar gets to see all that follows the thought."""
-        if thought.begun not in self._thinking_masks:
-            overshooting = self._table.overshooting(thought.begun, thought.tag)
-            barred = overshooting | self._table.mask(self._barred_in_thought)
-            self._thinking_masks[thought.begun] = ~barred
-        return self._thinking_masks[thought.begun]
+        state = thought.begun, thought.tag
+        if state not in self._thinking_masks:
+            barred = self._table.overshooting(*state) | self._table.mask(self._barred_in_thought)
+            self._thinking_masks[state] = ~barred
+        return self._thinking_masks[state]
 
 
 class Constraints:
@@ -176,15 +172,19 @@ class Constraints:
         self._compile = lru_cache(maxsize=COMPILED_GRAMMARS)(self._new_matcher)
 
     @cached_property
-    def _table(self) -> TokenTable:
-        return TokenTable(Vocabulary(self._file), self._vocab_size)
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(self._file)
+
+    @cached_property
+    def table(self) -> TokenTable:
+        return TokenTable(self.vocabulary, self._vocab_size)
 
     def start(self, spec: ConstraintSpec, stop_tokens: Collection[int]) -> Constraint:
         matcher = self._compile(spec.grammar).deep_copy() if spec.grammar is not None else None
-        return Constraint(self._table, matcher, spec, stop_tokens)
+        return Constraint(self.table, matcher, spec, stop_tokens)
 
     def _new_matcher(self, grammar: str) -> LLMatcher:
-        matcher = LLMatcher(self._table.guidance, grammar, log_level=0, limits=LIMITS)
+        matcher = LLMatcher(self.table.guidance, grammar, log_level=0, limits=LIMITS)
         _check(matcher)
         return matcher
 

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -145,6 +146,7 @@ class Engine:
         row, logit_row, accepted = 0, 0, []
         for piece in pieces:
             sequence, output = piece.sequence, self._output(piece.sequence)
+            known = len(sequence.tokens)
             kind: Literal["prefill", "decode", "verify"] = "prefill"
             if sequence.decoding:
                 kind = "verify" if piece.drafts else "decode"
@@ -153,14 +155,14 @@ class Engine:
                     raise SamebitError(ran.failures[sequence])
                 if ran.hidden is not None and sequence.job.pooling:
                     pool(piece, ran.hidden[row : row + piece.end - piece.start], output)
-                take_tokens(
-                    piece, results.tokens(logit_row, piece.logit_rows, sequence.job.top_logprobs), output
-                )
+                tokens = results.tokens(logit_row, piece.logit_rows, sequence.job.top_logprobs)
+                rescore = partial(self.runner.rescore, sequence, logit_row)
+                take_tokens(piece, tokens, output, self._constraints, rescore)
             except SamebitError as error:
                 output.finish, output.error = "error", str(error)
             row, logit_row = row + piece.rows, logit_row + piece.logit_rows
 
-            output.drafted, output.accepted = len(piece.drafts), max(0, len(output.tokens) - 1)
+            output.drafted, output.accepted = len(piece.drafts), max(0, len(sequence.tokens) - known - 1)
             output.computed = max(0, min(piece.end, len(sequence.job.prompt)) - piece.start)
             accepted.append(output.accepted)
             end = piece.end + output.accepted

@@ -37,6 +37,14 @@ class ConstraintSpec(Struct, frozen=True, kw_only=True):
     thinking_budget: int | None = None  # thinking tokens after which `thinking_end` is forced
 
 
+class ThoughtSpec(Struct, frozen=True, kw_only=True):
+    """A think block that `closing.py` closes, should the model end its reply in it."""
+
+    start: str | None = None  # what a reply that thinks starts with; None if the prompt has opened the block
+    end: str
+    call_end: str | None = None  # after this the turn may end even so: it closes a tool call
+
+
 class Job(Struct, frozen=True, kw_only=True):
     """One sequence to compute. Tokens are valid ids, and the prompt fits the context with room to spare."""
 
@@ -48,6 +56,7 @@ class Job(Struct, frozen=True, kw_only=True):
     prompt_logprobs: bool = False
     pooling: Literal["last", "mean", "first"] | None = None  # report the pooled hidden state
     constraint: ConstraintSpec | None = None
+    thought: ThoughtSpec | None = None
     use_cache: bool = True
     checkpoints: tuple[int, ...] = ()  # prompt lengths that later prompts are likely to share
     record: bool = False  # report spans

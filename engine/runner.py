@@ -66,6 +66,17 @@ class Runner:
             shape, writer.rows, results().reshape(-1).view(RESULT), hidden() if hidden else None, failures
         )
 
+    def rescore(self, sequence: Sequence, first_row: int, row: int) -> NDArray[np.void]:
+        """The RESULT of a sequence's last token, by logit row `first_row + row` of the step that just ran."""
+        rows = first_row + row + 1
+        shape = Shape("sample", 1, bucket_for(rows))
+        writer, position = self._writers[shape], len(sequence.tokens) - 1
+        writer.clear()
+        for index in range(rows):  # the sampler takes its rows from the first on
+            writer.add_sample(sequence, 0, position, self._unread + index, sequence.job.top_logprobs)
+        self._launch(shape, writer.words())
+        return self._backend.fetch(self._programs.results.take(rows))().reshape(-1).view(RESULT)[-1:]
+
     def fill(self, pieces: list[Piece]) -> tuple[Shape, TableWriter]:
         rows, logit_rows = sum(piece.rows for piece in pieces), sum(piece.logit_rows for piece in pieces)
         shape = self._programs.step_shape(rows, logit_rows)

@@ -13,6 +13,7 @@ from ..penalties import Penalties
 from ..protocol import Job, Span
 
 if TYPE_CHECKING:
+    from ..closing import Closing
     from ..constraint import Constraint
 
 
@@ -25,7 +26,7 @@ class Sequence:
     tokens: list[int]  # the prompt, then the reply
     limit: int  # the length at which the reply ends
     penalties: Penalties | None = None
-    constraint: Constraint | None = None
+    constraint: Constraint | Closing | None = None
 
     computed: int = 0
     cached: int = 0  # where it joined the batch

@@ -61,7 +61,9 @@ class Tokenizer(Vocabulary):
             log.warning("%s names no pre-tokenizer, so %s's is assumed", self._file.path, name)
         if split := SPLITS.get(ALIASES.get(name, name)):
             return split
-        raise self.error(f"has the unsupported pre-tokenizer {quoted(name)}; supported: {', '.join(SPLITS)}")
+        raise self.unsupported(
+            f"has the unsupported pre-tokenizer {quoted(name)}; supported: {', '.join(SPLITS)}"
+        )
 
     def _build(self, split: Split | None) -> Any:
         ids = dict(zip(self.tokens, range(self.vocab_size), strict=True)) | self.special_tokens

@@ -8,7 +8,7 @@ import numpy as np
 from gguf import TokenType
 from numpy.typing import NDArray
 
-from ...kernels.errors import SamebitError
+from ...kernels.errors import SamebitError, Unsupported
 from ..files.header import quoted
 from ..files.model_file import ModelFile
 from .fim import MARKS, SPELLINGS, Fim, Mark
@@ -35,7 +35,7 @@ class Vocabulary:
         self._file = file
         self.model = self.required("ggml.model", str)
         if self.model not in (BYTE_LEVEL, SENTENCEPIECE):
-            raise self.error(
+            raise self.unsupported(
                 f"has the unsupported tokenizer {quoted(self.model)}; "
                 "byte-level BPE (gpt2) and SentencePiece (llama) are supported"
             )
@@ -108,6 +108,9 @@ class Vocabulary:
         if value is None:
             raise self.error(f"has no tokenizer.{key}")
         return value
+
+    def unsupported(self, reason: str) -> Unsupported:
+        return Unsupported(f"{self._file.path} {reason}")
 
     def error(self, fault: str) -> SamebitError:
         return SamebitError(f"{self._file.path} {fault}")
