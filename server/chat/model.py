@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from ...engine.protocol import ConstraintSpec
+from ...engine.protocol import ConstraintSpec, ThoughtSpec
 from ...kernels.errors import SamebitError
 from . import limits
 from .errors import RequestError
 from .grammar.reply import enforceable_tools, reply_grammar
 from .jobs import Work, check_tokens, new_job, new_work
 from .parsing.decoder import Echo
-from .parsing.reply import THINK_END, THINK_START, Syntax
+from .parsing.reply import Syntax
+from .parsing.thinking import THINK_END, THINK_START
 from .prompt.encoder import Encoder, check_length, check_message_count, check_size
 from .prompt.renderer import Prompt, Renderer
 from .prompt.template import Template, unmarked
@@ -72,11 +73,12 @@ class Model:
         job = msgspec.structs.replace(
             job, checkpoints=worthwhile_checkpoints(encoded.lengths, len(encoded.tokens))
         )
+        job = msgspec.structs.replace(job, thought=_thought_spec(syntax))
         return new_work(self.service, [(job, None)], request.options, syntax)
 
     def _shape_of_reply(self, request: ChatRequest, prompt: Prompt) -> tuple[Syntax, ConstraintSpec | None]:
         """What the parser is to expect, and what the engine is to enforce."""
-        format, choice, form = request.options.format, request.tool_choice, self.renderer.traits.tool_form
+        format, choice, form = request.options.format, request.tool_choice, prompt.form
         tools, enforced = callable_tools(request), enforces_calls(request)
         thinking = prompt.thought in ("open", "forced")
         grammar = None
@@ -89,6 +91,7 @@ class Model:
             thought=prompt.thought,
             form=form if tools else None,
             tools={tool.name: tool for tool in tools},
+            declared={tool.name: tool.parameters for tool in request.tools},
             parallel=choice.parallel,
             enforced=enforced,
             required=choice.mode == "required",
@@ -169,6 +172,13 @@ class Model:
                 self._constraints.start(ConstraintSpec(grammar=grammar), ()).masks(())
             except SamebitError as error:
                 raise RequestError(str(error), format.param) from None
+
+
+def _thought_spec(syntax: Syntax) -> ThoughtSpec | None:
+    if syntax.thought == "none":
+        return None
+    start = None if syntax.thought == "open" else THINK_START
+    return ThoughtSpec(start=start, end=THINK_END, call_end=(syntax.form and syntax.form.closer) or None)
 
 
 def worthwhile_checkpoints(lengths: Sequence[int], prompt_length: int) -> tuple[int, ...]:

@@ -98,6 +98,8 @@ def _explain_choice(a: Record, b: Record, pieces: Pieces, known_faulty: bool) ->
         found.position = len(a.prompt_ids) + agreed
         found.plans = _plans_at(a, b, found.position - 1)
         found.settings = _other_settings(a, b)
+        if a.thought != b.thought and any(_ends_at(record, agreed) for record in (a, b)):
+            found.settings.append("thought")  # the other closed its think block there, and went on
         one_ended = agreed == min(len(scored_a), len(scored_b))
         if one_ended:
             found.settings += _other_endings(a, b)
@@ -125,6 +127,10 @@ def _other_settings(a: Record, b: Record) -> list[str]:
     idle = IDLE_WHEN_GREEDY if 0 in (a.sampling.temperature, b.sampling.temperature) else ()
     names = [name for name in ours if ours[name] != theirs[name] and name not in idle]
     return names + ["constraint"] * (a.constraint != b.constraint)
+
+
+def _ends_at(record: Record, index: int) -> bool:
+    return index == len(record.output_ids) - 1 and record.output_ids[index] in record.stop_tokens
 
 
 def _other_endings(a: Record, b: Record) -> list[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import msgspec
 from msgspec import Struct
 
-from ...engine.protocol import ConstraintSpec, Finish, Sampling, Span
+from ...engine.protocol import ConstraintSpec, Finish, Sampling, Span, ThoughtSpec
 from ...kernels.errors import SamebitError
 
 VERSION = 1
@@ -20,6 +20,7 @@ class Record(Struct, kw_only=True):
     prompt_ids: list[int]
     sampling: Sampling
     constraint: ConstraintSpec | None
+    thought: ThoughtSpec | None = None
     max_tokens: int
     stop_tokens: list[int]
     output_ids: list[int]

@@ -55,6 +55,7 @@ def _record(generation: Generation) -> Record:
         prompt_ids=job.prompt,
         sampling=job.sampling,
         constraint=job.constraint,
+        thought=job.thought,
         max_tokens=job.max_tokens,
         stop_tokens=sorted(job.stop_tokens),
         output_ids=generation.reply,

@@ -84,6 +84,11 @@ class Script:
     def prompt(self, **body):
         return self.text(self.job(**body).prompt)
 
+    def events(self, work, text):
+        """What the first choice's decoder makes of a reply that says this, and stops."""
+        tokens = [Token(token, 0.0, 0.0) for token in self.tokenizer.encode(text, special=True)]
+        return work.decoders[0].read(Output(0, tokens, finish="stop"))
+
     def permits(self, job, text):
         """Whether a job's constraint lets the model write this text, and then stop."""
         if job.constraint is None:

@@ -31,10 +31,10 @@ TOOLS = {
 PARIS, ROME = ("weather", {"city": "Paris", "days": 2}), ("weather", {"city": "Rome", "days": 1})
 
 
-def events_of(pieces, form="xml", stop=(), cut_short=False, **syntax):
+def events_of(pieces, form="xml", stop=(), cut_short=False, tools=TOOLS, **syntax):
     found = next((each for each in TOOL_FORMS if each.name == form), None)
     events = []
-    parser = ReplyParser(Syntax(form=found, tools=TOOLS, **syntax), stop, events.append)
+    parser = ReplyParser(Syntax(form=found, tools=tools, **syntax), stop, events.append)
     for piece in pieces:
         parser.feed(piece)
     finished = parser.finish(cut_short)

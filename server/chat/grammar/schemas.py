@@ -137,7 +137,7 @@ def _keyword_fault(part: Schema, keyword: str, root: Schema) -> str:
     if keyword in ANNOTATIONS:
         return ""
     if keyword == "$ref":
-        return "" if _target(value, root) is not None else "it points to nothing in this schema"
+        return "" if reference_target(value, root) is not None else "it points to nothing in this schema"
     if keyword == "oneOf" and isinstance(value, list):
         return ""
     return schema_fault(_with_children({keyword: value}, lambda _: {}))
@@ -176,7 +176,7 @@ def _parts(schema: Any, path: str) -> Iterator[tuple[str, Schema]]:
             yield from _parts(value, f"{path}/{keyword}")
 
 
-def _target(reference: Any, root: Schema) -> Any:
+def reference_target(reference: Any, root: Schema) -> Any:
     """What a `$ref` points to within the schema, or None."""
     if not isinstance(reference, str) or not (reference == "#" or reference.startswith("#/")):
         return None
@@ -196,7 +196,7 @@ def resolved(schema: Any, root: Schema) -> Schema:
         return {}
     result: Schema = schema
     for _ in range(MAX_REFERENCE_CHAIN):
-        target = _target(result.get("$ref"), root)
+        target = reference_target(result.get("$ref"), root)
         own = {key: value for key, value in result.items() if key != "$ref"}
         if not isinstance(target, dict):
             break
@@ -228,7 +228,7 @@ def standalone(part: Any, root: Schema) -> Schema:
     definitions = {}
     while pending:
         reference = pending.pop()
-        definitions[names[reference]] = moved(_target(reference, root))
+        definitions[names[reference]] = moved(reference_target(reference, root))
     return {**result, "$defs": definitions} if definitions else dict(result)
 
 

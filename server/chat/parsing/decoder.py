@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from ....engine.protocol import Job, Output, Token
@@ -26,6 +27,16 @@ class Echo:
     pieces: list[bytes]  # each token's share of it
 
 
+@lru_cache(maxsize=16)
+def _control_tokens_in(tokenizer: Tokenizer, stop: tuple[str, ...]) -> dict[int, str]:
+    """Those that the stop strings spell, and that add no text to a reply."""
+    spelt = "\n".join(stop)
+    specials = tokenizer.special_tokens if stop else {}
+    return {
+        token: text for text, token in specials.items() if text in spelt and not reply_bytes(tokenizer, token)
+    }
+
+
 class Decoder:
     def __init__(
         self,
@@ -44,7 +55,8 @@ class Decoder:
         self._scores_end = logprobs and echo is not None and job.max_tokens == 1
         self._prompt_scores: list[Token] = []
         self._events: list[Event] = []
-        self._parser = ReplyParser(syntax, stop, self._events.append)
+        self._named = _control_tokens_in(tokenizer, tuple(stop))
+        self._parser = ReplyParser(syntax, stop, self._events.append, list(self._named.values()))
         self._utf8 = Utf8Decoder("replace")
         self._offset = 0
         self._unsent: list[tuple[int, ScoredToken]] = []  # with where each starts in the answer
@@ -89,6 +101,8 @@ class Decoder:
             self._offset += len(text)
         was_thinking = self._parser.thinking
         self._parser.feed(text)
+        if token.id in self._named:
+            self._parser.feed_control(self._named[token.id])
         self.reasoning_length += was_thinking or self._parser.thinking
 
     def _release_scores(self) -> list[ScoredToken]:

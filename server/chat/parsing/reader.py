@@ -16,21 +16,26 @@ T = TypeVar("T")
 Parse = Generator[None, None, T]
 
 SPACE = re.compile(r"\s*")
-JSON_STRUCTURE = re.compile(r'["{}\[\]]')
-JSON_STRING_STRUCTURE = re.compile(r'["\\]')
-JSON_WORD = re.compile(r"[-+.\w]*")
+REREADINGS = 16  # how many times over a text may be put back before parsers stop looking far ahead
 
 
 class Reader:
     def __init__(self, parser: Callable[[Reader], Parse[None]]) -> None:
-        self._text = ""
-        self._tapes: list[list[str]] = []  # what each open attempt has read
+        self._text, self._at = "", 0
+        self._tape: list[str] = []  # what the open attempts have read
+        self._attempts = 0
+        self._position = self._furthest = self._put_back = 0  # in characters
         self._ended = False
         self.cut_short = False  # the text ended at a limit, not by the model's choice
         self._parser = parser(self)
 
+    @property
+    def patient(self) -> bool:
+        """Whether an unbounded look ahead is still affordable. Heeding this keeps a parser linear."""
+        return self._put_back <= REREADINGS * self._furthest
+
     def feed(self, text: str) -> None:
-        self._text += text
+        self._text, self._at = self._text[self._at :] + text, 0
         next(self._parser, None)
 
     def end(self, cut_short: bool) -> None:
@@ -39,25 +44,40 @@ class Reader:
 
     def peek(self) -> Parse[str]:
         """The next character, unread; nothing at the end."""
-        while not self._text and not self._ended:
+        while self._at == len(self._text) and not self._ended:
             yield
-        return self._text[:1]
+        return self._text[self._at : self._at + 1]
+
+    def character(self) -> Parse[str]:
+        return self._take(len((yield from self.peek())))
+
+    def at_cut(self) -> Parse[bool]:
+        """Whether a limit ended the text here."""
+        return not (yield from self.peek()) and self.cut_short
 
     def match(self, *literals: str) -> Parse[str | None]:
         """Reads the first of the literals that comes next, if any does."""
         for literal in literals:
-            while not self._ended and len(self._text) < len(literal) and literal.startswith(self._text):
+            while (
+                not self._ended
+                and len(self._text) - self._at < len(literal)
+                and literal.startswith(self._text[self._at :])
+            ):
                 yield
-            if self._text.startswith(literal):
+            if self._text.startswith(literal, self._at):
                 return self._take(len(literal))
         return None
 
     def run(self, pattern: re.Pattern[str]) -> Parse[str]:
         """Reads a run of one class of characters."""
-        pieces = []
-        while (yield from self.peek()) and (found := pattern.match(self._text)) and found.end():
-            pieces.append(self._take(found.end()))
+        pieces: list[str] = []
+        yield from self.pass_run(pattern, pieces.append)
         return "".join(pieces)
+
+    def pass_run(self, pattern: re.Pattern[str], sink: Sink) -> Parse[None]:
+        """Passes such a run on as it comes."""
+        while (yield from self.peek()) and (found := pattern.match(self._text, self._at)) and found[0]:
+            sink(self._take(len(found[0])))
 
     def spaces(self) -> Parse[str]:
         return self.run(SPACE)
@@ -67,63 +87,70 @@ class Reader:
         return (yield from self.match(*literals))
 
     def until(self, markers: Markers, sink: Sink) -> Parse[str | None]:
-        """Passes text on as it comes, then reads the marker that ends it. None is the end of the text."""
-        while not (found := markers.find(self._text)):
-            self._pass(len(self._text) if self._ended else markers.safe_length(self._text), sink)
+        """Passes text on as it comes, up to a marker, which stays unread. None is the end of the text."""
+        while not (found := markers.pattern.search(self._text, self._at)):
+            rest = self._text[self._at :]
+            self._pass(len(rest) if self._ended else markers.safe_length(rest), sink)
             if self._ended:
                 return None
             yield
-        self._pass(found[0], sink)
-        return self._take(len(found[1]))
+        self._pass(found.start() - self._at, sink)
+        return found[0]
 
     def rest(self, sink: Sink) -> Parse[None]:
         while (yield from self.peek()):
-            self._pass(len(self._text), sink)
-
-    def json_value(self, sink: Sink) -> Parse[bool]:
-        """Passes on one JSON value, judged by its brackets and quotes. False if there is no whole one."""
-        if (yield from self.peek()) not in ('"', "{", "["):
-            word = yield from self.run(JSON_WORD)
-            sink(word)
-            return bool(word)
-        depth, in_string = 0, False
-        while (yield from self.peek()):
-            found = (JSON_STRING_STRUCTURE if in_string else JSON_STRUCTURE).search(self._text)
-            self._pass(found.end() if found else len(self._text), sink)
-            if not found:
-                continue
-            if found[0] == "\\":
-                self._pass(len((yield from self.peek())), sink)
-            elif found[0] == '"':
-                in_string = not in_string
-            else:
-                depth += 1 if found[0] in "{[" else -1
-            if not depth and not in_string:
-                return True
-        return False
+            self._pass(len(self._text) - self._at, sink)
 
     def attempt(self, parse: Parse[T]) -> Parse[T]:
         """Runs a parser, and puts back all that it read if its result is false."""
-        self._tapes.append([])
-        result = yield from parse
-        read = self._tapes.pop()
-        if not result:
-            self._text = "".join(read) + self._text
-        elif self._tapes:
-            self._tapes[-1] += read
-        return result
+        return self._try(parse, keep=True)
 
     def look_ahead(self, parse: Parse[T]) -> Parse[T]:
         """Runs a parser, and puts back all that it read."""
-        self._tapes.append([])
+        return self._try(parse, keep=False)
+
+    def unread(self, text: str) -> None:
+        """Puts back the text that was read last."""
+        if self._attempts:
+            self._off_tape(len(text))
+        self._step_back(text)
+
+    def _try(self, parse: Parse[T], keep: bool) -> Parse[T]:
+        start = self._position
+        self._attempts += 1
         result = yield from parse
-        self._text = "".join(self._tapes.pop()) + self._text
+        self._attempts -= 1
+        if not (keep and result):
+            self._step_back(self._off_tape(self._position - start))
+        if not self._attempts:
+            self._tape.clear()
         return result
 
+    def _off_tape(self, length: int) -> str:
+        pieces = []
+        while length:
+            piece = self._tape.pop()
+            if len(piece) > length:
+                self._tape.append(piece[:-length])
+            pieces.append(piece[-length:])
+            length -= len(pieces[-1])
+        return "".join(reversed(pieces))
+
+    def _step_back(self, text: str) -> None:
+        self._furthest = max(self._furthest, self._position)
+        self._position -= len(text)
+        self._put_back += len(text)
+        if len(text) <= self._at:
+            self._at -= len(text)
+        else:
+            self._text, self._at = text + self._text[self._at :], 0
+
     def _take(self, length: int) -> str:
-        taken, self._text = self._text[:length], self._text[length:]
-        if self._tapes:
-            self._tapes[-1].append(taken)
+        taken = self._text[self._at : self._at + length]
+        self._at += length
+        self._position += length
+        if self._attempts:
+            self._tape.append(taken)
         return taken
 
     def _pass(self, length: int, sink: Sink) -> None:

@@ -8,7 +8,7 @@ from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 from .. import limits
-from ..errors import RequestError
+from ..errors import PromptTooLong, RequestError
 from .template import MARK, unmarked
 
 if TYPE_CHECKING:
@@ -86,7 +86,7 @@ class Encoder:
             count += len(self._tokenizer.encode(unmarked(text[start : start + SLICE]), special=True)) - 4
             if count > context:
                 estimate = count * len(text) // min(start + SLICE, len(text))
-                raise too_long(f"about {estimate}", context, param)
+                raise too_long(estimate, context, param, exact=False)
 
 
 def check_size(text: str, param: str) -> None:
@@ -105,19 +105,18 @@ def check_length(tokens: Sequence[int], context: int, param: str) -> None:
     if not tokens:
         raise RequestError("there is no text to read", param)
     if len(tokens) >= context:
-        raise too_long(str(len(tokens)), context, param)
+        raise too_long(len(tokens), context, param)
 
 
-def too_long(size: str, context: int, param: str) -> RequestError:
+def too_long(tokens: int, context: int, param: str, exact: bool = True) -> PromptTooLong:
+    size = tokens if exact else f"about {tokens}"
     # Clients look for one or another of these phrases before they compact their history, and Claude Code
     # reads how much to cut from the numbers around the `>`.
-    error = RequestError(
+    message = (
         f"context length exceeded: the prompt is too long: {size} tokens > {context - 1}; this model's "
-        f"maximum context length is {context} tokens, the reply included",
-        code="context_length_exceeded",
+        f"maximum context length is {context} tokens, the reply included"
     )
-    error.param = param
-    return error
+    return PromptTooLong(message, param, tokens, context)
 
 
 def common_length(first: Sequence[Any], second: Sequence[Any]) -> int:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import groupby, takewhile
 
-from ..parsing.reply import THINK_END, THINK_START
+from ..parsing.thinking import THINK_END, THINK_START
 from ..request import Message
 from .traits import Traits
 
@@ -48,6 +48,16 @@ def with_user_first(messages: Sequence[Message]) -> list[Message]:
     """For templates that demand a user's turn, which compaction may have removed."""
     opening = system_prompt(messages)
     return [*opening, Message("user"), *messages[len(opening) :]]
+
+
+def unfinished_thought(message: Message) -> str | None:
+    """The thinking of a turn that has nothing else, in its own field or in a block that is still open."""
+    content = message.content.lstrip()
+    if not content:
+        return message.reasoning or None
+    if message.reasoning or not content.startswith(THINK_START) or THINK_END in content:
+        return None
+    return content.removeprefix(THINK_START).removeprefix("\n")
 
 
 def _with_reasoning_apart(message: Message) -> Message:

@@ -8,12 +8,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..errors import RequestError
-from ..parsing.reply import THINK_END, THINK_START, Thought
+from ..parsing.reply import Thought
+from ..parsing.thinking import THINK_END, THINK_START
 from ..request import ChatRequest, Message, Thinking, Tool
+from ..tools.form import ToolForm
 from .encoder import common_length
-from .history import normalised, system_prompt, with_user_first
+from .history import normalised, system_prompt, unfinished_thought, with_user_first
 from .template import Template, mark, unmarked
-from .traits import EFFORTS, find_traits
+from .traits import EFFORTS, find_tool_form, find_traits
 from .variables import template_variables
 
 CUT = "\ud801"  # stands for the end of a message that is to be continued; see MARK
@@ -25,6 +27,7 @@ EFFORT_BUDGETS = {"minimal": 256, "low": 2048}
 class Prompt:
     text: str  # with its control tokens marked
     thought: Thought
+    form: ToolForm
     budget: int | None
     shared: tuple[int, ...]  # lengths of the text that other prompts are likely to start with
 
@@ -38,38 +41,51 @@ class Renderer:
         default_budget: int | None,
     ) -> None:
         self.template = template
-        self.traits = find_traits(template)
+        self.traits = find_traits(template, default_kwargs)
         self._default_kwargs = default_kwargs
         self._default_budget = default_budget
+        self._think_start = mark(f"{THINK_START}\n", control_tokens)
         self._think_end = mark(f"\n{THINK_END}\n\n", control_tokens)
 
     def render(self, request: ChatRequest, constrained: bool) -> Prompt:
         """`constrained` says that a grammar will hold the answer."""
         kwargs, budget = self._thinking(request.thinking, request.template_kwargs)
-        messages = request.messages
-        if request.ending == "continue":
+        enabled = kwargs.get("enable_thinking") is not False
+        if self.traits.must_think:
+            kwargs["enable_thinking"] = True  # if it is not wanted, the block that this opens is closed below
+        form = (
+            self.traits.tool_form if kwargs == self._default_kwargs else find_tool_form(self.template, kwargs)
+        )
+        messages, ending, begun = request.messages, request.ending, None
+        if ending == "continue" and enabled and self.traits.thinks:
+            begun = unfinished_thought(messages[-1])
+        if begun is not None:
+            # Templates close a turn's think block, or drop it, so the turn is written here.
+            messages, ending = messages[:-1] or [Message("user")], "reply"
+            kwargs["enable_thinking"] = True
+        elif ending == "continue":
             messages = [*messages[:-1], replace(messages[-1], content=messages[-1].content + CUT)]
 
         def write(messages: Sequence[Message], reply: bool = False) -> str:
-            return self._write(messages, request.tools, reply, kwargs).partition(CUT)[0]
+            return self._write(*form.for_template(messages, request.tools), reply, kwargs).partition(CUT)[0]
 
-        text = write(messages, reply=request.ending == "reply")
+        text = write(messages, reply=ending == "reply")
         others = [[*system_prompt(messages), Message("user", CUT)]]
         thought: Thought = "none"
-        if request.ending == "reply":
+        if ending == "reply":
             others.append(list(messages))
-            enabled = kwargs.get("enable_thinking") is not False
             text, thought = self._with_thought(text, enabled, constrained, budget is not None)
+        if begun is not None:
+            text, thought = text + self._think_start * (thought != "open") + begun, "open"
         shared = []
         for other in others:
             with suppress(RequestError):  # the template need not accept what no client sent
                 shared.append(common_length(write(other), text))
-        return Prompt(text, thought, budget if thought in ("open", "forced") else None, tuple(shared))
+        return Prompt(text, thought, form, budget if thought in ("open", "forced") else None, tuple(shared))
 
     def _write(
         self, messages: Sequence[Message], tools: Sequence[Tool], reply: bool, kwargs: Mapping[str, Any]
     ) -> str:
-        messages, tools = self.traits.tool_form.for_template(messages, tools)
         messages = normalised(messages, self.traits)
         try:
             return self.template.render({**kwargs, **template_variables(messages, tools, reply)})

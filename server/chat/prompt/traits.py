@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ..errors import RequestError
-from ..parsing.reply import THINK_END
+from ..parsing.thinking import THINK_END
 from ..request import Message, Tool, ToolCall
 from ..tools.bare_json import BareJson
 from ..tools.form import PROBE_PARAMETER, PROBE_TOOL, ToolForm
@@ -27,27 +27,47 @@ class Traits:
     system: bool  # it shows a system message that comes first
     late_system: bool  # and any other, in its place
     alternating: bool  # it refuses two turns in a row from one role
-    tool_form: ToolForm
+    tool_form: ToolForm  # unless a request's variables choose another
     thinks: bool  # it knows of think blocks
+    must_think: bool  # it refuses to render with thinking off
     thinking_switch: bool  # `enable_thinking` changes the prompt
     efforts: tuple[str, ...]  # the values of `reasoning_effort` that it takes; none if it does not read it
 
 
-def find_traits(template: Template) -> Traits:
-    def render(messages: Sequence[Message], tools: Sequence[Tool] = (), **extra: Any) -> str:
-        try:
-            return unmarked(template.render(extra | template_variables(messages, tools, reply=True)))
-        except RequestError:
-            return ""
+def _probe(
+    template: Template, variables: Mapping[str, Any], messages: Sequence[Message], tools: Sequence[Tool] = ()
+) -> str:
+    """Nothing, if the template refuses."""
+    try:
+        return unmarked(template.render({**variables, **template_variables(messages, tools, reply=True)}))
+    except RequestError:
+        return ""
+
+
+def find_tool_form(template: Template, variables: Mapping[str, Any]) -> ToolForm:
+    """Some templates have a variable that chooses it."""
+    schema = {"type": "object", "properties": {PROBE_PARAMETER: {"type": "string"}}}
+    call = ToolCall("probecall", PROBE_TOOL, {PROBE_PARAMETER: "value"})
+    turns = [Message("user", "probe-question"), Message("assistant", tool_calls=(call,))]
+    turns.append(Message("tool", "result", tool_call_id=call.id))
+    tools = [Tool.of(PROBE_TOOL, "A tool.", schema, False, "tools")]
+    with_call = _probe(template, variables, turns, tools) or _probe(
+        template, {"enable_thinking": True}, turns, tools
+    )
+    return next(form for form in TOOL_FORMS if form.recognises(with_call))
+
+
+def find_traits(template: Template, defaults: Mapping[str, Any]) -> Traits:
+    """`defaults` are the server's own values for the template's variables."""
+
+    def render(messages: Sequence[Message], **extra: Any) -> str:
+        return _probe(template, extra, messages) or _probe(
+            template, {"enable_thinking": True} | extra, messages
+        )
 
     user, answer = Message("user", "probe-question"), Message("assistant", "probe-answer")
     system, late = Message("system", "probe-rules"), Message("system", "probe-late")
-    schema = {"type": "object", "properties": {PROBE_PARAMETER: {"type": "string"}}}
-    call = ToolCall("probecall", PROBE_TOOL, {PROBE_PARAMETER: "value"})
-    with_call = render(
-        [user, Message("assistant", tool_calls=(call,)), Message("tool", "result", tool_call_id=call.id)],
-        [Tool.of(PROBE_TOOL, "A tool.", schema, False, "tools")],
-    )
+    thinking, not_thinking = (render([user], enable_thinking=on) for on in (True, False))
     efforts: tuple[str, ...] = ()
     if "reasoning_effort" in template.source:
         named = [effort for effort in EFFORTS if re.search(f"[\"']{effort}[\"']", template.source)]
@@ -58,8 +78,9 @@ def find_traits(template: Template) -> Traits:
         system=system.content in render([system, user]),
         late_system=bool(re.search(in_place, render([system, user, answer, late, user]))),
         alternating=not render([user, user]),
-        tool_form=next(form for form in TOOL_FORMS if form.recognises(with_call)),
+        tool_form=find_tool_form(template, defaults),
         thinks=THINK_END in template.source or "<think>" in template.source,
-        thinking_switch=render([user], enable_thinking=True) != render([user], enable_thinking=False),
+        must_think=bool(thinking and not not_thinking),
+        thinking_switch=thinking != not_thinking,
         efforts=efforts,
     )

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from ..grammar.lark import json_rule
 from ..grammar.schemas import standalone
+from ..parsing.loose_json import end_of_text
 from ..parsing.reader import Parse, Reader
 from ..request import Message, Tool
 from .call_object import read_call_object
@@ -16,7 +17,6 @@ from .form import PROBE_TOOL, Emit, Offer, ToolForm
 
 class BareJson(ToolForm):
     name = "bare-json"
-    opener = ""
     parallel = False
 
     def recognises(self, rendered_call: str) -> bool:
@@ -24,7 +24,7 @@ class BareJson(ToolForm):
 
     def read_call(self, reader: Reader, offer: Offer, emit: Emit) -> Parse[bool]:
         # With no tag, only the name tells a call from an answer in JSON.
-        return read_call_object(reader, emit, names=offer.tools)
+        return read_call_object(reader, emit, offer.tools, end_of_text)
 
     def call_rules(self, rule: str, tool: Tool) -> str:
         # All of it is one JSON rule, so that it shares its first lexemes with an answer in JSON.

@@ -2,57 +2,65 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Container
 from typing import Any
 
 from ..events import Arguments, CallStart
-from ..json_text import parse_json, to_json
+from ..json_text import parse_arguments, to_json
+from ..parsing.loose_json import GAP, QUOTES, Ending, mended, pass_json, read_json
 from ..parsing.reader import Parse, Reader
 from .form import Emit
 
 ARGUMENT_KEYS = ("arguments", "parameters")
+CALL_KEYS = ("name", "type", "id", *ARGUMENT_KEYS)
+# Qwen2.5's own template shows its example with doubled braces.
+OPENING, CLOSING = re.compile(r"[{\s]*"), re.compile(r"[}\]\s]*")
 
 
-def read_call_object(reader: Reader, emit: Emit, names: Container[str] | None) -> Parse[bool]:
-    """Whether the object was a whole call. Its keys may come in any order; `names` limits its name."""
-    if not (yield from reader.after_spaces("{")):
+def read_call_object(
+    reader: Reader, emit: Emit, names: Container[str], ending: Ending, any_keys: bool = True
+) -> Parse[bool]:
+    """Whether the object was a whole call to one of `names`. Its keys may come in any order.
+
+    Without `any_keys`, a key that calls do not have ends the search, so that other JSON is not held up.
+    """
+    if "{" not in (yield from reader.run(OPENING)):
         return False
-    name, arguments, streamed = None, {}, False
-    while True:
-        key = yield from _read_value(reader)
-        if not isinstance(key, str) or not (yield from reader.after_spaces(":")):
+    name, arguments, streamed = None, None, False
+    while (yield from reader.peek()) in QUOTES or (not name and (yield from reader.peek()).isalpha()):
+        key = yield from read_json(reader, ending)
+        if ":" not in (yield from reader.run(GAP)) or not (any_keys or key in CALL_KEYS):
+            if name and (streamed or (yield from reader.at_cut())):
+                break
             return False
-        yield from reader.spaces()
         if key in ARGUMENT_KEYS and name and not streamed and (yield from reader.peek()) == "{":
             emit(CallStart(name))
             streamed = True
-            if not (yield from reader.json_value(lambda text: emit(Arguments(text)))):
+            if not (yield from pass_json(reader, lambda text: emit(Arguments(text)), ending)):
                 return False
         elif key in ARGUMENT_KEYS:
-            arguments = yield from _read_value(reader)
-        elif key == "name":
-            name = yield from _read_value(reader)
-            if not isinstance(name, str) or (names is not None and name not in names):
+            arguments = yield from read_json(reader, ending)
+        elif key == "name" and not name:
+            name = yield from read_json(reader, ending)
+            if not isinstance(name, str) or name not in names:
                 return False
         else:
-            yield from _read_value(reader)
-        separator = yield from reader.after_spaces(",", "}")
-        if separator != ",":
-            break
-    if not separator or not name:
+            yield from read_json(reader, ending)
+        yield from reader.run(GAP)
+    if not name:
         return False
     if not streamed:
         emit(CallStart(name))
-        emit(Arguments(arguments if isinstance(arguments, str) and arguments else to_json(arguments or {})))
+        if (yield from reader.at_cut()):
+            return False
+        emit(Arguments(_as_object(arguments)))
+    brackets = yield from reader.run(CLOSING)
+    reader.unread(brackets[len(brackets.rstrip()) :])
     return True
 
 
-def _read_value(reader: Reader) -> Parse[Any]:
-    """None for what is not JSON."""
-    yield from reader.spaces()
-    pieces: list[str] = []
-    yield from reader.json_value(pieces.append)
-    try:
-        return parse_json("".join(pieces))
-    except ValueError:
-        return None
+def _as_object(arguments: Any) -> str:
+    """Some models write the object inside a string."""
+    text = (mended(arguments) or arguments) if isinstance(arguments, str) else to_json(arguments)
+    return to_json(parse_arguments(text))

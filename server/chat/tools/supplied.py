@@ -8,7 +8,7 @@ from itertools import groupby
 
 from ..json_text import to_json
 from ..request import Message, Tool, ToolCall
-from .tagged_json import CLOSER, TaggedJson
+from .tagged_json import TaggedJson
 
 INSTRUCTIONS = """You can call these tools:
 {tools}
@@ -51,4 +51,4 @@ class Supplied(TaggedJson):
         return replace(message, content="\n".join(filter(None, parts)), tool_calls=())
 
     def _written(self, call: ToolCall) -> str:
-        return f"{self.opener}\n{to_json({'name': call.name, 'arguments': call.arguments})}\n{CLOSER}"
+        return f"{self.opener}\n{to_json({'name': call.name, 'arguments': call.arguments})}\n{self.closer}"

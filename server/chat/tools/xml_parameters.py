@@ -1,53 +1,36 @@
-"""What a tool's schema says about each parameter of an XML call, for its parser and for its grammar."""
+"""The grammar of an XML call's parameters."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 from .. import limits
 from ..grammar.lark import json_rule, literal, text_without
 from ..grammar.schemas import ANNOTATIONS, SchemaError, listed, resolved, standalone
 from ..request import Schema
+from .argument_types import kinds_of
+from .tags import PARAMETER, PARAMETER_END
 
-PARAMETER_END = "</parameter>"
 VALUE_END = f"\n{PARAMETER_END}"
-JSON_TYPES = {
-    type(None): "null",
-    bool: "boolean",
-    int: "integer",
-    float: "number",
-    str: "string",
-    list: "array",
-    dict: "object",
-}
 # These tie parameters to each other, which a list of tags cannot express.
 UNSUPPORTED_AT_TOP = (
     *("anyOf", "oneOf", "allOf", "enum", "const"),
     *("patternProperties", "minProperties", "maxProperties"),
 )
 BARE_STRING_KEYWORDS = {"type", "enum", "const", "minLength", "maxLength"}
-MAX_BRANCHES = 256  # of a parameter's schema that are searched for its types
 MAX_UNORDERED = 64  # a Lark rule's parameter has this many bits
 
 
-@dataclass(frozen=True)
-class Parameter:
-    types: frozenset[str] = frozenset()  # empty when the schema does not say
-    bare: Schema | None = None  # the schema of a string that the grammar can shape without quotes
-
-    @property
-    def quoted(self) -> bool:
-        """Under the grammar the value is JSON, even if it is a string: only so is a `pattern` enforced."""
-        return self.bare is None
+def is_quoted(schema: Schema, key: str) -> bool:
+    """Whether the grammar has the value in JSON, even if it is a string: only so is a `pattern` enforced."""
+    top = resolved(schema, schema)
+    value = _properties(top).get(key, _other_parameters(top))
+    return value is not None and _bare_string(value, schema) is None
 
 
-def type_of(value: Any) -> str:
-    return JSON_TYPES[type(value)]
-
-
-def declared_parameters(schema: Schema) -> dict[str, Parameter]:
-    return {key: _parameter(value, schema) for key, value in _properties(resolved(schema, schema)).items()}
+def _other_parameters(top: Schema) -> Schema | None:
+    others = top.get("additionalProperties")
+    return others if isinstance(others, dict) and others else None
 
 
 def _properties(schema: Schema) -> dict[str, Any]:
@@ -60,32 +43,10 @@ def _properties(schema: Schema) -> dict[str, Any]:
     }
 
 
-def _parameter(schema: Any, root: Schema) -> Parameter:
-    types = _types(schema, root)
-    return Parameter(types, _bare_string(schema, root) if types - {"null"} == {"string"} else None)
-
-
-def _types(schema: Any, root: Schema) -> frozenset[str]:
-    types: set[str] = set()
-    branches = [schema]
-    for _ in range(MAX_BRANCHES):
-        if not branches:
-            break
-        branch = resolved(branches.pop(), root)
-        if "const" in branch:
-            types.add(type_of(branch["const"]))
-        elif isinstance(branch.get("enum"), list):
-            types.update(map(type_of, branch["enum"]))
-        elif named := branch.get("type"):
-            types.update(str(name).lower() for name in (named if isinstance(named, list) else [named]))
-        else:
-            for keyword in ("anyOf", "oneOf", "allOf"):
-                branches += branch[keyword] if isinstance(branch.get(keyword), list) else []
-    return frozenset(types)
-
-
 def _bare_string(schema: Any, root: Schema) -> Schema | None:
     """The schema of a string, or of a string or null, if it limits only the length or lists the values."""
+    if not kinds_of(schema, root).only_strings:
+        return None
     schema = _constraints(schema, root)
     if set(schema) == {"anyOf"} and isinstance(schema["anyOf"], list):
         branches = [_constraints(branch, root) for branch in schema["anyOf"]]
@@ -114,27 +75,36 @@ def parameter_rules(rule: str, schema: Schema) -> str:
         if keyword in top:
             raise SchemaError(f'"{keyword}" cannot be enforced at the top of the parameters for this model')
     required = top.get("required", [])
-    if "properties" not in top and not required and top.get("additionalProperties", True) is True:
+    if "properties" not in top and not required and top.get("additionalProperties", True) in (True, {}):
         anything = f'{rule}: ("<parameter=" /[^<>\\s]+/ ">\\n" {rule}_text "\\n")*'
         return f"{anything}\n{_bare_rules(f'{rule}_text', {}, nullable=False)}"
     needed: dict[str, bool] = {}
-    rules, size = [], 0
-    for number, (key, value) in enumerate(_properties(top).items()):
+    properties, others = _properties(top), _other_parameters(top)
+    rules, size, more = [], 0, f" {rule}_other*" if others else ""
+    for number, (key, value) in enumerate(properties.items()):
         if value is False:
             continue
-        name, head = f"{rule}_{number}", literal(f"<parameter={key}>\n")
-        parameter = _parameter(value, schema)
+        name = f"{rule}_{number}"
         needed[name] = key in required
-        if parameter.bare is None:
-            tail = literal(f"{VALUE_END}\n")
-            rules.append(f"{name}: {head} {json_rule(standalone(value, schema))} {tail}")
-        else:
-            rules.append(f'{name}: {head} {name}_text "\\n"')
-            rules.append(_bare_rules(f"{name}_text", parameter.bare, "null" in parameter.types))
+        rules.append(_parameter_rules(name, literal(f"{PARAMETER}{key}>\n"), value, schema, more))
         size += len(rules[-1])  # each parameter has its own copy of the definitions that it refers to
         if size > limits.GRAMMAR_BYTES:
             raise SchemaError(f'with each "$ref" written out, the schema passes {limits.GRAMMAR_BYTES} bytes')
-    return "\n".join([_each_once(rule, needed), *rules])
+    if not others:
+        return "\n".join([_each_once(rule, needed), *rules])
+    head, undeclared = f"{rule.upper()}_OTHER", "".join(f" & ~{literal(key)}" for key in properties)
+    rules.append(f'{head}: "{PARAMETER}" (/[\\w.-]+/{undeclared}) ">\\n"')
+    rules.append(_parameter_rules(f"{rule}_other", head, others, schema, ""))
+    return "\n".join([f"{rule}:{more} {rule}_named", _each_once(f"{rule}_named", needed), *rules])
+
+
+def _parameter_rules(rule: str, head: str, value: Any, root: Schema, more: str) -> str:
+    """One parameter, from its opening tag `head`, and then `more`."""
+    if (bare := _bare_string(value, root)) is None:
+        tail = literal(f"{VALUE_END}\n")
+        return f"{rule}: {head} {json_rule(standalone(value, root))} {tail}{more}"
+    text = _bare_rules(f"{rule}_text", bare, kinds_of(value, root).nullable)
+    return f'{rule}: {head} {rule}_text "\\n"{more}\n{text}'
 
 
 def _each_once(rule: str, needed: dict[str, bool]) -> str:

@@ -1,0 +1,168 @@
+"""Reads JSON as models write it, and passes on valid JSON as it comes.
+
+Valid text comes through as it is. Mended are lost, doubled and mismatched brackets, lost and spare commas,
+single quotes, bare keys, Python's words, and strings with raw line breaks, bare quotes or wrong escapes.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+from ..json_text import parse_json, to_json
+from .markers import Sink
+from .reader import Parse, Reader
+
+Ending = Callable[[Reader], Parse[bool]]  # whether what comes next shows that the model has left the JSON
+
+QUOTES = ('"', "'")
+CLOSER_OF = {"{": "}", "[": "]"}
+PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
+GAP = re.compile(r"[\s,:]*")
+WORD = re.compile(r"""[^\s,:{}\[\]<"']*""")
+LITERAL = re.compile(r"true|false|null|-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+PLAIN = re.compile(r"""[^"'\\}\]<\x00-\x1f]*""")
+LAST_BRACKETS = re.compile(r"[}\]\s]*")
+JSON_SPACE = " \t\r\n"
+HEX_DIGITS = frozenset("0123456789abcdefABCDEF")
+
+
+def end_of_text(reader: Reader) -> Parse[bool]:
+    return not (yield from reader.peek())
+
+
+def pass_json(reader: Reader, sink: Sink, ending: Ending = end_of_text) -> Parse[bool]:
+    """Passes on one value. False if there is none, or if a limit cut it: then a prefix was passed on."""
+    first = yield from reader.peek()
+    if first in CLOSER_OF:
+        return (yield from _pass_nested(reader, sink, ending))
+    if first in QUOTES:
+        return (yield from _pass_string(reader, sink, ending))
+    word = yield from reader.run(WORD)
+    word = PYTHON_WORDS.get(word, word)
+    cut = yield from reader.at_cut()
+    if LITERAL.fullmatch(word):
+        sink(word)
+    elif word and not cut:
+        sink(to_json(word))
+    return bool(word) and not cut
+
+
+def read_json(reader: Reader, ending: Ending = end_of_text) -> Parse[Any]:
+    """None where there is no whole value."""
+    pieces: list[str] = []
+    whole = yield from pass_json(reader, pieces.append, ending)
+    try:
+        return parse_json("".join(pieces)) if whole else None
+    except ValueError:  # it is nested too deeply
+        return None
+
+
+def mended(text: str) -> str | None:
+    """Valid JSON for a text that is one object or array, however loosely written."""
+    pieces: list[str] = []
+    whole = False
+
+    def parse(reader: Reader) -> Parse[None]:
+        nonlocal whole
+        if (yield from reader.peek()) in CLOSER_OF:
+            yield from pass_json(reader, pieces.append)
+            yield from reader.run(LAST_BRACKETS)
+            whole = yield from end_of_text(reader)
+
+    reader = Reader(parse)
+    reader.feed(text.strip())
+    reader.end(cut_short=False)
+    return "".join(pieces) if whole else None
+
+
+def _pass_nested(reader: Reader, sink: Sink, ending: Ending) -> Parse[bool]:
+    closers: list[str] = []  # of the open brackets
+    awaited: Counter[str] = Counter()
+    separator = ""  # due before the next item; after a key it is the colon
+    while True:
+        gap = yield from reader.run(GAP)
+        if (yield from reader.at_cut()):
+            return False
+        next_one = yield from reader.peek()
+        if next_one in ("", "<", "}", "]"):
+            closer = closers.pop()
+            awaited[closer] -= 1
+            if next_one == closer or (next_one in ("}", "]") and not awaited[next_one]):
+                yield from reader.character()
+            sink((": null" if separator == ":" else "" if gap.strip(JSON_SPACE) else gap) + closer)
+            if not closers:
+                return True
+            separator = ","
+            continue
+        is_key = closers[-1:] == ["}"] and separator != ":"
+        if is_key and next_one in CLOSER_OF:
+            yield from reader.character()
+            continue
+        sink(gap if gap.strip(JSON_SPACE) == separator else separator and f"{separator} ")
+        separator = ":" if is_key else ","
+        if next_one in CLOSER_OF:
+            sink((yield from reader.character()))
+            closers.append(CLOSER_OF[next_one])
+            awaited[closers[-1]] += 1
+            separator = ""
+        elif is_key and next_one not in QUOTES:
+            sink(to_json((yield from reader.run(WORD))))
+        elif not (yield from pass_json(reader, sink, ending)):
+            return False
+
+
+def _pass_string(reader: Reader, sink: Sink, ending: Ending) -> Parse[bool]:
+    def escaped(text: str) -> None:
+        sink(to_json(text)[1:-1])
+
+    quote = yield from reader.character()
+    sink('"')
+    while True:
+        yield from reader.pass_run(PLAIN, sink)
+        # Where the closing quote was lost, the last brackets are no part of the string.
+        brackets = yield from reader.run(LAST_BRACKETS)
+        if (yield from reader.look_ahead(ending(reader))):
+            reader.unread(brackets)
+            if (yield from reader.look_ahead(_is_cut(reader))):
+                yield from reader.rest(lambda _: None)
+                return False
+            break
+        if brackets:
+            escaped(brackets)
+            continue
+        character = yield from reader.character()
+        if character == "\\":
+            sink((yield from _read_escape(reader)))
+        elif character == quote and (yield from reader.look_ahead(_follows_string(reader))):
+            break
+        else:
+            escaped(character)
+    sink('"')
+    return True
+
+
+def _is_cut(reader: Reader) -> Parse[bool]:
+    yield from reader.run(LAST_BRACKETS)
+    return (yield from reader.at_cut())
+
+
+def _follows_string(reader: Reader) -> Parse[bool]:
+    """A quote that other text follows is one that the model forgot to escape."""
+    space = yield from reader.spaces()
+    next_one = yield from reader.peek()
+    return next_one in ",:}]<" or (bool(space) and next_one in QUOTES)
+
+
+def _read_escape(reader: Reader) -> Parse[str]:
+    """What follows a backslash. If it is no escape, the backslash was meant as itself."""
+    if letter := (yield from reader.match(*"\"\\/bfnrt'")):
+        return letter if letter == "'" else f"\\{letter}"
+    code = (yield from reader.match("u")) or ""
+    while 0 < len(code) < len("uFFFF") and (yield from reader.peek()) in HEX_DIGITS:
+        code += yield from reader.character()
+    if len(code) == len("uFFFF"):
+        return f"\\{code}"
+    return "" if (yield from reader.at_cut()) else f"\\\\{code}"
