@@ -10,6 +10,7 @@ anything, and must write no state. A backend may fuse neighbouring ops if no bit
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Literal
@@ -170,7 +171,7 @@ class StoreKv:
 class Attend:
     """Causal attention of rope(norm(q)) over cached positions from `first_key` to the row's own.
 
-    Head h reads KV head h // (heads / cache.heads); scores are scaled by head_dim ** -0.5. When
+    Head h reads KV head h // (heads / cache.heads); scores are multiplied by `score_scale`. When
     `gated`, each head of `q` is followed by as many gate values, whose sigmoid scales the output.
     A row with no keys gives zeros. Queries and softmax weights may be rounded to f16.
     """
@@ -184,6 +185,11 @@ class Attend:
     gated: bool
     out: Buffer
     first_key: int = 0
+    scale: float | None = None  # positive; None is the usual head_dim ** -0.5
+
+    @property
+    def score_scale(self) -> float:
+        return 1 / math.sqrt(self.cache.head_dim) if self.scale is None else self.scale
 
 
 @dataclass(frozen=True)

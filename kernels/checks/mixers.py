@@ -47,9 +47,10 @@ class Heads:
     key_type: CacheType = "f16"
     value_type: CacheType = "f16"
     first_key: int = 0
+    scale: float | None = None
 
     def __str__(self) -> str:
-        options = "-gated" * self.gated + "-from1" * self.first_key
+        options = "-gated" * self.gated + "-from1" * self.first_key + f"-by{self.scale}" * bool(self.scale)
         return f"{self.heads}over{self.kv_heads}x{self.dim}-{self.key_type}-{self.value_type}{options}"
 
 
@@ -84,7 +85,16 @@ class _Attention:
             ops.Angles(table, tuple(rope_frequencies(1e4, half)), rope.angles),
             ops.StoreKv(table, self.k.take(n), self.v.take(n), self.k_norm, rope, self.cache),
             ops.Attend(
-                table, q, self.q_norm, rope, self.cache, shape.heads, shape.gated, out, shape.first_key
+                table,
+                q,
+                self.q_norm,
+                rope,
+                self.cache,
+                shape.heads,
+                shape.gated,
+                out,
+                shape.first_key,
+                shape.scale,
             ),
         ]
 
@@ -251,6 +261,7 @@ def checks() -> Iterator[Check]:
         Heads(6, 1, 256, gated=True, first_key=1),
         Heads(4, 1, 256, True, "q8_0", "q8_0"),
         Heads(9, 3, 64, gated=False),
+        Heads(9, 3, 64, gated=False, scale=0.3),
         Heads(7, 1, 128, False, "q8_0", "f16"),
         Heads(2, 2, 32, False, "f16", "q8_0"),
         Heads(16, 1, 96, gated=False),

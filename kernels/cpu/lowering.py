@@ -59,7 +59,7 @@ class Lowering:
             case ops.StoreKv():
                 return "store_kv", (self._table(op.table), buffer(op.k), buffer(op.v), self._heads(op))
             case ops.Attend():
-                shape = op.heads, op.gated, buffer(op.out), op.first_key
+                shape = op.heads, op.gated, buffer(op.out), op.first_key, 1 / op.score_scale
                 split = scratch.attention_split(op), areas["partials"]
                 return "attend", (self._table(op.table), buffer(op.q), self._heads(op), shape, split)
             case ops.DeltaNet():

@@ -67,7 +67,7 @@ def attend(host: Host, op: ops.Attend) -> None:
         v = _decoded(_pages(host, cache.values)[places], cache.value_type).reshape(shape).transpose(1, 0, 2)
         for position, row in enumerate(range(count)[rows_of(sequence)], sequence["start"]):
             if (seen := position + 1 - op.first_key) > 0:
-                scores = q[row].reshape(cache.heads, -1, dim) @ k[..., :seen] / dim**0.5
+                scores = q[row].reshape(cache.heads, -1, dim) @ k[..., :seen] * op.score_scale
                 out[row] = (softmax(scores) @ v[:, :seen]).reshape(op.heads, dim)
     if op.gated:
         out *= sigmoid(inputs[..., dim:])

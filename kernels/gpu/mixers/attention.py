@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, replace
 
 from ...arithmetic import log
@@ -81,7 +80,7 @@ def _attend(
     )
     shares = max(gpu.units * batch.spread // cache.heads, 1)
     most_batches = count * _group(op) // batch.queries + min(op.table.sequences.rows, count)
-    scale = 1 / (log(2) * math.sqrt(dim))
+    scale = op.score_scale / log(2)
     queries = (rows(op.q), _transform(op.norm, op.rope), op.q.width // op.heads, op.first_key, scale)
     new_rows = _new_rows(store) if store else NO_NEW_ROWS
     arguments = (step, op.table.pages, _cache(cache), new_rows, queries, places, shares)

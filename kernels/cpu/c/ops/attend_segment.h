@@ -16,6 +16,7 @@ typedef struct {
   long heads, gated;
   Buffer out;
   long first_key;
+  double divisor;  // of the scores
   long split_rows, wave;  // the most rows, and segments of each, that `partials` has room for
   float *partials;        // [rows][heads][1 + wave] softmax states; the first is the merge so far
 } Attend;
@@ -178,7 +179,7 @@ static void attend_segment(const Attend *op, const Tile *tile, float queries[][Q
   score_keys(op, tile, queries, start, end, scores);
   for (long i = 0; i < tile->count; i++) {
     long first = max_of(op->first_key - start, 0), seen = min_of(keys_of(tile, i), end) - start;
-    if (first < seen) weigh(scores[i], first, seen, 1.0f / sqrtf(size), (Softmax *)(states + i * stride));
+    if (first < seen) weigh(scores[i], first, seen, 1.0f / (float)op->divisor, (Softmax *)(states + i * stride));
   }
   sum_values(op, tile, scores, start, end, ((Softmax *)states)->values, stride);
 }
