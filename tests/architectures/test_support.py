@@ -52,6 +52,8 @@ def zero_from(path, offset):
     [
         ("general.architecture", "gemma4", "gemma4"),
         ("prism.hadamard.version", 1, "rotated weights.*prism.hadamard"),
+        ("tokenizer.ggml.pre", "tekken", "tekken"),
+        ("tokenizer.ggml.model", "bert", "bert"),
         (".rope.scaling.type", "yarn", "yarn"),
         (".attention.key_length", 80, "heads of 80"),
         (".attention.head_count_kv", [2, 4], "differs between layers"),
