@@ -83,6 +83,11 @@ def test_how_a_reply_ends(coder, body, content, stop_type, word):
     assert (result["has_new_line"], result["truncated"]) == ("\n" in content, False)
 
 
+def test_a_control_token_may_be_a_stop_string(coder):
+    result = both_ways(coder, f"a{SUF}b", stop=[SUF])
+    assert (result["content"], result["stop_type"], result["stopping_word"]) == ("a", "word", SUF)
+
+
 def test_a_reply_that_fills_the_context_is_truncated(coder):
     result = both_ways(coder, "abcdef", prompt="x" * (CONTEXT - 2))
     assert (result["content"], result["stop_type"], result["truncated"]) == ("ab", "limit", True)
@@ -210,6 +215,15 @@ def test_ignore_eos_bans_the_end_tokens_and_the_unsigned_minus_one_is_a_random_s
 def test_refusals_have_llama_servers_shape(coder, path, body, param):
     error = coder.refusal(path, **body)
     assert (error["code"], error["type"], error["param"]) == (400, "invalid_request_error", param)
+
+
+def test_a_prompt_that_is_too_long_is_refused_with_both_sizes(coder):
+    error = coder.refusal(COMPLETION, prompt="x" * 500, stream=True)
+    assert (error["type"], error["n_prompt_tokens"], error["n_ctx"]) == (
+        "exceed_context_size_error",
+        500,
+        CONTEXT,
+    )
 
 
 def test_a_failure_ends_a_stream_with_an_error(coder):

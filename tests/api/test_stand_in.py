@@ -115,3 +115,13 @@ def test_a_models_card_has_llama_servers_sizes(stand_in):
     (card,) = stand_in.http.get("/models").json()["data"]
     assert (card["meta"]["n_ctx"], card["meta"]["n_vocab"], card["meta"]["n_embd"]) == (512, 1024, 256)
     assert card["meta"]["n_ctx_train"] > 512 and card["meta"]["n_params"] > 1024 * 256
+
+
+def test_a_prompt_that_is_too_long_has_each_servers_type_and_both_sizes(host, stand_in):
+    for server, kind, context in (
+        (host, "invalid_request_error", 8192),
+        (stand_in, "exceed_context_size_error", 512),
+    ):
+        error = server.refusal(COMPLETIONS, prompt="x" * 9000)
+        assert (error["type"], error["code"]) == (kind, "context_length_exceeded")
+        assert (error["n_prompt_tokens"], error["n_ctx"]) == (9000, context)
