@@ -83,6 +83,7 @@ def test_a_pattern_cannot_stall_the_server():
     [
         {"oneOf": [obj(PORT=STRING, n=INTEGER), obj(other=STRING)]},
         {"properties": {"n": INTEGER}, "additionalProperties": STRING},
+        obj(PORT=STRING | {"encrypted": True}, n=INTEGER),
         {"properties": {"PORT": STRING}, "additionalProperties": INTEGER},
     ],
 )

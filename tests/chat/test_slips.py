@@ -69,7 +69,9 @@ JSON_SLIPS = [
     "form, text",
     [("xml", slipped(XML, *slip)) for slip in XML_SLIPS]
     + [("tagged-json", slipped(JSON, *slip)) for slip in JSON_SLIPS]
-    + [("xml", JSON), ("tagged-json", XML)],
+    + [("xml", JSON), ("tagged-json", XML), ("xml", f"{XML}\n</think>")]
+    + [("xml", f"<tool_call>\n<function=read>\n{json.dumps(TWO[1])}\n</function>\n</tool_call>")]
+    + [("tagged-json", f"<tool_call>\n{json.dumps({'name': 'read'} | TWO[1])}\n</tool_call>")],
 )
 def test_a_call_survives_a_slip(form, text):
     assert read(text, form) == ("", [TWO], "tool_calls")

@@ -28,6 +28,7 @@ def read_call_object(
     if "{" not in (yield from reader.run(OPENING)):
         return False
     name, arguments, streamed = None, None, False
+    others: dict[str, Any] = {}  # some models write the arguments beside the name
     while (yield from reader.peek()) in QUOTES or (not name and (yield from reader.peek()).isalpha()):
         key = yield from read_json(reader, ending)
         if ":" not in (yield from reader.run(GAP)) or not (any_keys or key in CALL_KEYS):
@@ -46,7 +47,7 @@ def read_call_object(
             if not isinstance(name, str) or name not in names:
                 return False
         else:
-            yield from read_json(reader, ending)
+            others[str(key)] = yield from read_json(reader, ending)
         yield from reader.run(GAP)
     if not name:
         return False
@@ -54,7 +55,8 @@ def read_call_object(
         emit(CallStart(name))
         if (yield from reader.at_cut()):
             return False
-        emit(Arguments(_as_object(arguments)))
+        beside = {key: value for key, value in others.items() if key not in CALL_KEYS}
+        emit(Arguments(_as_object(beside if arguments is None else arguments)))
     brackets = yield from reader.run(CLOSING)
     reader.unread(brackets[len(brackets.rstrip()) :])
     return True

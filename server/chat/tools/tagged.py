@@ -10,6 +10,7 @@ from dataclasses import replace
 from ..events import CallStart, Event, Text
 from ..parsing.markers import Markers
 from ..parsing.reader import Parse, Reader
+from ..parsing.thinking import THINK_END
 from .call_object import read_call_object
 from .form import Emit, Offer, ToolForm, started
 from .prose import Prose
@@ -53,6 +54,7 @@ class Tagged(ToolForm):
             if possible and (
                 yield from reader.attempt(self._take_call(reader, offer, emit_call, exact, prose))
             ):
+                yield from reader.after_spaces(THINK_END)  # of a think block that was never opened
                 yield from reader.spaces()
             elif tag and not prose.code.open:
                 yield from _read_stray(reader, tag, prose)
@@ -85,12 +87,10 @@ def _read_json_call(reader: Reader, tags: Tags, offer: Offer, emit: Emit, opened
         )
     ):
         return False
-    last = None
-    while found := (yield from tags.closer()):
-        last = found[1]
-    for event in unproven if last else ():
+    run = yield from tags.closers()
+    for event in unproven if run else ():
         emit(event)
-    return last is not None and last.text == CLOSER
+    return bool(run) and run[-1][1].text == CLOSER
 
 
 def _left_call(reader: Reader) -> Parse[bool]:

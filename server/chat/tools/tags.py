@@ -68,12 +68,15 @@ class Tags:
 
         return self._reader.attempt(parse())
 
-    def closer(self) -> Parse[tuple[str, Tag] | None]:
+    def closers(self) -> Parse[list[tuple[str, Tag]]]:
         def parse() -> Parse[tuple[str, Tag] | None]:
             found = yield from self.after_spaces()
             return found if found and found[1].closing else None
 
-        return self._reader.attempt(parse())
+        run = []
+        while closer := (yield from self._reader.attempt(parse())):
+            run.append(closer)
+        return run
 
     def openers(self) -> Parse[bool]:
         """Reads what stands before a call's name, if anything does, and the spaces after it."""

@@ -28,6 +28,12 @@ class XmlCall:
     def read(self) -> Parse[bool]:
         """Reads what follows the function's tag, and says whether the call's own closer ended it."""
         self._emit(CallStart(self._name))
+        if (yield from self._reader.look_ahead(self._reader.after_spaces('{"'))):  # JSON for parameters
+            yield from self._reader.spaces()
+            if not (yield from pass_json(self._reader, self._write)):
+                return False
+            run = yield from self._tags.closers()
+            return bool(run) and run[-1][1].text == CLOSER
         self._write("{")
         self._tags.aliases = {self._name: "function"}
         closed, last = False, ""
@@ -136,9 +142,7 @@ class XmlCall:
 
     def _read_closers(self, value: Value, first: tuple[str, Tag]) -> Parse[bool]:
         """Reads a run of closing tags, and says whether the search for the value's end is over."""
-        run = [first]
-        while more := (yield from self._tags.closer()):
-            run.append(more)
+        run = [first, *(yield from self._tags.closers())]
         follower = yield from self._reader.look_ahead(self._follower())
         if value.closed(run, follower):
             return True

@@ -6,7 +6,7 @@ from typing import Any
 
 from .. import limits
 from ..grammar.lark import json_rule, literal, text_without
-from ..grammar.schemas import ANNOTATIONS, SchemaError, listed, resolved, standalone
+from ..grammar.schemas import SchemaError, listed, resolved, standalone
 from ..request import Schema
 from .argument_types import kinds_of
 from .tags import PARAMETER, PARAMETER_END
@@ -18,6 +18,8 @@ UNSUPPORTED_AT_TOP = (
     *("patternProperties", "minProperties", "maxProperties"),
 )
 BARE_STRING_KEYWORDS = {"type", "enum", "const", "minLength", "maxLength"}
+# All that can limit a string. Clients add keywords of their own, which limit nothing.
+STRING_KEYWORDS = BARE_STRING_KEYWORDS | {"pattern", "format", "$ref", "anyOf", "oneOf", "allOf", "not", "if"}
 MAX_UNORDERED = 64  # a Lark rule's parameter has this many bits
 
 
@@ -61,7 +63,7 @@ def _bare_string(schema: Any, root: Schema) -> Schema | None:
 
 
 def _constraints(schema: Any, root: Schema) -> Schema:
-    return {key: value for key, value in resolved(schema, root).items() if key not in ANNOTATIONS}
+    return {key: value for key, value in resolved(schema, root).items() if key in STRING_KEYWORDS}
 
 
 def _reads_back(value: Any) -> bool:
