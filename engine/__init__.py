@@ -1,1 +1,1 @@
-"""The engine: model files, model definitions, the step batcher, caches and speculation."""
+"""The engine: from a model's files to sampled tokens, on whichever backend it is given."""

@@ -14,6 +14,8 @@ from msgspec import Struct
 
 FRAME_HEADER = struct.Struct("<I")  # the length of the msgpack message that follows
 
+DrafterName = Literal["mtp", "ngram", "none"]
+
 
 class Sampling(Struct, frozen=True, kw_only=True):
     temperature: float = 0.0
@@ -29,7 +31,7 @@ class Sampling(Struct, frozen=True, kw_only=True):
 
 
 class ConstraintSpec(Struct, frozen=True, kw_only=True):
-    """What `constraint.py` enforces on a reply."""
+    """What `sampling/constraint.py` enforces on a reply."""
 
     grammar: str | None = None  # in llguidance's form
     thinking_start: str | None = None  # forced first, where the prompt has not opened the thought
@@ -174,7 +176,7 @@ class Ready(Struct, tag=True, frozen=True, kw_only=True):
     parallel: int
     pages: int
     vocab_size: int
-    draft: Literal["mtp", "ngram", "none"]
+    draft: DrafterName
     draft_max: int
     memory: dict[str, int]  # the memory plan, in bytes
     plans: list[PlanShape]

@@ -6,16 +6,13 @@ import hashlib
 import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 import msgspec
 import numpy as np
 
 from ...kernels.errors import SamebitError
 from ...kernels.storage import cache_dir, digest, replacing
-
-if TYPE_CHECKING:
-    from .model_file import ModelFile, Tensor
+from .model_file import ModelFile, Tensor
 
 PIECE_BYTES = 4 << 20  # part of the digest's definition: changing it changes every fingerprint
 REMEMBER_ABOVE_BYTES = 32 << 20
@@ -23,6 +20,7 @@ MAX_THREADS = 16
 
 
 def identity_of(file: ModelFile) -> str:
+    """A digest of the metadata and the weights, which is the same however they are named or sharded."""
     if file.nbytes <= REMEMBER_ABOVE_BYTES:
         return content_digest(file)
     note = cache_dir() / "identities" / _stamp(file)

@@ -8,11 +8,11 @@ import re
 from pathlib import Path
 
 from ...kernels.errors import SamebitError
-from .checkpoint import layout
-from .checkpoint.cache import imported
-from .checkpoint.config import read_config
 from .choice import PREFERRED, Candidate, candidates, choose, menu
 from .header import BadHeader, read_general
+from .importer import layout
+from .importer.cache import imported
+from .importer.config import read_config
 from .model_file import shard_names
 
 log = logging.getLogger(__name__)

@@ -20,7 +20,6 @@ from numpy.typing import NDArray
 from ...kernels.errors import SamebitError, Unsupported
 from ...kernels.memory import TENSOR_TYPES, row_bytes
 from .header import BadHeader, Header, TensorEntry, quoted, read_header
-from .identity import identity_of
 from .zeros import find_unwritten
 
 SHARD_NAME = re.compile(r"(?P<stem>.*)-(?P<number>\d{5})-of-(?P<count>\d{5})(?P<suffix>\.gguf)", re.I)
@@ -118,10 +117,6 @@ class ModelFile:
     @property
     def nbytes(self) -> int:
         return sum(tensor.nbytes for tensor in self.tensors.values())
-
-    def identity(self) -> str:
-        """A digest of the weights and metadata: equal on any machine, however the model is sharded."""
-        return identity_of(self)
 
 
 def shard_names(name: str) -> list[str]:

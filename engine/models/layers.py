@@ -52,6 +52,10 @@ class Block:
         return ops.Project(self.run.live, inner, None, (self.target(part, x, inner.width),), accumulate=True)
 
 
+def angles(run: Pass, config: Config) -> Op:
+    return ops.Angles(run.table, config.frequencies, run.buffer("angles", 2 * len(config.frequencies)))
+
+
 def _targets(block: Block, merged: str, outs: dict[str, Buffer], biased: bool = False) -> tuple[Target, ...]:
     """A target for each part. A file may stack their rows, in this order, in the one tensor `merged`."""
     if not block.has(f"{merged}.weight"):

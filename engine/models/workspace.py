@@ -1,38 +1,13 @@
-"""The buffers that a model's ops work in, handed out by name as the model asks for them.
-
-A page holds PAGE_TOKENS positions of every attention layer, and a slot holds one sequence's state
-in every recurrent layer. Each is one run of bytes, so that copying it is a single call.
-"""
+"""The buffers that a model's ops work in, handed out by name as the model asks for them."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
-import numpy as np
-
-from ...kernels.memory import ALIGNMENT, F32, I32, U8, Buffer, round_up
+from ...kernels.memory import F32, I32, U8, Buffer, round_up
 from ...kernels.ops import DELTA_DIM, CacheType, DeltaState, KvCache
 from ...kernels.table import StepTable
-
-
-class Pool:
-    """Equal rows, of which each layer claims some columns. With no stride given, it only measures."""
-
-    def __init__(self, name: str, count: int, stride: int = 2**40) -> None:
-        self.whole = Buffer.new(name, count, stride, U8)
-        self.claimed = 0
-        self._claims: dict[str, Buffer] = {}
-
-    def claim(self, name: str, width: int, dtype: np.dtype[Any]) -> Buffer:
-        if name not in self._claims:
-            columns = self.whole.columns(width * dtype.itemsize, self.claimed)
-            self._claims[name] = replace(columns, width=width, dtype=dtype)
-            self.claimed += round_up(columns.width, ALIGNMENT)
-        return self._claims[name]
-
-    def row(self, index: int) -> Buffer:
-        return self.whole.take(1, index)
+from ..cache.pool import Pools
 
 
 @dataclass(frozen=True)
@@ -45,8 +20,8 @@ class Capacity:
 
 
 class Workspace:
-    def __init__(self, capacity: Capacity, pages: Pool, slots: Pool) -> None:
-        self.capacity, self.pages, self.slots = capacity, pages, slots
+    def __init__(self, capacity: Capacity, pools: Pools) -> None:
+        self.capacity, self.pools = capacity, pools
         self._buffers: dict[tuple[str, int], Buffer] = {}
 
     def buffer(self, name: str, width: int, rows: int | None = None) -> Buffer:
@@ -57,22 +32,24 @@ class Workspace:
 
     def kv_cache(self, layer: int, heads: int, head_dim: int) -> KvCache:
         types = self.capacity.key_type, self.capacity.value_type
-        keys = self.pages.claim(f"keys {layer}", KvCache.page_bytes(types[0], heads, head_dim), U8)
-        values = self.pages.claim(f"values {layer}", KvCache.page_bytes(types[1], heads, head_dim), U8)
+        keys = self.pools.pages.claim(f"keys {layer}", KvCache.page_bytes(types[0], heads, head_dim), U8)
+        values = self.pools.pages.claim(f"values {layer}", KvCache.page_bytes(types[1], heads, head_dim), U8)
         return KvCache(keys, values, *types, heads, head_dim, self.capacity.context)
 
     def delta_state(self, layer: int, channels: int, heads: int) -> DeltaState:
         drafts = self.capacity.logged_rows
         return DeltaState(
-            self.slots.claim(f"state {layer}", heads * DELTA_DIM * DELTA_DIM, F32),
-            self.slots.claim(f"ring {layer}", DeltaState.ring_length(drafts) * channels, F32),
-            self.slots.claim(f"log {layer}", DeltaState.log_length(drafts) * heads * DeltaState.RECORD, F32),
+            self.pools.slots.claim(f"state {layer}", heads * DELTA_DIM * DELTA_DIM, F32),
+            self.pools.slots.claim(f"ring {layer}", DeltaState.ring_length(drafts) * channels, F32),
+            self.pools.slots.claim(
+                f"log {layer}", DeltaState.log_length(drafts) * heads * DeltaState.RECORD, F32
+            ),
             drafts,
         )
 
     def hidden_ring(self, width: int) -> Buffer:
         """Long enough that a step's drafts leave the hidden state before them intact."""
-        return self.slots.claim("hidden", (self.capacity.logged_rows + 2) * width, F32)
+        return self.pools.slots.claim("hidden", (self.capacity.logged_rows + 2) * width, F32)
 
 
 class Pass:
@@ -85,7 +62,7 @@ class Pass:
     @staticmethod
     def measuring() -> Pass:
         """A pass of one row that is never run."""
-        workspace = Workspace(Capacity(1, 1, 0, "f16", "f16"), Pool("pages", 1), Pool("slots", 1))
+        workspace = Workspace(Capacity(1, 1, 0, "f16", "f16"), Pools.measuring())
         table = Buffer.new("table", 1, StepTable.size(1, 1, 1, 1), I32)
         return Pass(workspace, StepTable.within(table, 1, 1, 1))
 

@@ -11,10 +11,9 @@ from msgspec import structs
 
 from ...kernels.table import BUCKETS
 from ..core import Engine
-from ..probes import complete
 from ..protocol import Job, Output, Sampling
-from ..speculation.drafter import Drafter
 from .finding import Finding
+from .probes import complete
 
 TOP_LOGPROBS = 5
 SMALL_STEP, LARGE_STEP = 128, 256
@@ -23,13 +22,13 @@ SMALL_STEP, LARGE_STEP = 128, 256
 @contextmanager
 def _undrafted(engine: Engine) -> Iterator[None]:
     """Afterwards the idle engine is as it was, with an empty cache."""
-    drafter, limits = engine.drafter, engine.batcher.limits
-    engine.drafter = Drafter("none", 0, 0)
+    drafter, limits = engine.drafting, engine.batcher.limits
+    engine.drafting = engine.drafting.fixed_at(0)
     try:
         yield
     finally:
-        engine.drafter, engine.batcher.limits = drafter, limits
-        engine.batcher.cache.drop_idle()
+        engine.drafting, engine.batcher.limits = drafter, limits
+        engine.cache.drop_idle()
 
 
 def _random_prompt(engine: Engine, length: int) -> list[int]:

@@ -14,8 +14,10 @@ from ...kernels.checks.check import relative_error
 from ...kernels.checks.rig import Rig
 from ...kernels.memory import I32, Buffer, Matrix
 from ...kernels.table import PAGE_TOKENS, HostTable, StepTable
+from ..cache.pool import Pools
+from ..models.layers import angles
 from ..models.model import Model
-from ..models.workspace import Capacity, Pass, Pool, Workspace
+from ..models.workspace import Capacity, Pass, Workspace
 from ..options import EngineOptions
 from .finding import Finding
 
@@ -52,17 +54,16 @@ def _halves(model: Model, options: EngineOptions, index: int) -> tuple[Pass, lis
     capacity = Capacity(LAYER_ROWS, PAGE_TOKENS, 1, options.key_type, options.value_type)
     whole = Buffer.new("table", 1, StepTable.size(LAYER_ROWS, 1, 1, 1), I32)
     table = StepTable.within(whole, LAYER_ROWS, 1, 1)
-    sizes = Workspace(capacity, Pool("pages", 1), Pool("slots", 1))
-    list(model.block(Pass(sizes, table), index))
-    pools = Pool("pages", 1, sizes.pages.claimed), Pool("slots", 1, sizes.slots.claimed)
-    run = Pass(Workspace(capacity, *pools), table)
-    layer = list(model.block(run, index))
+    sizes = Pools.measuring()
+    list(model.layer(Pass(Workspace(capacity, sizes), table), index))
+    run = Pass(Workspace(capacity, Pools.of(1, sizes.pages.claimed, 1, sizes.slots.claimed)), table)
+    layer = list(model.layer(run, index))
     split = 1 + next(at for at, op in enumerate(layer) if isinstance(op, ops.Project) and op.accumulate)
-    return run, [[model.angles(run), *layer[:split]], layer[split:]]
+    return run, [[angles(run, model.config), *layer[:split]], layer[split:]]
 
 
 def layer_programs(model: Model, options: EngineOptions) -> list[list[ops.Op]]:
-    layers = range(model.config.layers + model.has_mtp)
+    layers = range(model.config.layers + bool(model.mtp_head))
     return [half for index in layers for half in _halves(model, options, index)[1]]
 
 
@@ -81,7 +82,7 @@ def check_layers(
     Only one layer is loaded at a time.
     """
     x = np.random.default_rng(0).standard_normal((LAYER_ROWS, model.config.width), np.float32)
-    errors, kinds, count = {}, set(), model.config.layers + model.has_mtp
+    errors, kinds, count = {}, set(), model.config.layers + bool(model.mtp_head)
     for index in range(count):
         run, halves = _halves(model, options, index)
         if _kind(halves) in kinds and not every:

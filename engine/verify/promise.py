@@ -11,10 +11,9 @@ from msgspec.structs import replace
 
 from ...kernels.errors import SamebitError
 from ..core import Engine
-from ..probes import complete
 from ..protocol import DropCache, Job, Output, Sampling
-from ..speculation.drafter import Drafter
 from .finding import Finding
+from .probes import complete
 
 REPLY = 24
 FOLLOW_UP = 9
@@ -61,12 +60,12 @@ def _compare(
 
 def check_promise(engine: Engine, longest: int) -> Iterator[Finding]:
     limits = engine.loaded.limits
-    plain, drafting = Drafter("none", 0, 0), Drafter(limits.draft, limits.draft_max, limits.draft_max)
+    plain, drafting = engine.drafting.fixed_at(0), engine.drafting.fixed_at(limits.draft_max)
 
     def alone(jobs: list[Job]) -> list[Output]:
         return [complete(engine, [job])[0] for job in jobs]
 
-    engine.drafter, firsts = plain, _jobs(engine, longest)
+    engine.drafting, firsts = plain, _jobs(engine, longest)
     cold, follow_ups, repeated, continued = [], [], [], []
     for job in firsts:  # each in turn, so that even a small cache still holds it
         cold += alone([job])
@@ -87,7 +86,7 @@ def check_promise(engine: Engine, longest: int) -> Iterator[Finding]:
     else:
         yield Finding("alone against batched", "skipped", "these settings run one request at a time")
 
-    engine.drafter = drafting
+    engine.drafting = drafting
     drafted = [] if limits.draft == "none" else alone(firsts)
     if tried := sum(output.drafted for output in drafted):
         detail = f"{sum(output.accepted for output in drafted)} of {tried} {limits.draft} drafts accepted"
@@ -99,16 +98,16 @@ def check_promise(engine: Engine, longest: int) -> Iterator[Finding]:
     mixed = complete(engine, [replace(job, use_cache=True) for job in jobs], 2)
     yield _compare("cold against all at once", jobs, everything, mixed, "cached, batched and drafted")
 
-    engine.runner.direct = not engine.runner.direct
+    engine.launcher.direct = not engine.launcher.direct
     yield _compare(
         "graph against direct launches", firsts, cold, complete(engine, firsts), "batched and drafted"
     )
-    engine.runner.direct = not engine.runner.direct
+    engine.launcher.direct = not engine.launcher.direct
 
 
 def measure_speeds(engine: Engine) -> dict[str, float]:
     """Rough figures for a bug report, with no HTTP and no drafts."""
-    engine.drafter, seconds = Drafter("none", 0, 0), []
+    engine.drafting, seconds = engine.drafting.fixed_at(0), []
     length = min(engine.loaded.limits.batch_tokens, engine.ready.context // 2)
     reply = min(33, length)
     prompt = np.random.default_rng(1).integers(engine.ready.vocab_size, size=length).tolist()

@@ -24,13 +24,15 @@ from ...kernels.gpu.libraries import driver_identity
 from ..core import Engine
 from ..models.model import Model
 from ..options import EngineOptions
-from ..setup import open_model, programs_for
+from ..startup.opening import open_model
+from ..startup.programs import programs_for
 from ..text.tokenizer import Tokenizer
 from . import hardware
 from .ahead import BuildsAhead, programs_of, tensor_types
 from .equality import decoded_against_scored, small_against_large_steps
 from .finding import Finding
 from .kernels import check_kernels, every_check, quick_checks
+from .probes import all_logits
 from .promise import check_promise, measure_speeds
 
 # On a GPU, past the 4,096 tokens at which long-context bugs tend to start. A CPU would take too long.
@@ -85,7 +87,7 @@ class Verification:
                     with self._stage("reading the passage"):
                         tokens = Tokenizer(model.file).encode(hardware.PASSAGE, special=False)
                         tokens = tokens[: min(hardware.PASSAGE_TOKENS, engine.ready.context - 1)]
-                        logits = engine.logits(tokens)
+                        logits = all_logits(engine, tokens)
             if checks:
                 with self._stage("checking the kernels"):
                     yield from check_kernels(checks, device)
@@ -144,4 +146,4 @@ class Verification:
             small = EngineOptions(model=options.model, draft="none", context=len(tokens) + 1, parallel=1)
             small = replace(small, checkpoints=0, key_type=options.key_type, value_type=options.value_type)
             with closing(Engine.start(small, cpu())) as engine:
-                yield hardware.check_divergence(logits, engine.logits(tokens), self.judge_divergence)
+                yield hardware.check_divergence(logits, all_logits(engine, tokens), self.judge_divergence)

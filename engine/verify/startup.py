@@ -41,7 +41,7 @@ def check_at_start(engine: Engine, report: Callable[[Progress], None] = lambda _
     reach = [min(limit, PROMPT_TOKENS + REPLY_TOKENS + 1) for limit in (limits.context, limits.batch_tokens)]
     # Other source or launch shapes should give the same bits, which is just what is in question.
     build = source_digest(), engine.backend.identity, sorted(getattr(engine.backend, "tuning", {}).items())
-    key = digest(ready.description, driver, str((build, reach, engine.runner.direct)))[:16]
+    key = digest(ready.description, driver, str((build, reach, engine.launcher.direct)))[:16]
     path = cache_dir() / "checks" / f"{ready.fingerprint}-{key}.json"
     stored = _read(path)
     remembered = stored is not None

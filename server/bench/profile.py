@@ -7,6 +7,7 @@ from contextlib import closing
 
 from ...engine.core import Engine
 from ...engine.options import DraftMethod, EngineOptions
+from ...engine.verify.probes import profile_step
 from ...kernels.backend import KernelCall
 from .cases import Case
 from .results import KernelTime, Profile
@@ -30,7 +31,7 @@ def profiles(
                     case.draft in ("mtp", "ngram")
                 )
                 clients, context = min(case.clients, engine.ready.parallel), case.prompt + case.output // 2
-            timings = engine.profile(clients, context, tokens)
+            timings = profile_step(engine, clients, context, tokens)
             yield Profile(case.name, clients, context, tokens, by_kernel(timings))
 
 

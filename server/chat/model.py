@@ -24,7 +24,7 @@ from .request import ChatRequest, CompletionRequest, OutputFormat
 from .tools.choice import callable_tools, enforces_calls
 
 if TYPE_CHECKING:
-    from ...engine.constraint import Constraints
+    from ...engine.sampling.constraint import Constraints
     from ..service import Service
 
 CHATML = (
@@ -161,7 +161,7 @@ class Model:
 
     @cached_property
     def _constraints(self) -> Constraints:
-        from ...engine.constraint import Constraints
+        from ...engine.sampling.constraint import Constraints
 
         return Constraints(self.service.file, self.service.ready.vocab_size)
 

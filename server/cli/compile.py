@@ -20,7 +20,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from ...engine.setup import programs_for
+    from ...engine.startup.programs import programs_for
     from ...kernels.gpu.compiler.rtc import compiler_version
     from ...kernels.gpu.report import compile_programs
 

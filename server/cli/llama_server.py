@@ -51,7 +51,7 @@ def parse(argv: Sequence[str]) -> tuple[Namespace, dict[str, Any]]:
 
 def possible_drafts(options: EngineOptions) -> EngineOptions:
     """Drafts change no reply, so a kind that cannot be had is not worth a failed start."""
-    from ...engine.setup import open_model
+    from ...engine.startup.opening import open_model
     from ...kernels.table import MAX_DRAFTS
 
     if options.draft_max and options.draft_max > MAX_DRAFTS:
@@ -63,7 +63,7 @@ def possible_drafts(options: EngineOptions) -> EngineOptions:
         except SamebitError as reason:
             log.warning("ignoring --model-draft: %s", reason)
             options = replace(options, draft_model=None)
-    if options.draft == "mtp" and not open_model(options).has_mtp:
+    if options.draft == "mtp" and not open_model(options).mtp_head:
         log.warning("the model has no MTP head; using --draft auto")
         options = replace(options, draft="auto")
     return options

@@ -27,7 +27,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from ...engine.setup import load, open_model
+    from ...engine.startup.loading import load
+    from ...engine.startup.opening import open_model
     from ...kernels.devices import open_backend
     from ...kernels.gpu.backend import GpuBackend
     from ...kernels.gpu.tuning.search import tune
@@ -46,7 +47,7 @@ def run(args: Namespace) -> int:
 
         choices = {}
         print(f"{'default us':>10}  {'best us':>10}  {'kept':>6}  choice")
-        for timing in tune(backend, [loaded.programs.program(shape) for shape in loaded.plans]):
+        for timing in tune(backend, list(map(loaded.programs.program, loaded.plans))):
             choices[timing.key] = timing.best
             times = f"{timing.seconds[0] * 1e6:10.1f}  {timing.seconds[timing.best] * 1e6:10.1f}"
             print(f"{times}  {f'{timing.best + 1}/{len(timing.seconds)}':>6}  {timing.key}", flush=True)

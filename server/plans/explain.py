@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import asdict
 
 from ...engine.protocol import Span
+from ...engine.text.prefixes import common_prefix
 from .record import Record
 
 NEAR_TIE = 0.1  # a gap between the two best logits that differences in rounding can close
@@ -90,11 +91,11 @@ def _explain_choice(a: Record, b: Record, pieces: Pieces, known_faulty: bool) ->
     found.near_tie = bool(found.token and found.token.near_tie)
     if a.prompt_ids != b.prompt_ids:
         found.cause = "prompt"
-        found.position = _common_length(a.prompt_ids, b.prompt_ids)
+        found.position = common_prefix(a.prompt_ids, b.prompt_ids)
         found.plans = _plans_at(a, b, found.position)
         found.history = _history(a, b, pieces)
     else:
-        agreed = _common_length(scored_a, scored_b)
+        agreed = common_prefix(scored_a, scored_b)
         found.position = len(a.prompt_ids) + agreed
         found.plans = _plans_at(a, b, found.position - 1)
         found.settings = _other_settings(a, b)
@@ -112,11 +113,6 @@ def _explain_choice(a: Record, b: Record, pieces: Pieces, known_faulty: bool) ->
     if a.fingerprint != b.fingerprint:
         found.cause = "fingerprint"
     return found
-
-
-def _common_length(a: Sequence[object], b: Sequence[object]) -> int:
-    unequal = (index for index, (ours, theirs) in enumerate(zip(a, b, strict=False)) if ours != theirs)
-    return next(unequal, min(len(a), len(b)))
 
 
 def _other_settings(a: Record, b: Record) -> list[str]:
@@ -180,7 +176,7 @@ def _first_other_token(a: Record, b: Record, pieces: Pieces) -> TokenDifference 
         ours, theirs = ours + a.output_ids, theirs + b.output_ids
     if ours == theirs:
         return None
-    position = _common_length(ours, theirs)
+    position = common_prefix(ours, theirs)
 
     def pick(record: Record, tokens: list[int], spelling: dict[int, bytes]) -> Pick | None:
         if position >= len(tokens):
@@ -199,7 +195,7 @@ def _history(a: Record, b: Record, pieces: Pieces) -> History:
     earlier, later = (a, b) if a_is_earlier else (b, a)
     earlier_spelling, later_spelling = pieces if a_is_earlier else pieces[::-1]
     turn = earlier.prompt_ids + earlier.output_ids
-    position = _common_length(turn, later.prompt_ids)
+    position = common_prefix(turn, later.prompt_ids)
     was, now = turn[position:], later.prompt_ids[position:]
     was_text = b"".join(earlier_spelling.get(token, b"") for token in was)
     now_text = b"".join(later_spelling.get(token, b"") for token in now)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from gguf import GGMLQuantizationType, PoolingType
 
-from samebit.engine.files.checkpoint.convert import convert
+from samebit.engine.files.importer.convert import convert
 from tests.api.record import NO, QUERY, RECORDED, TEMPLATE, TEXTS, YES
 from tests.files.checkpoints import CONFIGS, weights, write_checkpoint
 from tests.files.rewriting import contents, floats, save

@@ -9,8 +9,8 @@ import numpy as np
 
 from samebit.engine.core import Engine
 from samebit.engine.options import EngineOptions
-from samebit.engine.probes import complete
 from samebit.engine.protocol import Job, Sampling
+from samebit.engine.verify.probes import complete
 from samebit.kernels.reference.backend import ReferenceBackend
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from samebit.engine.options import EngineOptions
-from samebit.engine.setup import programs_for
+from samebit.engine.startup.programs import programs_for
 from samebit.kernels.errors import SamebitError
 from tests.files.refusals import refused
 from tests.files.rewriting import contents, floats, save, split_off_mtp

@@ -6,9 +6,9 @@ import gguf
 import numpy as np
 import pytest
 
-from samebit.engine.files.checkpoint.convert import convert
+from samebit.engine.files.importer.convert import convert
 from samebit.engine.options import EngineOptions
-from samebit.engine.setup import programs_for
+from samebit.engine.startup.programs import programs_for
 from samebit.kernels.checks.rig import random_rows
 from samebit.kernels.gpu.report import launches_for
 from samebit.kernels.gpu.targets import TARGETS

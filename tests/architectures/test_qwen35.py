@@ -8,8 +8,8 @@ import pytest
 
 from samebit.engine.core import Engine
 from samebit.engine.options import EngineOptions
-from samebit.engine.probes import complete
 from samebit.engine.protocol import Job, Sampling
+from samebit.engine.verify.probes import all_logits, complete
 from samebit.kernels.devices import open_backend
 from samebit.kernels.ops import Gather
 from tests.architectures.qwen35_gguf import arrays, merged, write
@@ -81,7 +81,7 @@ def test_the_comparison_notices_a_swap_in_the_head(tmp_path, device):
 def test_a_merged_file_from_llama_cpps_converter(shared, device):
     record = json.loads((shared / "models/oracle/qwen35-merged.json").read_text())
     with started(shared / "models/oracle/qwen35-merged-f16.gguf", device) as engine:
-        logits = engine.logits(record["prompt"] + record["greedy"]).astype(np.float64)
+        logits = all_logits(engine, record["prompt"] + record["greedy"]).astype(np.float64)
     logprobs = logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
     ours = np.take_along_axis(logprobs, np.array(record["top_ids"]), 1)
     assert mean_error(ours, record["top_logprobs"]) < LIMIT

@@ -7,11 +7,11 @@ from contextlib import suppress
 import numpy as np
 import pytest
 
-from samebit.engine.files.checkpoint.convert import convert
+from samebit.engine.files.importer.convert import convert
 from samebit.engine.files.model_file import ModelFile, Shard
 from samebit.engine.models.support import check_supported
 from samebit.engine.options import EngineOptions
-from samebit.engine.setup import open_model
+from samebit.engine.startup.opening import open_model
 from samebit.kernels.errors import Unsupported
 from tests.files.checkpoints import write_checkpoint
 from tests.files.refusals import refused

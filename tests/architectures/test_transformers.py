@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from gguf import GGMLQuantizationType as TensorType
 
-from samebit.engine.files.checkpoint.convert import convert
+from samebit.engine.files.importer.convert import convert
+from samebit.engine.verify.probes import all_logits
 from tests.architectures.running import mean_error, outcome, recorded, started
 from tests.files.checkpoints import CONFIGS, write_checkpoint
 
@@ -41,6 +42,6 @@ def divergences(logits, record):
 def test_smollm_agrees_on_real_text(smollm, device):
     record = recorded("smollm")
     with started(smollm, device, context=1024) as engine:
-        logits = engine.logits(record["tokens"])
+        logits = all_logits(engine, record["tokens"])
     assert divergences(logits, record).mean() <= 0.01
     assert np.mean(logits.argmax(axis=1) == np.array(record["ids"])[:, 0]) >= 0.95

@@ -7,8 +7,8 @@ import msgspec
 from samebit.engine.core import Engine
 from samebit.engine.files.locate import locate_model
 from samebit.engine.options import EngineOptions
-from samebit.engine.probes import complete
 from samebit.engine.protocol import Job, Sampling
+from samebit.engine.verify.probes import all_logits, complete
 from samebit.kernels.storage import digest
 from tests.arithmetic.golden import arithmetic_of
 from tests.files.checkpoints import write_checkpoint
@@ -45,7 +45,7 @@ def check_replies(golden, generated, folder, model, backend):
     jobs = [Job(prompt=PROMPT[:5], max_tokens=8, sampling=each, top_logprobs=3) for each in SAMPLINGS]
     arithmetic = arithmetic_of(backend)
     with closing(Engine.start(options, backend)) as engine:
-        logits = engine.logits(PROMPT)
+        logits = all_logits(engine, PROMPT)
         replies = [output.tokens for output in complete(engine, jobs)]
         (pooled,) = complete(engine, [Job(prompt=PROMPT[:9], max_tokens=0, pooling="mean")])
     assert len({tuple(token.id for token in reply) for reply in replies}) == len(jobs)

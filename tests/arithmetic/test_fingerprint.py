@@ -5,8 +5,8 @@ from contextlib import closing
 import pytest
 from msgspec.structs import replace
 
-from samebit.engine import setup
 from samebit.engine.options import EngineOptions
+from samebit.engine.startup import opening
 from samebit.kernels.cpu.backend import CpuBackend
 from samebit.kernels.devices import open_backend
 from tests.arithmetic.golden import arithmetic_of
@@ -20,7 +20,7 @@ def options(generated):
 
 def fingerprint(options, backend=None):
     with closing(backend or CpuBackend(1)) as opened:
-        return setup.fingerprint(setup.open_model(options), options, opened)
+        return opening.fingerprint(opening.open_model(options), options, opened)
 
 
 def test_every_cpu_and_release_of_one_arithmetic_gives_one_fingerprint(options, golden):
@@ -33,7 +33,7 @@ def test_every_cpu_and_release_of_one_arithmetic_gives_one_fingerprint(options, 
 def test_the_weights_the_cache_types_and_the_version_change_it(options, generated, monkeypatch):
     changes = {}, {"key_type": "q8_0"}, {"value_type": "q8_0"}, {"model": str(generated("tiny", True))}
     found = [fingerprint(replace(options, **change)) for change in changes]
-    monkeypatch.setattr(setup, "ARITHMETIC_VERSION", setup.ARITHMETIC_VERSION + 1)
+    monkeypatch.setattr(opening, "ARITHMETIC_VERSION", opening.ARITHMETIC_VERSION + 1)
     assert len({*found, fingerprint(options)}) == len(changes) + 1
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from samebit.engine.files.identity import identity_of
 from samebit.engine.files.model_file import ModelFile
 from samebit.kernels.backend import KernelCall
 from samebit.server.bench.cases import PRESETS, SMOLLM, Case
@@ -138,7 +139,7 @@ def test_a_step_reads_the_trunk_the_chosen_experts_and_the_caches(generated):
 def test_a_generated_model_is_deleted_unless_it_has_a_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("SAMEBIT_CACHE", str(tmp_path / "cache"))
     with prepared("tiny", None) as passing, prepared("tiny", tmp_path / "kept") as kept:
-        assert passing.file.identity() == kept.file.identity()
+        assert identity_of(passing.file) == identity_of(kept.file)
     assert list(tmp_path.rglob("*.gguf")) == [kept.file.path]
 
 

@@ -7,9 +7,9 @@ import functools
 import msgspec
 import numpy as np
 
-from samebit.engine.constraint import Constraints
 from samebit.engine.files.model_file import ModelFile
 from samebit.engine.protocol import Cancel, Load, Output, Ready, Step, Submit, Token
+from samebit.engine.sampling.constraint import Constraints
 from samebit.engine.text.tokenizer import Tokenizer
 from samebit.server.api.openai.chat_request import ChatBody, chat_request
 from samebit.server.api.wire import convert

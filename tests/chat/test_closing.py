@@ -6,11 +6,11 @@ from contextlib import closing
 import pytest
 from msgspec.structs import replace
 
-from samebit.engine.closing import unclosed_thought
 from samebit.engine.core import Engine
 from samebit.engine.options import EngineOptions
-from samebit.engine.probes import complete, merge
 from samebit.engine.protocol import Cancel, Job, Output, Sampling, Submit, ThoughtSpec
+from samebit.engine.sampling.closing import unclosed_thought
+from samebit.engine.verify.probes import complete, merge
 from samebit.server.chat.events import Text
 from tests.chat.conversations import HELLO, LAMP, WEATHER, msg
 from tests.chat.scripted import Script
@@ -112,7 +112,7 @@ def test_a_closing_has_the_same_bits_however_it_is_served(plain, options):
         jobs = [replace(job, use_cache=True, record=True) for job in jobs]
         together = complete(engine, jobs)
         assert [output.tokens for output in together] == [output.tokens for output in expected]
-        assert sum(output.accepted for output in together) and engine.batcher.load.preemptions
+        assert sum(output.accepted for output in together) and engine.admission.load.preemptions
         for job, output in zip(jobs, together, strict=True):
             assert output.spans[-1].end == len(job.prompt) + len(output.tokens) - 1
         for restart_at in range(1, 16):

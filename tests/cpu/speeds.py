@@ -13,6 +13,7 @@ import numpy as np
 
 from samebit.engine.core import Engine
 from samebit.engine.options import EngineOptions
+from samebit.engine.verify.probes import profile_step
 from samebit.kernels import ops
 from samebit.kernels.checks.rig import Rig, random_rows
 from samebit.kernels.cpu.backend import CpuBackend, available_routes
@@ -57,7 +58,7 @@ def time_steps(route, threads, model, steps):
     options = EngineOptions(model=model, context=context, parallel=max(size[0] for size in sizes))
     with closing(Engine.start(options, CpuBackend(threads, route))) as engine:
         for step, size in zip(steps, sizes, strict=True):
-            profiles = [engine.profile(*size) for _ in range(1 if size[1] > 1024 else 3)]
+            profiles = [profile_step(engine, *size) for _ in range(1 if size[1] > 1024 else 3)]
             by_op = Counter()
             for launches in zip(*profiles, strict=True):
                 by_op[launches[0][0].kernel.split()[0]] += statistics.median(time for _, time in launches)

@@ -1,16 +1,20 @@
 """The batcher and the prefix cache, over a device that only notes which tokens are where."""
 
+from copy import copy
 from dataclasses import dataclass, field
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from samebit.engine.batching.batcher import Batcher
-from samebit.engine.batching.prefix_cache import common_prefix
-from samebit.engine.batching.sequence import Sequence
-from samebit.engine.limits import Limits
+from samebit.engine.cache.pool import Pools
+from samebit.engine.cache.prefix_cache import PrefixCache
 from samebit.engine.protocol import Job, Span
+from samebit.engine.step.admission import Admission
+from samebit.engine.step.batcher import Batcher
+from samebit.engine.step.limits import Limits
+from samebit.engine.step.sequence import Proposal, Sequence
+from samebit.engine.text.prefixes import common_prefix
 from samebit.kernels.table import PAGE_TOKENS
 
 CONTEXT = 4 * PAGE_TOKENS
@@ -28,11 +32,10 @@ class Ledger:
     pages: dict = field(default_factory=dict)
     slots: dict = field(default_factory=dict)
 
-    def copy_page(self, destination, source):
-        self.pages[destination] = dict(self.pages[source])
-
-    def copy_slot(self, destination, source):
-        self.slots[destination] = self.slots[source]
+    def copy(self, destination, source):
+        """The pools' rows are one byte long, so an offset is a row's number."""
+        rows = getattr(self, source.region.name)
+        rows[destination.offset] = copy(rows.get(source.offset))
 
     def run(self, piece):
         sequence = piece.sequence
@@ -54,16 +57,23 @@ class Simulation:
         defaults = {"context": CONTEXT, "parallel": 4, "batch_tokens": 64, "pages": 32, "checkpoints": 8}
         self.limits = Limits(**{"draft": "ngram", "draft_max": 3, "stateful": True, **defaults, **sizes})
         self.device, self.cached = Ledger(self.limits), {}
-        self.batcher = Batcher(self.limits, self.device, lambda s: self.cached.setdefault(s, s.computed))
+        pools = Pools.of(self.limits.pages, 1, self.limits.slots, int(self.limits.stateful))
+        self.cache = PrefixCache(pools, self.device.copy, self.limits.checkpoints)
+        self.admission = Admission(self.limits, self.cache, lambda s: self.cached.setdefault(s, s.computed))
+        self.batcher = Batcher(self.limits, self.cache)
 
     def add(self, prompt, reply, checkpoints=()):
         job = Job(prompt=prompt, max_tokens=reply, checkpoints=checkpoints)
-        sequence = Sequence(0, job, list(prompt), min(len(prompt) + reply, self.limits.context))
-        self.batcher.waiting.append(sequence)
+        sequence = Sequence(
+            id=0, job=job, tokens=list(prompt), limit=min(len(prompt) + reply, self.limits.context)
+        )
+        self.admission.waiting.append(sequence)
         return sequence
 
     def step(self):
-        pieces = self.batcher.pack(lambda decoders, deepest: [[1] * deepest for _ in decoders])
+        pieces = self.batcher.pack(
+            self.admission.settle(), lambda decoders, most: [Proposal(most, (1,) * most)] * len(decoders)
+        )
         assert 0 < sum(piece.rows for piece in pieces) <= self.limits.batch_tokens
         assert sum(piece.logit_rows for piece in pieces) <= self.limits.logit_rows
         for piece in pieces:
@@ -76,16 +86,16 @@ class Simulation:
                     sequence.tokens.append(next_token(sequence.tokens))
                     end += 1
             sequence.history.append(Span(piece.start, end, "prefill", 0, 0, ""))
-            self.batcher.advance(piece, end - piece.start)
+            self.admission.advance(piece, end - piece.start)
             assert len(sequence.tokens) <= sequence.limit
             if len(sequence.tokens) == sequence.limit:
-                self.batcher.remove(sequence)
-        self.batcher.check_integrity()
+                self.admission.remove(sequence)
+        self.admission.check_integrity()
         return pieces
 
     @property
     def busy(self):
-        return self.batcher.running or self.batcher.waiting
+        return self.admission.running or self.admission.waiting
 
     def finish(self, *request):
         sequence = self.add(*request)
@@ -130,13 +140,13 @@ def test_every_step_reads_its_own_history_and_all_finish(actions, sizes):
             for _ in range(values[0]):
                 if run.busy:
                     run.step()
-        elif kind == "cancel" and (live := run.batcher.running + run.batcher.waiting):
-            run.batcher.remove(live[values[0] % len(live)])
+        elif kind == "cancel" and (live := run.admission.running + run.admission.waiting):
+            run.admission.remove(live[values[0] % len(live)])
         elif kind == "drop":
-            run.batcher.cache.drop_idle()
+            run.cache.drop_idle()
     while run.busy:
         run.step()
-    assert run.batcher.cache.available_pages == run.limits.pages
+    assert run.cache.pages.available == run.limits.pages
 
 
 @given(st.lists(st.integers(0, 1)), st.lists(st.integers(0, 1)))
@@ -196,7 +206,6 @@ def test_equal_prompts_that_arrive_together_are_computed_once():
 def test_a_long_prompt_leaves_checkpoints_on_its_way():
     run = Simulation(context=10_000, pages=400, batch_tokens=2048)
     run.device.run = lambda piece: run.device.slots.setdefault(piece.sequence.slot)
-    run.device.copy_page = lambda *_: None
     prompt = list(range(9000))
     run.finish(prompt, 1)
     assert run.cached[run.finish([*prompt[:8500], 1], 1)] == 8192
@@ -223,7 +232,6 @@ def test_the_least_recently_used_prefix_is_evicted_first():
 def test_as_many_chats_as_can_run_keep_their_checkpoints(thinking):
     run = Simulation(context=1024, pages=2000, parallel=32, checkpoints=48, batch_tokens=256)
     run.device.run = lambda piece: run.device.slots.setdefault(piece.sequence.slot)
-    run.device.copy_page = lambda *_: None
     chats = [list(SYSTEM) for _ in range(32)]
     for turn in range(5):
         for number, chat in enumerate(chats):

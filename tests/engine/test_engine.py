@@ -9,8 +9,8 @@ import pytest
 from samebit.engine.core import Engine
 from samebit.engine.files.model_file import ModelFile
 from samebit.engine.options import EngineOptions
-from samebit.engine.probes import complete
 from samebit.engine.protocol import Cancel, DropCache, Job, Sampling, Submit
+from samebit.engine.verify.probes import all_logits, complete, profile_step
 from samebit.kernels.devices import open_backend
 from samebit.kernels.errors import SamebitError
 from samebit.kernels.ops import Gather
@@ -51,7 +51,7 @@ def test_a_reply_ends_at_its_limit_its_stop_token_or_the_context(engine):
 
 
 def test_sampled_tokens_follow_the_models_distribution(engine):
-    logits = engine.logits([400])[0].astype(np.float64) / 0.8
+    logits = all_logits(engine, [400])[0].astype(np.float64) / 0.8
     best = np.argsort(-logits)[:4]
     expected = np.exp(logits[best]) / np.exp(logits[best]).sum()
     jobs = [
@@ -101,9 +101,9 @@ def test_a_bad_job_fails_alone(engine, job, words):
 
 
 def test_a_profile_times_every_launch_and_leaves_the_engine_idle(engine):
-    profile = engine.profile(clients=2, context=70, tokens_each=4)
+    profile = profile_step(engine, clients=2, context=70, tokens_each=4)
     assert len(profile) > 20 and sum(seconds for _, seconds in profile) > 0 and not engine.busy
-    engine.batcher.check_integrity()
+    engine.admission.check_integrity()
 
 
 def test_the_fingerprint_follows_weights_and_cache_types(generated, device, engine):

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from samebit.engine.limits import Limits
-from samebit.engine.memory_plan import Footprint, fit
 from samebit.engine.options import EngineOptions
+from samebit.engine.startup.memory_plan import Footprint, fit
+from samebit.engine.step.limits import Limits
 from samebit.kernels.backend import DeviceMemory
 from samebit.kernels.errors import SamebitError
 from samebit.kernels.table import PAGE_TOKENS

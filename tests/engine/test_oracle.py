@@ -8,8 +8,8 @@ import pytest
 
 from samebit.engine.core import Engine
 from samebit.engine.options import EngineOptions
-from samebit.engine.probes import complete
 from samebit.engine.protocol import Job, Sampling
+from samebit.engine.verify.probes import all_logits, complete
 from samebit.kernels.devices import open_backend
 from samebit.kernels.ops import Gather
 from tests.engine.wrapping import Intercepted
@@ -37,7 +37,7 @@ SMALL = {"context": 256, "parallel": 1, "batch_tokens": 32, "checkpoints": 4}
 def test_logprobs_match_transformers(shared, device, name, limit):
     path, record, tokens = oracle(shared, name)
     with closing(Engine.start(EngineOptions(model=path, device=device, draft="none", **SMALL))) as engine:
-        error = errors(engine.logits(tokens), record).mean()
+        error = errors(all_logits(engine, tokens), record).mean()
     print(f"{name} on {device}: mean logprob error {error:.5f}")
     assert error < limit
 

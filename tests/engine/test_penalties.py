@@ -2,8 +2,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from samebit.engine.penalties import Penalties
 from samebit.engine.protocol import Sampling
+from samebit.engine.sampling.penalties import Penalties
 
 VOCABULARY = 6
 tokens = st.lists(st.integers(0, VOCABULARY - 1), max_size=8)

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from samebit.engine.core import Engine
 from samebit.engine.files.locate import locate_model
 from samebit.engine.options import EngineOptions
-from samebit.engine.probes import complete, merge
 from samebit.engine.protocol import Cancel, ConstraintSpec, Job, Output, Sampling, Submit
+from samebit.engine.verify.probes import complete, merge
 from samebit.kernels.table import BUCKETS
 from tests.files.checkpoints import write_checkpoint
 
@@ -100,7 +100,7 @@ def serve_at_random(rng, engine, jobs):
             if output.finish == "cancelled":
                 total.finish = None
                 engine.handle(Submit(output.id, jobs[output.id], [token.id for token in total.tokens]))
-        engine.batcher.check_integrity()
+        engine.admission.check_integrity()
         step, load = step + 1, result.load
     assert (load.running, load.waiting, load.pages_used) == (0, 0, 0)
     return totals, load

@@ -29,9 +29,9 @@ def check(generated, tmp_path, monkeypatch, caplog):
     def check(wrap=lambda backend: backend, device="rocm", **settings):
         options = EngineOptions(model=str(generated("tiny")), **{"context": 128, "parallel": 1} | settings)
         with closing(Engine.start(options, wrap(open_backend("cpu", 1)))) as engine:
-            engine.ready, drafter = replace(engine.ready, device=device), engine.drafter
+            engine.ready, drafter = replace(engine.ready, device=device), engine.drafting
             result = startup.check_at_start(engine)
-            assert engine.drafter is drafter and engine.batcher.load == Load() and not engine.busy
+            assert engine.drafting is drafter and engine.admission.load == Load() and not engine.busy
         return result
 
     return check

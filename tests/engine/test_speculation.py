@@ -3,10 +3,9 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from samebit.engine.batching.sequence import Sequence
+from samebit.engine.drafters.depth import DepthPolicy
 from samebit.engine.protocol import Job
-from samebit.engine.speculation.depth import DepthPolicy
-from samebit.engine.speculation.ngram import ngram_drafts
+from samebit.engine.step.sequence import Sequence
 
 
 @pytest.mark.parametrize(
@@ -22,7 +21,8 @@ from samebit.engine.speculation.ngram import ngram_drafts
     ],
 )
 def test_ngram_drafts_repeat_what_followed_before(tokens, shortest, expected):
-    assert ngram_drafts(Sequence(0, Job(prompt=tokens, max_tokens=9), tokens, 99), 3, shortest) == expected
+    sequence = Sequence(id=0, job=Job(prompt=tokens, max_tokens=9), tokens=tokens, limit=99)
+    assert NgramDrafter(shortest).propose(sequence, 3) == (len(expected), tuple(expected))
 
 
 def simulate(policy, acceptance, draft_cost, sequences=1, steps=400):

@@ -10,9 +10,10 @@ import pytest
 from samebit.engine import core
 from samebit.engine.options import EngineOptions
 from samebit.engine.protocol import Load
-from samebit.engine.setup import open_model
+from samebit.engine.startup.opening import open_model
 from samebit.engine.verify import hardware, kernels, run
 from samebit.engine.verify.equality import decoded_against_scored, small_against_large_steps
+from samebit.engine.verify.probes import all_logits
 from samebit.kernels import ops
 from samebit.kernels.checks import all_checks
 from samebit.kernels.devices import open_backend
@@ -59,7 +60,7 @@ def test_a_fault_in_large_steps_alone_is_caught(generated, device, monkeypatch, 
     with closing(core.Engine.start(options, NonInvariant(open_backend(device, 1)))) as engine:
         assert decoded_against_scored(engine, 20, 8).verdict == "pass"
         finding = small_against_large_steps(engine, 4200)
-        assert engine.batcher.limits == engine.loaded.limits and engine.batcher.load == Load()
+        assert engine.batcher.limits == engine.loaded.limits and engine.admission.load == Load()
     assert (finding.verdict, finding.detail) == ("FAIL", f"steps of {failing} rows differ from those of 128")
 
 
@@ -130,7 +131,7 @@ def test_divergence_is_judged_unless_the_weights_were_generated(generated):
     with closing(
         core.Engine.start(EngineOptions(model=str(generated("tiny")), device="cpu", context=99))
     ) as engine:
-        logits = engine.logits(list(range(300, 364)))
+        logits = all_logits(engine, list(range(300, 364)))
     noise = np.random.default_rng(0).standard_normal(logits.shape, np.float32)
     cases = (logits + 0.001 * noise, True), (logits + 0.5 * noise, True), (logits + 0.5 * noise, False)
     verdicts = [hardware.check_divergence(other, logits, judge).verdict for other, judge in cases]

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import tokenizers
 
-from samebit.engine.files.checkpoint import convert, layout
+from samebit.engine.files.identity import identity_of
+from samebit.engine.files.importer import convert, layout
 from samebit.engine.files.locate import locate_model
 from samebit.engine.files.model_file import ModelFile
 from samebit.engine.text import splits
@@ -40,7 +41,7 @@ def test_matrices_become_q8_0_and_the_rest_stays_exact(tmp_path):
 
 @pytest.mark.parametrize("form", [{"dtype": "F16"}, {"dtype": "F32"}, {"shards": 3}])
 def test_every_way_to_store_a_checkpoint_gives_one_model(tmp_path, folder, form):
-    assert load(write_checkpoint(tmp_path / "other", **form)).identity() == load(folder).identity()
+    assert identity_of(load(write_checkpoint(tmp_path / "other", **form))) == identity_of(load(folder))
 
 
 def test_both_spellings_of_rope_settings_agree(tmp_path):
@@ -48,16 +49,20 @@ def test_both_spellings_of_rope_settings_agree(tmp_path):
     newer = write_checkpoint(
         tmp_path / "new", "llama3", rope_theta=None, rope_scaling=None, rope_parameters=rope
     )
-    assert load(newer).identity() == load(write_checkpoint(tmp_path / "old", "llama3")).identity()
+    assert identity_of(load(newer)) == identity_of(load(write_checkpoint(tmp_path / "old", "llama3")))
 
 
 def test_a_tied_head_is_stored_once(tmp_path, folder):
     tensors = weights(CONFIGS["llama"])
     tensors["lm_head.weight"] = tensors["model.embed_tokens.weight"]
-    assert load(write_checkpoint(tmp_path / "twice", tensors=tensors)).identity() == load(folder).identity()
+    assert identity_of(load(write_checkpoint(tmp_path / "twice", tensors=tensors))) == identity_of(
+        load(folder)
+    )
     assert "output.weight" not in load(folder).tensors
     del tensors["model.embed_tokens.weight"]
-    assert load(write_checkpoint(tmp_path / "head", tensors=tensors)).identity() == load(folder).identity()
+    assert identity_of(load(write_checkpoint(tmp_path / "head", tensors=tensors))) == identity_of(
+        load(folder)
+    )
 
 
 def test_a_sliding_window_limits_the_context(tmp_path):
@@ -177,10 +182,10 @@ def test_the_chat_template_is_found_in_any_place(folder):
 
 
 def test_a_config_saved_on_windows_gives_the_same_model(folder):
-    expected = load(folder).identity()
+    expected = identity_of(load(folder))
     text = json.dumps(CONFIGS["llama"] | {"rope_scaling": None, "novelty": [1]}, indent=2)
     (folder / "config.json").write_text(text, encoding="utf-8-sig", newline="\r\n")
-    assert load(folder).identity() == expected
+    assert identity_of(load(folder)) == expected
 
 
 @pytest.fixture
@@ -192,15 +197,15 @@ def conversions(monkeypatch):
 
 def test_a_template_with_windows_line_ends_gives_the_same_model(folder):
     (folder / "chat_template.jinja").write_bytes(b"one\ntwo\n")
-    identity = load(folder).identity()
+    identity = identity_of(load(folder))
     (folder / "chat_template.jinja").write_bytes(b"one\r\ntwo\r\n")
-    assert load(folder).identity() == identity
+    assert identity_of(load(folder)) == identity
 
 
 def test_servers_that_start_together_import_once(folder, conversions):
     with ThreadPoolExecutor(4) as pool:
-        identities = set(pool.map(lambda _: load(folder).identity(), range(4)))
-    assert identities == {load(folder).identity()}
+        identities = set(pool.map(lambda _: identity_of(load(folder)), range(4)))
+    assert identities == {identity_of(load(folder))}
     assert len(conversions) == 1
 
 
@@ -217,9 +222,9 @@ def test_a_damaged_import_is_made_again(folder, damage, target):
 
 
 def test_a_new_source_or_version_is_imported_again(folder, conversions, monkeypatch):
-    before = load(folder).identity()
+    before = identity_of(load(folder))
     write_checkpoint(folder, tensors=weights(CONFIGS["llama"], seed=1))
-    assert load(folder).identity() != before
+    assert identity_of(load(folder)) != before
     monkeypatch.setattr(layout, "IMPORT_VERSION", layout.IMPORT_VERSION + 1)
     load(folder)
     assert len(conversions) == 3

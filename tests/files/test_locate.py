@@ -5,6 +5,7 @@ import pytest
 from huggingface_hub import close_session, constants, hf_hub_download, scan_cache_dir
 
 from samebit.engine.files.choice import candidates, choose
+from samebit.engine.files.identity import identity_of
 from samebit.engine.files.locate import locate_model
 from samebit.engine.files.model_file import ModelFile
 from tests.files.checkpoints import write_checkpoint
@@ -249,7 +250,7 @@ def test_safetensors_are_downloaded_imported_and_kept(hub, tmp_path):
     needed = publish(hub, folder)
     path = locate_model("maker/Small")
     assert sorted(hub.downloads) == needed
-    assert ModelFile(path).identity() == ModelFile(locate_model(str(folder))).identity()
+    assert identity_of(ModelFile(path)) == identity_of(ModelFile(locate_model(str(folder))))
     hub.stop()
     assert locate_model("maker/Small") == path
     assert path.name == "Small-Q8_0.gguf"

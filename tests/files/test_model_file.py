@@ -10,6 +10,7 @@ import pytest
 from gguf import GGMLQuantizationType as TensorType
 
 from samebit.engine.files import identity
+from samebit.engine.files.identity import identity_of
 from samebit.engine.files.model_file import ModelFile
 from samebit.kernels.errors import SamebitError
 from tests.files.refusals import refused
@@ -63,7 +64,7 @@ def test_any_shard_opens_the_whole_model(tmp_path, small):
     for path in paths:
         file = ModelFile(path)
         assert (file.path, file.paths) == (paths[0], paths)
-        assert file.identity() == ModelFile(small).identity()
+        assert identity_of(file) == identity_of(ModelFile(small))
 
 
 def test_faults_of_shards_are_named(tmp_path):
@@ -126,7 +127,7 @@ def test_damage_is_named(small, message):
 def test_arrays_may_nest_to_a_limit(tmp_path):
     file = ModelFile(save(tmp_path / "nested.gguf", {"general.pairs": [["a", "b"], ["c"]], "after": 7}))
     assert (file.metadata["general.pairs"], file.metadata["after"]) == ((["a", "b"], ["c"]), 7)
-    assert file.identity()
+    assert identity_of(file)
     with refused("'deep' nests more than 8 arrays"):
         ModelFile(save(tmp_path / "deep.gguf", {"deep": [[[[[[[[[1]]]]]]]]]}))
 
@@ -180,21 +181,23 @@ def test_fuzzed_headers_open_or_give_one_line_in_little_memory(small):
 
 def test_identity_is_a_fixed_function_of_the_contents(tmp_path):
     tensors = {"ramp": floats("", np.arange(64.0))}
-    assert ModelFile(save(tmp_path / "a.gguf", METADATA, tensors)).identity()[:16] == "1dd881ff7cd402ce"
+    assert identity_of(ModelFile(save(tmp_path / "a.gguf", METADATA, tensors)))[:16] == "1dd881ff7cd402ce"
     reordered = dict(reversed(METADATA.items()))
-    assert ModelFile(save(tmp_path / "b.gguf", reordered, tensors)).identity()[:16] == "1dd881ff7cd402ce"
+    assert identity_of(ModelFile(save(tmp_path / "b.gguf", reordered, tensors)))[:16] == "1dd881ff7cd402ce"
 
 
 def test_identity_changes_with_any_weight_or_key(small, tmp_path, monkeypatch):
     monkeypatch.setattr(identity, "PIECE_BYTES", 100)
     file, data = ModelFile(small), small.read_bytes()
-    seen = [file.identity()]
+    seen = [identity_of(file)]
     for tensor in file.tensors.values():
         for offset in (tensor.offset, tensor.offset + tensor.nbytes // 2, tensor.offset + tensor.nbytes - 1):
             (tmp_path / "edited").write_bytes(patched(data, offset, "B", data[offset] ^ 1))
-            seen.append(ModelFile(tmp_path / "edited").identity())
+            seen.append(identity_of(ModelFile(tmp_path / "edited")))
     metadata, tensors = contents(small)
-    seen.append(ModelFile(save(tmp_path / "edited", metadata | {"a.numbers": [3, 1, 3]}, tensors)).identity())
+    seen.append(
+        identity_of(ModelFile(save(tmp_path / "edited", metadata | {"a.numbers": [3, 1, 3]}, tensors)))
+    )
     assert len(set(seen)) == len(seen)
 
 
@@ -202,22 +205,22 @@ def test_identity_is_remembered_until_the_file_changes(small, cache, monkeypatch
     monkeypatch.setattr(identity, "REMEMBER_ABOVE_BYTES", 0)
     hashed, content_digest = [], identity.content_digest
     monkeypatch.setattr(identity, "content_digest", lambda file: hashed.append(file) or content_digest(file))
-    first = ModelFile(small).identity()
-    assert (ModelFile(small).identity(), len(hashed)) == (first, 1)
+    first = identity_of(ModelFile(small))
+    assert (identity_of(ModelFile(small)), len(hashed)) == (first, 1)
 
     (note,) = (cache / "identities").iterdir()
     note.write_text(note.read_text().replace(first[:8], "00000000"))
-    assert (ModelFile(small).identity(), len(hashed)) == (first, 2)
+    assert (identity_of(ModelFile(small)), len(hashed)) == (first, 2)
 
     status = small.stat()
     while small.stat().st_ctime_ns == status.st_ctime_ns:  # file times tick every few milliseconds
         small.write_bytes(small.read_bytes()[:-1] + b"\1")
         os.utime(small, ns=(status.st_atime_ns, status.st_mtime_ns))
-    assert ModelFile(small).identity() != first
+    assert identity_of(ModelFile(small)) != first
 
 
 def test_identity_needs_no_cache(small, cache, monkeypatch):
-    expected = ModelFile(small).identity()
+    expected = identity_of(ModelFile(small))
     monkeypatch.setattr(identity, "REMEMBER_ABOVE_BYTES", 0)
     cache.write_text("a file where the folder should be")
-    assert ModelFile(small).identity() == expected
+    assert identity_of(ModelFile(small)) == expected

@@ -6,8 +6,8 @@ import pytest
 
 from samebit.engine.core import Engine
 from samebit.engine.options import EngineOptions
-from samebit.engine.probes import complete
 from samebit.engine.protocol import ConstraintSpec, Job, Sampling
+from samebit.engine.verify.probes import complete
 
 JOBS = [
     Job(prompt=[300] * 37, max_tokens=6),

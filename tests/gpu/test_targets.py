@@ -7,7 +7,7 @@ import pytest
 
 from samebit.engine.files.synthetic import write_header_only
 from samebit.engine.options import EngineOptions
-from samebit.engine.setup import programs_for
+from samebit.engine.startup.programs import programs_for
 from samebit.kernels.gpu.arguments import pack
 from samebit.kernels.gpu.compiler.build import _Workers
 from samebit.kernels.gpu.compiler.resources import resources

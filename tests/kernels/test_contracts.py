@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from samebit.engine.tables import SAMPLE_RECORD
+from samebit.engine.step.tables import SAMPLE_RECORD
 from samebit.kernels import table
 from samebit.kernels.errors import SamebitError
 from samebit.kernels.reference.sampling import gumbel

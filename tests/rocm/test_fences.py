@@ -8,7 +8,7 @@ import re
 
 from samebit.engine.files.synthetic import write_header_only
 from samebit.engine.options import EngineOptions
-from samebit.engine.setup import programs_for
+from samebit.engine.startup.programs import programs_for
 from samebit.kernels.gpu.compiler.source import HIP
 from samebit.kernels.gpu.report import launches_for
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import takewhile
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from ....engine.text.prefixes import common_prefix
 from .. import limits
 from ..errors import PromptTooLong, RequestError
 from .template import MARK, unmarked
@@ -43,7 +43,7 @@ class Encoder:
             for offset in offsets:
                 if start < offset <= start + len(piece):
                     head = self._piece(piece[: offset - start])
-                    lengths[offset] = len(tokens) + common_length(head, encoded)
+                    lengths[offset] = len(tokens) + common_prefix(head, encoded)
             tokens += encoded
             start += len(piece)
         return Encoded(tokens, [lengths[offset] for offset in offsets])
@@ -117,10 +117,3 @@ def too_long(tokens: int, context: int, param: str, exact: bool = True) -> Promp
         f"maximum context length is {context} tokens, the reply included"
     )
     return PromptTooLong(message, param, tokens, context)
-
-
-def common_length(first: Sequence[Any], second: Sequence[Any]) -> int:
-    """How many leading items two lists or two strings share."""
-    if first == second[: len(first)]:
-        return len(first)
-    return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(first, second, strict=False)))

@@ -7,12 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ....engine.text.prefixes import common_prefix
 from ..errors import RequestError
 from ..parsing.reply import Thought
 from ..parsing.thinking import THINK_END, THINK_START
 from ..request import ChatRequest, Message, Thinking, Tool
 from ..tools.form import ToolForm
-from .encoder import common_length
 from .history import normalised, system_prompt, unfinished_thought, with_user_first
 from .template import Template, mark, unmarked
 from .traits import EFFORTS, find_tool_form, find_traits
@@ -80,7 +80,7 @@ class Renderer:
         shared = []
         for other in others:
             with suppress(RequestError):  # the template need not accept what no client sent
-                shared.append(common_length(write(other), text))
+                shared.append(common_prefix(write(other), text))
         return Prompt(text, thought, form, budget if thought in ("open", "forced") else None, tuple(shared))
 
     def _write(

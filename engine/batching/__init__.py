@@ -1,1 +1,0 @@
-"""Who runs in each step, and in which pages and slots. Nothing here touches a device."""

@@ -1,0 +1,101 @@
+"""Saved recurrent states: where to take one, which a prompt can use, and which gives way."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from operator import attrgetter
+
+from ...kernels.table import PAGE_TOKENS
+from .index import Node, PrefixIndex
+
+LEAST_SAVING = 16  # a checkpoint must spare later prompts at least this many tokens
+INTERVAL = 4096  # four times as far apart after the eighth
+SPARE_AGEING = 8  # how much sooner a checkpoint goes if another can stand in for it
+
+
+@dataclass(eq=False, slots=True)
+class Checkpoint:
+    """It dies with the node of its last token."""
+
+    node: Node
+    position: int
+    slot: int
+    replay: int
+    ending: bool  # of a reply, which a follow-up reaches only if its history is rendered unchanged
+    used: int
+    branches: int = 0  # checkpoints, other than endings, that were taken next after this one
+
+    @property
+    def spare(self) -> bool:
+        """A chat needs only its latest checkpoint; one from which several chats part is worth more."""
+        return self.ending or self.branches == 1
+
+
+def checkpoint_positions(start: int, length: int, wanted: Iterable[int], guessed: Iterable[int]) -> list[int]:
+    """For a prompt that is read from `start` to `length`. Guesses count only where they save enough."""
+    periodic = *range(0, 8 * INTERVAL, INTERVAL), *range(8 * INTERVAL, length, 4 * INTERVAL)
+    chosen = [position for position in wanted if start < position < length]
+    for position in (*guessed, *periodic):
+        nearest = max(earlier for earlier in (start, *chosen) if earlier <= max(position, start))
+        if nearest + LEAST_SAVING <= position < length:
+            chosen.append(position)
+    return sorted(set(chosen))
+
+
+class Checkpoints:
+    def __init__(self, index: PrefixIndex, most: int, free_slots: list[int]) -> None:
+        self.most, self._index, self._free_slots = most, index, free_slots
+        self.kept: list[Checkpoint] = []
+        self._clock = 0  # counts checkpoints taken
+        index.after_eviction.append(self._drop_orphans)
+
+    def along(self, path: list[Node], tokens: list[int], length: int) -> list[Checkpoint]:
+        """Those within the first `length` of these tokens, shallowest first."""
+
+        def on_path(point: Checkpoint) -> bool:
+            depth, offset = divmod(point.position - 1, PAGE_TOKENS)
+            tail = tuple(tokens[point.position - 1 - offset : point.position])
+            return point.node.parent is path[depth].parent and point.node.tokens[: offset + 1] == tail
+
+        points = (point for point in self.kept if point.position <= length and on_path(point))
+        return sorted(points, key=attrgetter("position"))
+
+    def use_deepest(self, path: list[Node], tokens: list[int], length: int) -> Checkpoint | None:
+        usable = self.along(path, tokens, length)
+        for point in usable:
+            if point is usable[-1] or not point.spare:
+                point.used = self._clock
+                self._index.touch([point.node])  # it may lie off this path, in the chat that took it
+        return usable[-1] if usable else None
+
+    def add(
+        self, path: list[Node], tokens: list[int], position: int, replay: int, ending: bool
+    ) -> Checkpoint | None:
+        """A new checkpoint, whose slot the caller must fill; or None if there is one already, or no room."""
+        earlier = self.along(path, tokens, position)
+        if earlier and earlier[-1].position == position:
+            earlier[-1].used, earlier[-1].ending = self._clock, earlier[-1].ending and ending
+            return None
+        if not self.most:
+            return None
+        self._clock += 1
+        lineage = [point for point in earlier if not point.ending]
+        if lineage and not ending:
+            lineage[-1].branches += 1
+        if len(self.kept) == self.most:
+            self._drop(max(self.kept, key=self._age))
+        node = path[(position - 1) // PAGE_TOKENS]
+        self.kept.append(Checkpoint(node, position, self._free_slots.pop(), replay, ending, self._clock))
+        return self.kept[-1]
+
+    def _age(self, point: Checkpoint) -> int:
+        return (self._clock - point.used) * (SPARE_AGEING if point.spare else 1)
+
+    def _drop(self, point: Checkpoint) -> None:
+        self.kept.remove(point)
+        self._free_slots.append(point.slot)
+
+    def _drop_orphans(self) -> None:
+        for point in [point for point in self.kept if point.node not in self._index]:
+            self._drop(point)

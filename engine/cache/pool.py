@@ -1,0 +1,48 @@
+"""A cache group's device memory.
+
+A page holds PAGE_TOKENS positions of every layer in its group, and a slot holds one sequence's state in
+every layer. Each is one run of bytes, so that copying it is a single call.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...kernels.memory import ALIGNMENT, U8, Buffer, round_up
+
+
+class Pool:
+    """Equal rows, of which each layer claims some columns. With no stride given, it only measures."""
+
+    def __init__(self, name: str, count: int = 1, stride: int = 2**40) -> None:
+        self.whole = Buffer.new(name, count, stride, U8)
+        self.claimed = 0
+        self._claims: dict[str, Buffer] = {}
+
+    def claim(self, name: str, width: int, dtype: np.dtype[Any]) -> Buffer:
+        if name not in self._claims:
+            columns = self.whole.columns(width * dtype.itemsize, self.claimed)
+            self._claims[name] = replace(columns, width=width, dtype=dtype)
+            self.claimed += round_up(columns.width, ALIGNMENT)
+        return self._claims[name]
+
+    def row(self, index: int) -> Buffer:
+        return self.whole.take(1, index)
+
+
+class Pools(NamedTuple):
+    """One for each kind of cache group."""
+
+    pages: Pool
+    slots: Pool
+
+    @staticmethod
+    def measuring() -> Pools:
+        return Pools(Pool("pages"), Pool("slots"))
+
+    @staticmethod
+    def of(pages: int, page_bytes: int, slots: int, slot_bytes: int) -> Pools:
+        return Pools(Pool("pages", pages, page_bytes), Pool("slots", slots, slot_bytes))

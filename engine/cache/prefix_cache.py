@@ -1,0 +1,74 @@
+"""A model's cache groups, taken together: a prefix is reusable as far as all of them can resume it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from .full import FullGroup
+from .group import CachedSequence, CacheGroup, Copy
+from .index import Hit, Node, PrefixIndex
+from .pool import Pools
+from .recurrent import RecurrentGroup
+
+
+class PrefixCache:
+    def __init__(self, pools: Pools, copy: Copy, checkpoints: int) -> None:
+        self._index = index = PrefixIndex(pools.pages.whole.rows)
+        self.pages = index.allocator
+        self._recurrent = RecurrentGroup(index, pools.slots, copy, checkpoints)
+        # The full group comes last: in taking a page it may evict what the others were to copy.
+        self.groups: list[CacheGroup] = [FullGroup(index, pools.pages, copy)]
+        if pools.slots.whole.stride:
+            self.groups.insert(0, self._recurrent)
+
+    @property
+    def checkpoint_count(self) -> int:
+        return len(self._recurrent.checkpoints.kept)
+
+    def memory(self) -> dict[str, int]:
+        lines = dict.fromkeys(("kv", "states", "checkpoints"), 0)
+        return lines | {name: nbytes for group in self.groups for name, nbytes in group.memory().items()}
+
+    def join(self, sequence: CachedSequence, reusable: int, running: int) -> Hit | None:
+        """Gives a sequence room for its tokens, with up to `reusable` of them computed; or else None."""
+        hit = self._index.find(sequence.tokens, reusable)
+        for group in self.groups:
+            hit = group.resumable(hit, sequence.tokens)
+        if not all(group.has_room(hit, len(sequence.tokens), running) for group in self.groups):
+            return None
+        sequence.computed, sequence.history = hit.length, hit.history()
+        for group in self.groups:
+            group.attach(sequence, hit)
+        self.grow(sequence, len(sequence.tokens))
+        return hit
+
+    def grow(self, sequence: CachedSequence, length: int) -> int:
+        """Makes room for up to `length` positions, and says how many have it."""
+        for group in self.groups:
+            length = group.grow(sequence, length)
+        return length
+
+    def advance(self, sequence: CachedSequence, stored: int, offer: bool) -> None:
+        """Follows a step. With `offer`, others may use what the sequence has computed so far."""
+        path = self._publish(sequence) if offer else []
+        for group in self.groups:
+            group.advance(sequence, stored, path)
+
+    def leave(self, sequence: CachedSequence, resumes: bool) -> None:
+        """Its positions stay cached. If `resumes`, a later prompt may go on from its very end."""
+        path = self._publish(sequence)
+        for group in self.groups:
+            group.release(sequence, path, resumes)
+        self._index.touch(path)
+        sequence.computed, sequence.history = 0, []
+
+    def drop_idle(self) -> None:
+        while self.pages.idle:
+            self._index.evict_oldest()
+
+    def check_integrity(self, running: Sequence[CachedSequence]) -> None:
+        for group in self.groups:
+            group.check_integrity(running)
+
+    def _publish(self, sequence: CachedSequence) -> list[Node]:
+        return self._index.publish(sequence.tokens, sequence.computed, sequence.pages, sequence.history)

@@ -1,0 +1,77 @@
+"""Keeps one imported file for each checkpoint, and knows when it must be made again."""
+
+from __future__ import annotations
+
+import logging
+import shutil
+from pathlib import Path
+
+import msgspec
+
+from ....kernels.errors import SamebitError
+from ....kernels.storage import cache_dir, digest, replacing
+from ..identity import identity_of
+from ..model_file import ModelFile
+from . import layout
+
+log = logging.getLogger(__name__)
+
+RECEIPT = "import.json"
+
+
+class Receipt(msgspec.Struct):
+    """Written after the file that it describes."""
+
+    version: int
+    source_stamp: str
+    identity: str
+
+
+def imported(folder: Path, name: str) -> Path:
+    """The checkpoint in this folder as a Q8_0 GGUF file."""
+    folder = folder.resolve()
+    path = cache_dir().absolute() / "imports" / digest(ascii(str(folder)))[:16] / f"{name}-Q8_0.gguf"
+    stamp = _stamp(folder)
+    if _is_current(path, stamp):
+        return path
+
+    from filelock import FileLock  # these are slow to import, and a warm start does without them
+
+    from .convert import convert
+
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(path.parent / ".lock"):
+            if _is_current(path, stamp):  # another server has just made it
+                return path
+            for abandoned in path.parent.glob(".partial-*"):
+                shutil.rmtree(abandoned, ignore_errors=True)
+            with replacing(path) as partial:
+                convert(folder, partial)
+            receipt = Receipt(layout.IMPORT_VERSION, stamp, identity_of(ModelFile(path)))
+            with replacing(path.with_name(RECEIPT)) as partial:
+                partial.write_bytes(msgspec.json.encode(receipt))
+    except OSError as error:
+        raise SamebitError(
+            f"cannot write {path}: {error.strerror}; SAMEBIT_CACHE names another cache"
+        ) from error
+    log.info("imported %s as %s", name, path)
+    return path
+
+
+def _stamp(folder: Path) -> str:
+    facts = []
+    for name in (*layout.DESCRIPTIONS, *layout.weight_files(folder)):
+        if (folder / name).exists():
+            status = (folder / name).stat()
+            facts.append((name, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    return digest(ascii(facts))
+
+
+def _is_current(path: Path, stamp: str) -> bool:
+    try:
+        receipt = layout.read_json(path.with_name(RECEIPT), Receipt)
+        is_fresh = (receipt.version, receipt.source_stamp) == (layout.IMPORT_VERSION, stamp)
+        return is_fresh and receipt.identity == identity_of(ModelFile(path))
+    except SamebitError:
+        return False

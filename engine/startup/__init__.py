@@ -1,0 +1,1 @@
+"""From options to a loaded model: the limits, the memory plan, the programs and the fingerprint."""

@@ -1,0 +1,22 @@
+"""Opens the files that the options name, and says what the bits of their replies depend on."""
+
+from __future__ import annotations
+
+from ...kernels.arithmetic import ARITHMETIC_VERSION
+from ...kernels.backend import Backend
+from ...kernels.storage import digest
+from ..files.identity import identity_of
+from ..files.model_file import ModelFile
+from ..models.model import Model
+from ..options import EngineOptions
+
+
+def open_model(options: EngineOptions, refuse_zeros: bool = True) -> Model:
+    paths = filter(None, (options.model, options.draft_model))
+    return Model(*(ModelFile(path, refuse_zeros) for path in paths))
+
+
+def fingerprint(model: Model, options: EngineOptions, backend: Backend) -> str:
+    """Covers all that the bits depend on. Drafting, caching and batching are absent on purpose."""
+    parts = identity_of(model.file), options.key_type, options.value_type, backend.identity
+    return "fp_" + digest(str(ARITHMETIC_VERSION), *parts)[:16]

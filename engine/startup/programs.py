@@ -1,0 +1,60 @@
+"""Every program that an engine replays."""
+
+from __future__ import annotations
+
+from ...kernels import ops
+from ...kernels.backend import Program
+from ..cache.pool import Pools
+from ..drafters.choice import choose_drafter
+from ..models.model import Model
+from ..options import EngineOptions
+from ..step.buffers import PlanKey, StepBuffers
+from ..step.limits import Limits, buckets_to
+from .limits import wanted_limits
+from .opening import open_model
+
+
+class Programs:
+    def __init__(self, model: Model, options: EngineOptions, limits: Limits, pools: Pools) -> None:
+        self._model, self._limits = model, limits
+        self.buffers = StepBuffers(model, options, limits, pools)
+        self.drafter = choose_drafter(model, options)[1]
+
+    def plan_keys(self) -> list[PlanKey]:
+        limits = self._limits
+        steps = {
+            self.buffers.step_key(rows, logit_rows)
+            for rows in buckets_to(limits.batch_tokens)
+            for logit_rows in (1, min(rows, limits.logit_rows))
+        }
+        samplers = map(PlanKey.for_sampling, buckets_to(limits.logit_rows))
+        return [*sorted(steps), *self.drafter.plan_keys(limits), *samplers]
+
+    def largest_keys(self) -> list[PlanKey]:
+        """One for each role. Between them they use every weight and region."""
+        return list({key.role: key for key in self.plan_keys()}.values())
+
+    def program(self, key: PlanKey) -> Program:
+        model, buffers = self._model, self.buffers
+        if key.role == "draft":
+            return self.drafter.program(key, buffers)
+        run = buffers.pass_for(key)
+        if key.role == "sample":
+            return [buffers.sample(run.table)]
+        chosen = buffers.workspace.buffer("chosen", model.config.width, buffers.logits.rows).take(
+            key.logit_rows
+        )
+        return [
+            *model.trunk(run, buffers.sampled),
+            *self.drafter.follow(run, buffers),
+            ops.Gather(run.table, model.hidden(run), chosen),
+            *model.logits(run.table.live_logit_rows, chosen, buffers.logits.take(key.logit_rows)),
+            buffers.sample(run.table),
+        ]
+
+
+def programs_for(options: EngineOptions, device_kind: str) -> list[Program]:
+    """The programs that such a device would run, given ample memory. It needs no device or weights."""
+    model = open_model(options, refuse_zeros=False)
+    programs = Programs(model, options, wanted_limits(model, options, device_kind), Pools.measuring())
+    return list(map(programs.program, programs.plan_keys()))

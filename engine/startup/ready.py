@@ -1,0 +1,39 @@
+"""What a loaded engine tells the front end about itself."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from ...kernels.backend import Backend, Plan
+from ...kernels.table import BUCKETS
+from ..protocol import PlanShape, Ready
+from ..step.buffers import PlanKey
+from .loading import Loaded
+
+
+def describe(backend: Backend, loaded: Loaded, fingerprint: str) -> Ready:
+    limits = loaded.limits
+    return Ready(
+        fingerprint=fingerprint,
+        device=backend.kind,
+        description=backend.description,
+        context=limits.context,
+        parallel=limits.parallel,
+        pages=limits.pages,
+        vocab_size=loaded.model.config.vocabulary,
+        draft=limits.draft,
+        draft_max=limits.draft_max,
+        memory=loaded.memory,
+        plans=[_shape(key, plan, limits.batch_tokens) for key, plan in loaded.plans.items()],
+    )
+
+
+def _shape(key: PlanKey, plan: Plan, batch_tokens: int) -> PlanShape:
+    bucket = key.logit_rows if key.role == "sample" else key.rows
+    least = max((smaller for smaller in BUCKETS if smaller < bucket), default=0) + 1
+    launches = Counter((call.kernel, call.shape) for call in plan.calls)
+    kernels: list[dict[str, str | int]] = [
+        {"kernel": kernel, "shape": text, "launches": count} for (kernel, text), count in launches.items()
+    ]
+    tokens = least, min(bucket, batch_tokens)
+    return PlanShape(key.role, tokens, bucket, key.logit_rows, plan.arithmetic, kernels)

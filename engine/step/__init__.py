@@ -1,0 +1,1 @@
+"""One step: admit and pack sequences, write the table, launch, collect and commit."""

@@ -1,0 +1,105 @@
+"""Spends each step's token budget on closing the running sequences' gaps, decoders first."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from operator import attrgetter
+
+from ...kernels.table import MAX_DRAFTS
+from ..cache.prefix_cache import PrefixCache
+from .limits import Limits
+from .sequence import Piece, Proposal, Sequence
+
+BUSY_PREFILL_SHARE = 4  # beside decoders, prefill gets this part of the budget, so that streams flow
+LEAST_BUSY_PREFILL = 32
+
+# Given the decoders and the most drafts that any may have, each one's drafts.
+Propose = Callable[[list[Sequence], int], list[Proposal]]
+
+
+@dataclass(slots=True)
+class Budget:
+    rows: int
+    logit_rows: int
+    adjustments: int
+
+    def spend(self, piece: Piece) -> None:
+        self.rows -= piece.rows
+        self.logit_rows -= piece.logit_rows
+
+    def afford_choices(self, sequence: Sequence, rows: int) -> int:
+        """For how many of `rows` choices the sampler has room to adjust logits."""
+        if sequence.penalties:
+            entries = max(1, sequence.penalties.most_entries(len(sequence.tokens) + MAX_DRAFTS))
+            rows = min(rows, self.adjustments // entries)
+            self.adjustments -= rows * entries
+        return rows
+
+
+class Batcher:
+    def __init__(self, limits: Limits, cache: PrefixCache) -> None:
+        self.limits, self._cache = limits, cache
+
+    def pack(self, running: list[Sequence], propose: Propose) -> list[Piece]:
+        limits = self.limits
+        budget = Budget(limits.batch_tokens, limits.logit_rows, limits.adjustments)
+        decoding = [sequence for sequence in running if sequence.decoding]
+        prefilling = [sequence for sequence in running if not sequence.decoding]
+        share = max(limits.batch_tokens // BUSY_PREFILL_SHARE, LEAST_BUSY_PREFILL)
+        prefill_rows = min(share, sum(sequence.gap for sequence in prefilling))
+        pieces = self._decode(decoding, budget, propose, prefill_rows)
+        if pieces:
+            budget.rows = min(budget.rows, share)
+        return pieces + self._prefill(prefilling, budget) if prefilling else pieces
+
+    def _decode(
+        self, decoders: list[Sequence], budget: Budget, propose: Propose, prefill_rows: int
+    ) -> list[Piece]:
+        """Drafts leave room for `prefill_rows`, and for a first token."""
+        room = min(budget.rows, budget.logit_rows)
+        decoders = [sequence for sequence in decoders[:room] if budget.afford_choices(sequence, 1)]
+        if not decoders:
+            return []
+        pieces = []
+        room = min(budget.rows - min(prefill_rows, budget.rows // 2), budget.logit_rows - bool(prefill_rows))
+        deepest = max(0, min(self.limits.draft_max, room // len(decoders) - 1))
+        for sequence, proposal in zip(decoders, propose(decoders, deepest), strict=True):
+            end = len(sequence.tokens)
+            if proposal.length:
+                reach = self._cache.grow(sequence, min(end + proposal.length, sequence.limit - 1)) - end
+                proposal = proposal.cut(budget.afford_choices(sequence, max(reach, 0)))
+            count, tokens = proposal
+            pieces.append(Piece(sequence, end - 1, end, end - 1, 1 + count, count, count, list(tokens)))
+            budget.spend(pieces[-1])
+        return pieces
+
+    def _prefill(self, sequences: list[Sequence], budget: Budget) -> list[Piece]:
+        """Short prompts go first, but the oldest keeps half of the budget, so that none starves."""
+        oldest, pieces = sequences[0], []
+        kept = min(oldest.gap, (budget.rows + 1) // 2)
+        for sequence in sorted(sequences, key=attrgetter("gap")):
+            if sequence is oldest:
+                kept = 0
+            if piece := self._chunk(sequence, budget.rows - kept, budget):
+                pieces.append(piece)
+                budget.spend(piece)
+        return pieces
+
+    def _chunk(self, sequence: Sequence, rows: int, budget: Budget) -> Piece | None:
+        start, length = sequence.computed, len(sequence.tokens)
+        first_logit = max(start, sequence.first_logit)
+        last_logit = length if length < sequence.limit else length - 1
+        end = min(start + rows, length)
+        if min(end, last_logit) - first_logit > budget.logit_rows:
+            end = first_logit + budget.logit_rows
+        if end == length == last_logit and not budget.afford_choices(sequence, 1):
+            end -= 1
+        # The step must leave the state as it was at the next checkpoint: by logging, or by stopping there.
+        stored = min([end, *sequence.checkpoints[:1]])
+        if end - stored > self.limits.logged_rows:
+            end = stored
+        if end <= start:
+            return None
+        logit_rows = max(0, min(end, last_logit) - first_logit)
+        return Piece(sequence, start, end, first_logit, logit_rows, logged=end - stored)

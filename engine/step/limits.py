@@ -1,0 +1,43 @@
+"""The sizes of a running engine, fixed at start-up."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from dataclasses import dataclass
+
+from ...kernels.table import BUCKETS
+from ..protocol import DrafterName
+
+# Penalty and bias entries in one step: 128 rows of 8,192 distinct tokens each.
+STEP_ADJUSTMENTS = 2**20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    context: int
+    parallel: int
+    batch_tokens: int
+    draft: DrafterName
+    draft_max: int
+    pages: int
+    checkpoints: int
+    stateful: bool  # sequences need slots, and can resume only from a checkpoint
+    adjustments: int = STEP_ADJUSTMENTS
+
+    @property
+    def logit_rows(self) -> int:
+        """Enough for every sequence's drafts, and to score a prompt at a fair speed."""
+        return min(self.batch_tokens, max(self.parallel * (self.draft_max + 1), 32))
+
+    @property
+    def logged_rows(self) -> int:
+        """At least one, so that a checkpoint just before a prompt's last token costs no extra step."""
+        return max(self.draft_max, 1)
+
+    @property
+    def slots(self) -> int:
+        return self.parallel + self.checkpoints
+
+
+def buckets_to(rows: int) -> tuple[int, ...]:
+    return BUCKETS[: bisect_left(BUCKETS, rows) + 1]

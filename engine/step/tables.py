@@ -1,0 +1,106 @@
+"""Writes a step's pieces into the host's copy of a step table."""
+
+from __future__ import annotations
+
+import struct
+from array import array
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...kernels.table import PAGE_TOKENS, HostTable, StepTable
+from ..cache.allocator import pages_for
+from .sequence import Piece, Sequence
+
+SAMPLE_RECORD = struct.Struct("<Qiiiififfiiii8x")  # kernels.table.SAMPLE; far quicker than NumPy by the row
+INT32_MAX = 2**31 - 1
+COLDEST = 1e-6  # below this a temperature is greedy, and dividing by it could overflow
+
+# A logit row's mask and its run of adjustments.
+RowEdits = tuple[int, int, int]
+UNEDITED: RowEdits = (-1, 0, 0)
+
+
+def reference_to(entry: int) -> int:
+    """What a row holds in place of a token that waits in that entry of the `sampled` buffer."""
+    return ~entry
+
+
+class TableWriter:
+    def __init__(self, table: StepTable) -> None:
+        self._host = HostTable(table)
+        self._rows, self._sequences = self._host.rows.view(np.int32), self._host.sequences.view(np.int32)
+        self._samples = self._host.samples.view(np.uint8).data
+        self.clear()
+
+    def clear(self) -> None:
+        self._row_words: list[int] = []
+        self._sequence_words: list[int] = []
+        self._pages = array("i")
+        self.rows = self.sequences = self.samples = 0
+
+    def add_rows(self, sequence: Sequence, start: int, tokens: list[int], replay: int, logged: int) -> None:
+        words, pages, index = self._row_words, sequence.pages, self.sequences
+        self._sequence_words += (
+            self.rows,
+            len(tokens),
+            start,
+            len(self._pages),
+            sequence.slot,
+            replay,
+            logged,
+            0,
+        )
+        for position, token in enumerate(tokens, start):
+            words += token, position, index, pages[position // PAGE_TOKENS]
+        self._pages += pages[: pages_for(start + len(tokens))]
+        self.rows += len(tokens)
+        self.sequences += 1
+
+    def add_sample(
+        self,
+        sequence: Sequence,
+        row: int,
+        position: int,
+        destination: int,
+        top_logprobs: int = 0,
+        row_edits: RowEdits = UNEDITED,
+    ) -> None:
+        """A position that the sequence already has is scored, not chosen."""
+        sampling, tokens = sequence.job.sampling, sequence.tokens
+        SAMPLE_RECORD.pack_into(
+            self._samples,
+            self.samples * SAMPLE_RECORD.size,
+            sampling.seed,
+            row,
+            position,
+            destination,
+            tokens[position] if position < len(tokens) else -1,
+            sampling.temperature if sampling.temperature >= COLDEST else 0.0,
+            min(sampling.top_k, INT32_MAX),
+            sampling.top_p,
+            sampling.min_p,
+            top_logprobs,
+            *row_edits,
+        )
+        self.samples += 1
+
+    def add_samples(self, piece: Piece, first_row: int, destination: int, edits: list[RowEdits]) -> None:
+        """`edits` are for the piece's last logit rows."""
+        sequence, unedited = piece.sequence, piece.logit_rows - len(edits)
+        for index in range(piece.logit_rows):
+            at = piece.first_logit + index
+            row_edits = edits[index - unedited] if index >= unedited else UNEDITED
+            row = first_row + at - piece.start
+            self.add_sample(
+                sequence, row, at + 1, destination + self.samples, sequence.job.top_logprobs, row_edits
+            )
+
+    def words(self, sample_now: bool = True) -> NDArray[Any]:
+        host, pages = self._host, len(self._pages)
+        host.counts[0] = self.rows, self.sequences, self.samples, self.samples if sample_now else 0
+        self._rows[: len(self._row_words)] = self._row_words
+        self._sequences[: len(self._sequence_words)] = self._sequence_words
+        host.pages[:pages] = self._pages
+        return host.used(pages)
