@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from samebit.engine.drafters.depth import DepthPolicy
+from samebit.engine.drafters.ngram import NgramDrafter
 from samebit.engine.protocol import Job
 from samebit.engine.step.sequence import Sequence
 
