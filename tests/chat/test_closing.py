@@ -94,9 +94,9 @@ def test_a_model_that_only_wants_to_stop_still_answers(plain, front, fields):
     assert events[:-1] == [Text("a")] and events[-1].reason == "stop"
 
 
-def test_other_replies_are_never_steered(plain, monkeypatch):
+def test_other_replies_never_have_their_logits_edited(plain, monkeypatch):
     job, before = ending_early(plain, 2, THINK)
-    for name in ("_sample_steered", "rescore"):
+    for name in ("_sample_edited", "rescore"):
         monkeypatch.setattr(plain.runner, name, lambda *_: pytest.fail("the sampler ran apart"))
     assert ids(complete(plain, [replace(job, max_tokens=len(before))])[0]) == before
     closed = replace(job, thought=replace(THINK, start="<think>"))
