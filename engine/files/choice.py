@@ -49,7 +49,7 @@ def _title(name: str) -> tuple[str, ...]:
 
 
 @dataclass(frozen=True)
-class Candidate:
+class OfferedModel:
     stem: str  # its path without the shard number and the suffix
     files: tuple[str, ...]  # every shard, present or not
 
@@ -77,7 +77,7 @@ class Candidate:
         return wanted.upper() in [form.upper() for name in names for form in (name, PurePosixPath(name).name)]
 
 
-def candidates(names: Iterable[str], heads: bool = False) -> list[Candidate]:
+def candidates(names: Iterable[str], heads: bool = False) -> list[OfferedModel]:
     """The GGUF models, or the separate MTP heads, among these relative paths. The best default is first."""
     found = set()
     for name in names:
@@ -87,7 +87,7 @@ def candidates(names: Iterable[str], heads: bool = False) -> list[Candidate]:
         if path.suffix.lower() == ".gguf" and suits and not hidden:
             shard = SHARD_NAME.fullmatch(name)
             stem = shard["stem"] if shard else name[: -len(path.suffix)]
-            found.add(Candidate(stem, tuple(shard_names(name))))
+            found.add(OfferedModel(stem, tuple(shard_names(name))))
     return sorted(found, key=_preference)
 
 
@@ -97,7 +97,7 @@ def _is_companion(name: str) -> bool:
     return bool(_COMPANION.search(name)) or ("imatrix" in name.lower() and not quantised)
 
 
-def choose(offered: list[Candidate], wanted: str | None, source: str) -> Candidate:
+def choose(offered: list[OfferedModel], wanted: str | None, source: str) -> OfferedModel:
     if wanted is None:
         return _default(offered, source)
     matches = [model for model in offered if model.is_called(wanted)]
@@ -111,7 +111,7 @@ def choose(offered: list[Candidate], wanted: str | None, source: str) -> Candida
     return matches[0]
 
 
-def _least_marked(offered: list[Candidate]) -> list[Candidate]:
+def _least_marked(offered: list[OfferedModel]) -> list[OfferedModel]:
     """Without those that look like another's companion, as M-LoRA does beside M."""
     marked = {(model.title, frozenset(model.marks)) for model in offered}
     return [
@@ -121,7 +121,7 @@ def _least_marked(offered: list[Candidate]) -> list[Candidate]:
     ]
 
 
-def _default(offered: list[Candidate], source: str) -> Candidate:
+def _default(offered: list[OfferedModel], source: str) -> OfferedModel:
     """Quants of one model have an order. Different models have none, unless the source is named for one."""
     models = _least_marked(offered)
     best = {model.title: model for model in reversed(models) if model.title}
@@ -132,17 +132,17 @@ def _default(offered: list[Candidate], source: str) -> Candidate:
     raise _several(source, "different models", sorted(best.values(), key=lambda model: model.stem))
 
 
-def _several(source: str, kind: str, models: list[Candidate]) -> SamebitError:
+def _several(source: str, kind: str, models: list[OfferedModel]) -> SamebitError:
     names = ", ".join(model.stem for model in models[:MAX_LISTED])
     more = f", and {len(models) - MAX_LISTED} more" if len(models) > MAX_LISTED else ""
     return SamebitError(f"{source} has several {kind}; put one of these after a colon: {names}{more}")
 
 
-def menu(offered: list[Candidate]) -> str:
+def menu(offered: list[OfferedModel]) -> str:
     return ", ".join(sorted({model.quant for model in offered}))
 
 
-def _preference(model: Candidate) -> tuple[bool, int, int, int, str]:
+def _preference(model: OfferedModel) -> tuple[bool, int, int, int, str]:
     """4 bits are the usual balance of quality and speed. Then come larger quants, and then smaller ones."""
     named = _QUANT.fullmatch(model.quant)
     digits = re.search(r"\d+", model.quant)

@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 
 from ...kernels.errors import SamebitError
-from .choice import PREFERRED, Candidate, candidates, choose, menu
+from .choice import PREFERRED, OfferedModel, candidates, choose, menu
 from .header import BadHeader, read_general
 from .importer import layout
 from .importer.cache import imported
@@ -74,7 +74,7 @@ def _wants_import(names: list[str], quant: str | None, head: bool) -> bool:
     return suits and not head and not candidates(names) and layout.has_weights(names)
 
 
-def _pick(names: list[str], quant: str | None, head: bool, source: str) -> Candidate:
+def _pick(names: list[str], quant: str | None, head: bool, source: str) -> OfferedModel:
     offered = candidates(names, head)
     if not offered and head:
         raise SamebitError(f"{source} holds no separate MTP head (mtp-*.gguf)")

@@ -22,9 +22,9 @@ def main():
     import transformers
 
     # Not an import: with the project's root on the path, transformers would take our kernels for its own.
-    checkpoints = runpy.run_path(str(Path(__file__).parents[1] / "files/checkpoints.py"))
+    safetensors_models = runpy.run_path(str(Path(__file__).parents[1] / "files/safetensors_models.py"))
     with tempfile.TemporaryDirectory() as name, torch.no_grad():
-        folder = checkpoints["write_checkpoint"](Path(name), "qwen3")
+        folder = safetensors_models["write_safetensors_model"](Path(name), "qwen3")
         model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
         tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file=str(folder / "tokenizer.json"))
         recorded = {"recorded_with": f"transformers {transformers.__version__}, float32"}

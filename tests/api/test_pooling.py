@@ -8,8 +8,8 @@ from gguf import GGMLQuantizationType, PoolingType
 
 from samebit.engine.files.importer.convert import convert
 from tests.api.record import NO, QUERY, RECORDED, TEMPLATE, TEXTS, YES
-from tests.files.checkpoints import CONFIGS, weights, write_checkpoint
 from tests.files.rewriting import contents, floats, save
+from tests.files.safetensors_models import CONFIGS, weights, write_safetensors_model
 from tests.serving.servers import serving
 
 EXPECTED = json.loads(RECORDED.read_text())
@@ -19,7 +19,7 @@ EXPECTED = json.loads(RECORDED.read_text())
 def model(tmp_path_factory):
     """model(pooling) writes the file as llama.cpp's converter would for an embedder or a reranker."""
     folder = tmp_path_factory.mktemp("pooling")
-    convert(write_checkpoint(folder, "qwen3"), folder / "plain.gguf", GGMLQuantizationType.F16)
+    convert(write_safetensors_model(folder, "qwen3"), folder / "plain.gguf", GGMLQuantizationType.F16)
 
     def write(pooling):
         metadata, tensors = contents(folder / "plain.gguf")

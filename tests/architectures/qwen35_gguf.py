@@ -1,13 +1,13 @@
-"""The seeded Qwen3.5 checkpoints as GGUF files, laid out as llama.cpp's converter does it."""
+"""The seeded Qwen3.5 safetensors models as GGUF files, laid out as llama.cpp's converter does it."""
 
 import re
 
 import numpy as np
 from gguf import GGMLQuantizationType as TensorType
 
-from tests.files.checkpoints import seeded, tokenizer_json
-from tests.files.qwen35_checkpoints import CONFIGS, adjusted, is_centred, shapes
+from tests.files.qwen35_safetensors import CONFIGS, adjusted, is_centred, shapes
 from tests.files.rewriting import floats, save, stored
+from tests.files.safetensors_models import seeded, tokenizer_json
 
 OUTSIDE_LAYERS = {
     "model.embed_tokens": "token_embd",
@@ -70,7 +70,7 @@ def gguf_name(name):
 
 
 def tiled(values, config):
-    """A checkpoint keeps each key head's value heads together. In GGUF, head j has key head j % keys."""
+    """transformers keeps each key head's value heads together. In GGUF, head j has key head j % keys."""
     keys, heads = config["linear_num_key_heads"], config["linear_num_value_heads"]
     grouped = values.reshape(keys, heads // keys, -1)
     return grouped.swapaxes(0, 1).reshape(values.shape)
@@ -92,8 +92,8 @@ def converted(name, values, config):
 def arrays(name):
     """By their GGUF names, none of them merged."""
     config = CONFIGS[name]
-    checkpoint = adjusted(seeded(shapes(config)))
-    return {gguf_name(key): converted(key, values, config) for key, values in checkpoint.items()}
+    tensors = adjusted(seeded(shapes(config)))
+    return {gguf_name(key): converted(key, values, config) for key, values in tensors.items()}
 
 
 def merged(tensors):

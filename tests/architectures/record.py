@@ -18,8 +18,8 @@ from transformers.modeling_layers import MtpLayer
 
 HERE = Path(__file__).parent
 # Loaded by path: with the project's root on sys.path, transformers would import our `kernels` folder.
-checkpoints = runpy.run_path(HERE.parent / "files" / "checkpoints.py")
-qwen35 = runpy.run_path(HERE.parent / "files" / "qwen35_checkpoints.py")
+safetensors_models = runpy.run_path(HERE.parent / "files" / "safetensors_models.py")
+qwen35 = runpy.run_path(HERE.parent / "files" / "qwen35_safetensors.py")
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPT_TOKENS = 200
 BEST, DRAWN = 8, 8
@@ -46,9 +46,9 @@ def save(name, **fields):
 
 
 def record_generated(name):
-    tokens = np.random.RandomState(1).randint(checkpoints["VOCAB"], size=PROMPT_TOKENS).tolist()
+    tokens = np.random.RandomState(1).randint(safetensors_models["VOCAB"], size=PROMPT_TOKENS).tolist()
     with tempfile.TemporaryDirectory() as folder:
-        table = logprobs(checkpoints["write_checkpoint"](Path(folder), name), tokens)
+        table = logprobs(safetensors_models["write_safetensors_model"](Path(folder), name), tokens)
     save(name, tokens=tokens, logprobs=table[np.arange(len(tokens) - 1), tokens[1:]].round(5).tolist())
 
 
@@ -86,13 +86,13 @@ def two_drafts(model, layer, tokens):
 
 def write_qwen35(folder, name):
     config = qwen35["CONFIGS"][name]
-    tensors = qwen35["adjusted"](checkpoints["seeded"](qwen35["shapes"](config)))
-    checkpoints["write_folder"](Path(folder), config, tensors, "F32")
+    tensors = qwen35["adjusted"](safetensors_models["seeded"](qwen35["shapes"](config)))
+    safetensors_models["write_folder"](Path(folder), config, tensors, "F32")
     return tensors
 
 
 def record_qwen35(name):
-    tokens = np.random.RandomState(1).randint(checkpoints["VOCAB"], size=PROMPT_TOKENS).tolist()
+    tokens = np.random.RandomState(1).randint(safetensors_models["VOCAB"], size=PROMPT_TOKENS).tolist()
     with tempfile.TemporaryDirectory() as folder:
         tensors = write_qwen35(folder, name)
         model, table = load(folder), logprobs(folder, tokens)
@@ -124,6 +124,6 @@ if __name__ == "__main__":
     torch.set_grad_enabled(False)
     for name in qwen35["CONFIGS"]:
         record_qwen35(name)
-    for name in checkpoints["CONFIGS"]:
+    for name in safetensors_models["CONFIGS"]:
         record_generated(name)
     record_smollm()

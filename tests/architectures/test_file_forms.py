@@ -14,8 +14,8 @@ from samebit.kernels.gpu.report import launches_for
 from samebit.kernels.gpu.targets import TARGETS
 from samebit.kernels.memory import TENSOR_TYPES
 from tests.architectures.running import mean_error, outcome, started
-from tests.files.checkpoints import CONFIGS, weights, write_checkpoint
 from tests.files.rewriting import contents, floats, save, save_shards, split_off_mtp, stored
+from tests.files.safetensors_models import CONFIGS, weights, write_safetensors_model
 
 PROMPT = np.random.default_rng(0).integers(256, size=24).tolist()
 
@@ -149,7 +149,9 @@ def test_every_matrix_may_have_a_scale(generated, tmp_path, device, shape):
 
 @pytest.mark.parametrize("reference", [False, True])
 def test_a_scale_comes_before_the_bias(tmp_path, device, reference):
-    convert(write_checkpoint(tmp_path, "qwen2"), tmp_path / "plain.gguf", gguf.GGMLQuantizationType.F16)
+    convert(
+        write_safetensors_model(tmp_path, "qwen2"), tmp_path / "plain.gguf", gguf.GGMLQuantizationType.F16
+    )
     metadata, tensors = contents(tmp_path / "plain.gguf")
     for name in ("blk.0.attn_v", "blk.0.ffn_gate", "blk.1.ffn_down"):
         weight = tensors[f"{name}.weight"]
@@ -169,7 +171,7 @@ def test_a_sliding_window_ends_the_context(generated, tmp_path, device):
 
 @pytest.mark.parametrize(("biases_too", "count"), [(True, 4), (False, 2)])
 def test_fused_tensors_with_biases(tmp_path, device, biases_too, count):
-    convert(write_checkpoint(tmp_path, "qwen2"), tmp_path / "plain.gguf")
+    convert(write_safetensors_model(tmp_path, "qwen2"), tmp_path / "plain.gguf")
     metadata, tensors = contents(tmp_path / "plain.gguf")
     apart = {name: tensors.pop(name) for name in list(tensors) if name.endswith(".bias") and not biases_too}
     assert fuse(tensors, ["attn_q", "attn_k", "attn_v"], "attn_qkv") == count
@@ -192,7 +194,7 @@ def test_what_other_converters_write(generated, plain, tmp_path, device):
 def test_every_type_mixed_in_one_model(tmp_path, device):
     """The twin holds the same weights as floats, so the two differ by the rounding of activations."""
     sizes = {"hidden_size": 256, "intermediate_size": 256, "num_hidden_layers": 3}
-    source = write_checkpoint(tmp_path, "llama3", tensors=weights(CONFIGS["llama3"] | sizes), **sizes)
+    source = write_safetensors_model(tmp_path, "llama3", tensors=weights(CONFIGS["llama3"] | sizes), **sizes)
     convert(source, tmp_path / "source.gguf")
     metadata, mixed = contents(tmp_path / "source.gguf")
     twin, rng = dict(mixed), np.random.default_rng(0)

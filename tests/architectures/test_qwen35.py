@@ -15,7 +15,7 @@ from samebit.kernels.ops import Gather
 from tests.architectures.qwen35_gguf import arrays, merged, write
 from tests.architectures.running import mean_error, outcome, recorded, started
 from tests.engine.wrapping import Intercepted
-from tests.files.qwen35_checkpoints import CONFIGS
+from tests.files.qwen35_safetensors import CONFIGS
 
 LIMIT = 0.02
 

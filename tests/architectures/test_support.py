@@ -13,15 +13,15 @@ from samebit.engine.models.support import check_supported
 from samebit.engine.options import EngineOptions
 from samebit.engine.startup.opening import open_model
 from samebit.kernels.errors import Unsupported
-from tests.files.checkpoints import write_checkpoint
 from tests.files.refusals import refused
 from tests.files.rewriting import contents, floats, save, save_shards
+from tests.files.safetensors_models import write_safetensors_model
 
 
 @pytest.fixture(scope="module")
 def small(tmp_path_factory):
     folder = tmp_path_factory.mktemp("small")
-    convert(write_checkpoint(folder, "qwen3moe"), folder / "model.gguf")
+    convert(write_safetensors_model(folder, "qwen3moe"), folder / "model.gguf")
     return folder / "model.gguf"
 
 

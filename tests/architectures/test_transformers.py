@@ -1,4 +1,4 @@
-"""Checkpoints, imported and run, against what transformers computed from them. See record.py."""
+"""Safetensors models, imported and run, against what transformers computed from them. See record.py."""
 
 import numpy as np
 import pytest
@@ -7,12 +7,12 @@ from gguf import GGMLQuantizationType as TensorType
 from samebit.engine.files.importer.convert import convert
 from samebit.engine.verify.probes import all_logits
 from tests.architectures.running import mean_error, outcome, recorded, started
-from tests.files.checkpoints import CONFIGS, write_checkpoint
+from tests.files.safetensors_models import CONFIGS, write_safetensors_model
 
 
 def error_of(name, folder, device, **changes):
     """Float16 holds these weights exactly, so any error is the engine's or the import's."""
-    convert(write_checkpoint(folder, name, **changes), folder / "model.gguf", TensorType.F16)
+    convert(write_safetensors_model(folder, name, **changes), folder / "model.gguf", TensorType.F16)
     record = recorded(name)
     return mean_error(
         outcome(folder / "model.gguf", device, record["tokens"]).prompt_logprobs, record["logprobs"]

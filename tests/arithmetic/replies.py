@@ -11,7 +11,7 @@ from samebit.engine.protocol import Job, Sampling
 from samebit.engine.verify.probes import all_logits, complete
 from samebit.kernels.storage import digest
 from tests.arithmetic.golden import arithmetic_of
-from tests.files.checkpoints import write_checkpoint
+from tests.files.safetensors_models import write_safetensors_model
 
 CACHE_TYPES = {
     "tiny-deep": "f16",
@@ -38,7 +38,9 @@ SAMPLINGS = [
 
 def check_replies(golden, generated, folder, model, backend):
     path = (
-        generated(model) if model.startswith("tiny") else locate_model(str(write_checkpoint(folder, model)))
+        generated(model)
+        if model.startswith("tiny")
+        else locate_model(str(write_safetensors_model(folder, model)))
     )
     types = dict.fromkeys(("key_type", "value_type"), CACHE_TYPES[model])
     options = EngineOptions(model=str(path), context=128, parallel=4, batch_tokens=16, draft="none", **types)

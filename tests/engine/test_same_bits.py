@@ -13,7 +13,7 @@ from samebit.engine.options import EngineOptions
 from samebit.engine.protocol import Cancel, ConstraintSpec, Job, Output, Sampling, Submit
 from samebit.engine.verify.probes import complete, merge
 from samebit.kernels.table import BUCKETS
-from tests.files.checkpoints import write_checkpoint
+from tests.files.safetensors_models import write_safetensors_model
 
 CONTEXT = 320
 ROUNDS = 4
@@ -130,7 +130,7 @@ def test_any_way_of_serving_gives_the_bits_of_a_cold_lone_run(
     generated, tmp_path, device, shape, draftable, method, key_type, value_type
 ):
     if shape == "llama":
-        write_checkpoint(tmp_path, shape)
+        write_safetensors_model(tmp_path, shape)
     path = locate_model(str(tmp_path)) if shape == "llama" else generated(shape, draftable)
     plain = EngineOptions(
         model=str(path),

@@ -12,9 +12,16 @@ from samebit.engine.files.locate import locate_model
 from samebit.engine.files.model_file import ModelFile
 from samebit.engine.text import splits
 from samebit.engine.text.tokenizer import Tokenizer
-from tests.files import checkpoints
-from tests.files.checkpoints import CONFIGS, TEMPLATE, added_token, weights, write_checkpoint, write_json
+from tests.files import safetensors_models
 from tests.files.refusals import refused
+from tests.files.safetensors_models import (
+    CONFIGS,
+    TEMPLATE,
+    added_token,
+    weights,
+    write_json,
+    write_safetensors_model,
+)
 
 
 def load(folder):
@@ -23,12 +30,12 @@ def load(folder):
 
 @pytest.fixture
 def folder(tmp_path):
-    return write_checkpoint(tmp_path / "Small")
+    return write_safetensors_model(tmp_path / "Small")
 
 
 def test_matrices_become_q8_0_and_the_rest_stays_exact(tmp_path):
     source = weights(CONFIGS["qwen3moe"])
-    file = load(write_checkpoint(tmp_path / "moe", "qwen3moe"))
+    file = load(write_safetensors_model(tmp_path / "moe", "qwen3moe"))
     assert (file.architecture, file.path.name) == ("qwen3moe", "moe-Q8_0.gguf")
     assert file.metadata["samebit.import_version"] == layout.IMPORT_VERSION
     router, experts = file.tensors["blk.1.ffn_gate_inp.weight"], file.tensors["blk.1.ffn_down_exps.weight"]
@@ -40,37 +47,37 @@ def test_matrices_become_q8_0_and_the_rest_stays_exact(tmp_path):
 
 
 @pytest.mark.parametrize("form", [{"dtype": "F16"}, {"dtype": "F32"}, {"shards": 3}])
-def test_every_way_to_store_a_checkpoint_gives_one_model(tmp_path, folder, form):
-    assert identity_of(load(write_checkpoint(tmp_path / "other", **form))) == identity_of(load(folder))
+def test_every_way_to_store_a_safetensors_model_gives_one_model(tmp_path, folder, form):
+    assert identity_of(load(write_safetensors_model(tmp_path / "other", **form))) == identity_of(load(folder))
 
 
 def test_both_spellings_of_rope_settings_agree(tmp_path):
-    rope = checkpoints.LLAMA3_SCALING | {"rope_theta": 50_000}
-    newer = write_checkpoint(
+    rope = safetensors_models.LLAMA3_SCALING | {"rope_theta": 50_000}
+    newer = write_safetensors_model(
         tmp_path / "new", "llama3", rope_theta=None, rope_scaling=None, rope_parameters=rope
     )
-    assert identity_of(load(newer)) == identity_of(load(write_checkpoint(tmp_path / "old", "llama3")))
+    assert identity_of(load(newer)) == identity_of(load(write_safetensors_model(tmp_path / "old", "llama3")))
 
 
 def test_a_tied_head_is_stored_once(tmp_path, folder):
     tensors = weights(CONFIGS["llama"])
     tensors["lm_head.weight"] = tensors["model.embed_tokens.weight"]
-    assert identity_of(load(write_checkpoint(tmp_path / "twice", tensors=tensors))) == identity_of(
+    assert identity_of(load(write_safetensors_model(tmp_path / "twice", tensors=tensors))) == identity_of(
         load(folder)
     )
     assert "output.weight" not in load(folder).tensors
     del tensors["model.embed_tokens.weight"]
-    assert identity_of(load(write_checkpoint(tmp_path / "head", tensors=tensors))) == identity_of(
+    assert identity_of(load(write_safetensors_model(tmp_path / "head", tensors=tensors))) == identity_of(
         load(folder)
     )
 
 
 def test_a_sliding_window_limits_the_context(tmp_path):
-    file = load(write_checkpoint(tmp_path / "mistral", model_type="mistral", sliding_window=128))
+    file = load(write_safetensors_model(tmp_path / "mistral", model_type="mistral", sliding_window=128))
     assert file.metadata["llama.context_length"] == 128
 
 
-def test_any_file_of_a_checkpoint_names_it(folder):
+def test_any_file_of_a_safetensors_model_names_it(folder):
     names = [folder, folder / "model.safetensors", folder / "config.json", f"{folder}:q8_0", f"{folder}/"]
     assert len({locate_model(str(name)) for name in names}) == 1
 
@@ -83,7 +90,7 @@ def test_the_tokenizer_is_carried_over(folder):
     assert (tokenizer.stop_tokens, tokenizer.add_bos, tokenizer.vocab_size) == (
         (258, 10),
         False,
-        checkpoints.VOCAB,
+        safetensors_models.VOCAB,
     )
     assert (tokenizer.is_control(258), tokenizer.is_control(259), tokenizer.token_bytes(300)) == (
         True,
@@ -97,7 +104,7 @@ def test_a_bos_from_the_post_processor_is_noticed(folder):
     single = [{"SpecialToken": {"id": "<s>", "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}]
     special = {"<s>": {"id": "<s>", "ids": [260], "tokens": ["<s>"]}}
     pair = [*single, {"Sequence": {"id": "B", "type_id": 1}}]
-    spec = checkpoints.tokenizer_json()
+    spec = safetensors_models.tokenizer_json()
     spec["added_tokens"].append(added_token(260, "<s>"))
     spec["post_processor"] = {
         "type": "TemplateProcessing",
@@ -223,7 +230,7 @@ def test_a_damaged_import_is_made_again(folder, damage, target):
 
 def test_a_new_source_or_version_is_imported_again(folder, conversions, monkeypatch):
     before = identity_of(load(folder))
-    write_checkpoint(folder, tensors=weights(CONFIGS["llama"], seed=1))
+    write_safetensors_model(folder, tensors=weights(CONFIGS["llama"], seed=1))
     assert identity_of(load(folder)) != before
     monkeypatch.setattr(layout, "IMPORT_VERSION", layout.IMPORT_VERSION + 1)
     load(folder)
@@ -234,7 +241,7 @@ def test_a_failed_import_leaves_nothing_behind(tmp_path, cache):
     tensors = weights(CONFIGS["llama"])
     tensors["model.layers.1.mlp.up_proj.weight"][3, 3] = np.nan
     with refused("up_proj.weight holds NaN"):
-        load(write_checkpoint(tmp_path / "nan", tensors=tensors))
+        load(write_safetensors_model(tmp_path / "nan", tensors=tensors))
     assert [path.name for path in cache.glob("imports/*/*") if path.name != ".lock"] == []
 
 
@@ -260,12 +267,12 @@ def test_an_unwritable_cache_is_named(folder, cache):
 )
 def test_a_config_that_cannot_be_honoured_is_refused(tmp_path, changes, message):
     with refused(message):
-        load(write_checkpoint(tmp_path / "bad", **changes))
+        load(write_safetensors_model(tmp_path / "bad", **changes))
 
 
 @pytest.mark.parametrize("name", ["config.json", "tokenizer.json", "model-00002-of-00002.safetensors"])
 def test_a_truncated_or_missing_file_is_named(tmp_path, name):
-    folder = write_checkpoint(tmp_path / "bad", shards=2)
+    folder = write_safetensors_model(tmp_path / "bad", shards=2)
     (folder / name).write_bytes((folder / name).read_bytes()[:-5])
     with refused(name):
         load(folder)
@@ -278,7 +285,7 @@ def test_a_truncated_or_missing_file_is_named(tmp_path, name):
     ("pattern", "name"), [(splits.QWEN2, "qwen2"), (splits.LLAMA3, "llama-bpe"), (splits.QWEN35, "qwen35")]
 )
 def test_a_split_is_recognised_by_its_pattern(folder, pattern, name):
-    spec = checkpoints.tokenizer_json()
+    spec = safetensors_models.tokenizer_json()
     split = {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
     to_bytes = spec["pre_tokenizer"] | {"use_regex": False}
     spec |= {
@@ -290,7 +297,7 @@ def test_a_split_is_recognised_by_its_pattern(folder, pattern, name):
 
 
 def test_an_unknown_split_is_refused(folder):
-    spec = checkpoints.tokenizer_json()
+    spec = safetensors_models.tokenizer_json()
     spec["pre_tokenizer"] = {
         "type": "Sequence",
         "pretokenizers": [{"type": "Punctuation"}, spec["pre_tokenizer"]],

@@ -8,10 +8,10 @@ from samebit.engine.files.choice import candidates, choose
 from samebit.engine.files.identity import identity_of
 from samebit.engine.files.locate import locate_model
 from samebit.engine.files.model_file import ModelFile
-from tests.files.checkpoints import write_checkpoint
 from tests.files.hub import Hub
 from tests.files.refusals import refused
 from tests.files.rewriting import save
+from tests.files.safetensors_models import write_safetensors_model
 
 REPOSITORY = "maker/Model-GGUF"
 SHARDS = [f"BF16/Model-BF16-{number:05}-of-00002.gguf" for number in (1, 2)]
@@ -246,7 +246,7 @@ def publish(hub, folder):
 
 
 def test_safetensors_are_downloaded_imported_and_kept(hub, tmp_path):
-    folder = write_checkpoint(tmp_path / "source", shards=2)
+    folder = write_safetensors_model(tmp_path / "source", shards=2)
     needed = publish(hub, folder)
     path = locate_model("maker/Small")
     assert sorted(hub.downloads) == needed
@@ -256,8 +256,8 @@ def test_safetensors_are_downloaded_imported_and_kept(hub, tmp_path):
     assert path.name == "Small-Q8_0.gguf"
 
 
-def test_an_unsupported_checkpoint_is_refused_before_its_weights_come(hub, tmp_path):
-    publish(hub, write_checkpoint(tmp_path / "source", model_type="gemma3"))
+def test_an_unsupported_safetensors_model_is_refused_before_its_weights_come(hub, tmp_path):
+    publish(hub, write_safetensors_model(tmp_path / "source", model_type="gemma3"))
     with refused("'gemma3'"):
         locate_model("maker/Small")
     assert "model.safetensors" not in hub.downloads

@@ -10,8 +10,8 @@ from samebit.engine.files.locate import locate_model
 from samebit.engine.files.model_file import ModelFile
 from samebit.kernels.devices import open_backend
 from samebit.kernels.storage import cache_dir
-from tests.files.checkpoints import write_checkpoint
 from tests.files.rewriting import contents, floats, save
+from tests.files.safetensors_models import write_safetensors_model
 from tests.serving.servers import PATIENCE, SAMEBIT, Server, serve_command, serving, wait_until
 from tests.serving.streams import COMPLETIONS, scores_of, streaming, text_of
 
@@ -83,7 +83,7 @@ def test_two_servers_share_caches_that_they_must_first_repair(tmp_path, monkeypa
     open_backend("cpu", 1).close()
     names = [path.name for path in (cache_dir() / "kernels").glob("*.so")]
     monkeypatch.setenv("SAMEBIT_CACHE", str(tmp_path / "cache"))
-    write_checkpoint(tmp_path / "model", "llama")
+    write_safetensors_model(tmp_path / "model", "llama")
     imported = locate_model(str(tmp_path / "model"))
     whole = imported.read_bytes()
     imported.write_bytes(whole[: len(whole) // 2])
@@ -106,7 +106,7 @@ def test_two_servers_share_caches_that_they_must_first_repair(tmp_path, monkeypa
 
 def test_no_room_for_the_cache_is_a_clear_message_and_leaves_no_partial_file(tmp_path, monkeypatch):
     """A limit on file size stands in for a full disk: the write fails halfway in the same way."""
-    write_checkpoint(tmp_path / "model", "llama")
+    write_safetensors_model(tmp_path / "model", "llama")
     monkeypatch.setenv("SAMEBIT_CACHE", str(tmp_path / "cache"))
     result = subprocess.run(
         [SAMEBIT, "serve", "-m", tmp_path / "model", "--port", "0"],

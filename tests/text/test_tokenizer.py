@@ -13,9 +13,9 @@ from samebit.engine.text.fim import Fim
 from samebit.engine.text.splits import SPLITS
 from samebit.engine.text.tokenizer import Tokenizer
 from tests.conftest import SMOLLM
-from tests.files.checkpoints import byte_alphabet
 from tests.files.refusals import refused
 from tests.files.rewriting import save
+from tests.files.safetensors_models import byte_alphabet
 
 ALPHABET = byte_alphabet()
 SPECIAL = {

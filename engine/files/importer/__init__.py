@@ -1,1 +1,1 @@
-"""Imports a Hugging Face checkpoint of the llama family (safetensors) as a GGUF file."""
+"""Imports a safetensors model of the llama family as a GGUF file."""

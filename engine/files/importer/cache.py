@@ -1,4 +1,4 @@
-"""Keeps one imported file for each checkpoint, and knows when it must be made again."""
+"""Keeps one imported file for each safetensors model, and knows when it must be made again."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Receipt(msgspec.Struct):
 
 
 def imported(folder: Path, name: str) -> Path:
-    """The checkpoint in this folder as a Q8_0 GGUF file."""
+    """The safetensors model in this folder as a Q8_0 GGUF file."""
     folder = folder.resolve()
     path = cache_dir().absolute() / "imports" / digest(ascii(str(folder)))[:16] / f"{name}-Q8_0.gguf"
     stamp = _stamp(folder)

@@ -1,4 +1,4 @@
-"""A checkpoint's config.json: what it may say, and the same facts as GGUF metadata."""
+"""A safetensors model's config.json: what it may say, and the same facts as GGUF metadata."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class _Kind(Struct):
     model_type: str
 
 
-class Rope(Struct):
+class RopeParameters(Struct):
     rope_type: str | None = None
     type: str | None = None  # the older name of rope_type
     rope_theta: Positive | None = None
@@ -46,7 +46,7 @@ class Rope(Struct):
         return self.rope_type or self.type or "default"
 
 
-class Config(_Kind):
+class SafetensorsConfig(_Kind):
     vocab_size: Size
     hidden_size: Size
     intermediate_size: Size
@@ -59,8 +59,8 @@ class Config(_Kind):
     hidden_act: str = "silu"
     tie_word_embeddings: bool | None = None
     rope_theta: Positive | None = None
-    rope_scaling: Rope | None = None
-    rope_parameters: Rope | None = None  # transformers 5 keeps both of the above here
+    rope_scaling: RopeParameters | None = None
+    rope_parameters: RopeParameters | None = None  # transformers 5 keeps both of the above here
     sliding_window: Size | None = None
     use_sliding_window: bool | None = None
     num_experts: Size | None = None
@@ -89,8 +89,8 @@ class Config(_Kind):
         return (self.num_experts or self.num_local_experts or 128) if self.architecture == "qwen3moe" else 0
 
     @property
-    def rope(self) -> Rope:
-        return self.rope_scaling or self.rope_parameters or Rope()
+    def rope(self) -> RopeParameters:
+        return self.rope_scaling or self.rope_parameters or RopeParameters()
 
     @property
     def rope_base(self) -> float:
@@ -104,7 +104,7 @@ class Config(_Kind):
         return min(self.max_position_embeddings, window or self.max_position_embeddings)
 
 
-def read_config(folder: Path) -> Config:
+def read_config(folder: Path) -> SafetensorsConfig:
     path = folder / CONFIG
     kind = read_json(path, _Kind).model_type
     if kind not in ARCHITECTURES:
@@ -112,7 +112,7 @@ def read_config(folder: Path) -> Config:
             f"cannot import safetensors of the type {quoted(kind)} (only {', '.join(ARCHITECTURES)}): "
             "use a GGUF file of the model"
         )
-    config = read_json(path, Config)
+    config = read_json(path, SafetensorsConfig)
     rope_kinds = ("default", "llama3") if config.architecture == "llama" else ("default",)
     unsupported = {
         "weights that are already quantised": config.quantization_config,
@@ -127,7 +127,7 @@ def read_config(folder: Path) -> Config:
     return config
 
 
-def add_hyperparameters(header: GGUFWriter, config: Config) -> None:
+def add_hyperparameters(header: GGUFWriter, config: SafetensorsConfig) -> None:
     header.add_block_count(config.num_hidden_layers)
     header.add_context_length(config.context)
     header.add_embedding_length(config.hidden_size)
@@ -146,7 +146,7 @@ def add_hyperparameters(header: GGUFWriter, config: Config) -> None:
         header.add_expert_feed_forward_length(config.moe_intermediate_size)
 
 
-def llama3_rope_divisors(config: Config) -> NDArray[np.float32]:
+def llama3_rope_divisors(config: SafetensorsConfig) -> NDArray[np.float32]:
     """Slow frequencies are divided by the factor, fast ones are kept, and those between are blended."""
     rope = config.rope
     frequencies = np.array(rope_frequencies(config.rope_base, config.head_size // 2))

@@ -1,4 +1,4 @@
-"""Writes a checkpoint as one GGUF file."""
+"""Writes a safetensors model as one GGUF file."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from .weights import converted_tensors
 
 
 def convert(folder: Path, path: Path, matrix_type: TensorType = TensorType.Q8_0) -> None:
-    """The file holds no name, path or date, so a checkpoint has one fingerprint on every machine."""
+    """The file holds no name, path or date, so a safetensors model has one fingerprint on every machine."""
     config = read_config(folder)
     tensors = converted_tensors(folder, config, matrix_type)
     header = gguf.GGUFWriter(None, config.architecture)

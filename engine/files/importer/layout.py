@@ -1,4 +1,4 @@
-"""The files that make up a checkpoint."""
+"""The files that make up a safetensors model."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from ..header import quoted
 
 T = TypeVar("T")
 
-IMPORT_VERSION = 1  # raise it when the same checkpoint would give another GGUF file
+IMPORT_VERSION = 1  # raise it when the same safetensors model would give another GGUF file
 
 CONFIG, GENERATION = "config.json", "generation_config.json"
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"

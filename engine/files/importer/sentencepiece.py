@@ -23,13 +23,13 @@ FIXED_SIZES = {1: 8, 5: 4}
 
 
 @dataclass(frozen=True)
-class Piece:
+class VocabularyEntry:
     text: str
     score: float
     type: TokenType  # GGUF took its numbers from SentencePiece
 
 
-def read_sentencepiece(path: Path) -> tuple[list[Piece], bool]:
+def read_sentencepiece(path: Path) -> tuple[list[VocabularyEntry], bool]:
     """The pieces in order of id, and whether a space is put before the text."""
     try:
         fields = list(_fields(read_bytes(path)))
@@ -42,10 +42,10 @@ def read_sentencepiece(path: Path) -> tuple[list[Piece], bool]:
     return pieces, normalizer.get(NORMALIZER_DUMMY_PREFIX) != b"\0"
 
 
-def _piece(fields: dict[int, bytes]) -> Piece:
+def _piece(fields: dict[int, bytes]) -> VocabularyEntry:
     (score,) = struct.unpack("<f", fields.get(PIECE_SCORE, bytes(4)))
     kind = TokenType(fields[PIECE_TYPE][0]) if PIECE_TYPE in fields else TokenType.NORMAL
-    return Piece(fields[PIECE_TEXT].decode(), score, kind)
+    return VocabularyEntry(fields[PIECE_TEXT].decode(), score, kind)
 
 
 def _fields(message: bytes) -> Iterator[tuple[int, bytes]]:

@@ -1,4 +1,4 @@
-"""The tokenizer, the chat template and the sampling defaults of a checkpoint, as GGUF metadata."""
+"""The tokenizer, the chat template and the sampling defaults of a safetensors model, as GGUF metadata."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from msgspec import Struct
 
 from ....kernels.errors import SamebitError
 from . import layout
-from .config import Config
-from .sentencepiece import Piece
+from .config import SafetensorsConfig
+from .sentencepiece import VocabularyEntry
 from .vocabulary import SourceVocabulary, read_vocabulary
 
 
@@ -40,7 +40,7 @@ class _Generation(Struct):
     top_p: float | None = None
 
 
-def add_text_keys(header: GGUFWriter, folder: Path, config: Config) -> None:
+def add_text_keys(header: GGUFWriter, folder: Path, config: SafetensorsConfig) -> None:
     settings = layout.read_json_if_there(folder / layout.TOKENIZER_CONFIG, _TokenizerConfig)
     generation = layout.read_json_if_there(folder / layout.GENERATION, _Generation)
     vocabulary = read_vocabulary(folder)
@@ -78,12 +78,13 @@ def add_text_keys(header: GGUFWriter, folder: Path, config: Config) -> None:
         header.add_sampling_top_p(generation.top_p)
 
 
-def _padded(vocabulary: SourceVocabulary, size: int, folder: Path) -> list[Piece]:
+def _padded(vocabulary: SourceVocabulary, size: int, folder: Path) -> list[VocabularyEntry]:
     """One piece for each row of the embedding."""
     if any(token >= size and piece.type == TokenType.NORMAL for token, piece in vocabulary.pieces.items()):
         raise SamebitError(f"the tokenizer in {folder} has more tokens than the model's {size}")
     return [
-        vocabulary.pieces.get(token) or Piece(f"[PAD{token}]", 0.0, TokenType.UNUSED) for token in range(size)
+        vocabulary.pieces.get(token) or VocabularyEntry(f"[PAD{token}]", 0.0, TokenType.UNUSED)
+        for token in range(size)
     ]
 
 
@@ -91,7 +92,7 @@ def _flag(stated: bool | None, observed: bool) -> bool:
     return observed if stated is None else stated
 
 
-def _ids(pieces: list[Piece], *mentions: str | _Added | int | list[int] | None) -> list[int]:
+def _ids(pieces: list[VocabularyEntry], *mentions: str | _Added | int | list[int] | None) -> list[int]:
     """The tokens that are mentioned, by text or by id, in order and once each."""
     ids: list[int] = []
     for mention in mentions:

@@ -1,4 +1,4 @@
-"""A checkpoint's vocabulary, from tokenizer.json or tokenizer.model, in GGUF's terms."""
+"""A safetensors model's vocabulary, from tokenizer.json or tokenizer.model, in GGUF's terms."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from ...text import splits
 from ...text.schemes import BYTE_TOKEN
 from ..header import quoted
 from . import layout
-from .sentencepiece import Piece, read_sentencepiece
+from .sentencepiece import VocabularyEntry, read_sentencepiece
 
 _SPLIT_NAMES = {
     (splits.QWEN35,): "qwen35",
@@ -28,7 +28,7 @@ _SPLIT_NAMES = {
 
 @dataclass
 class SourceVocabulary:
-    pieces: dict[int, Piece]
+    pieces: dict[int, VocabularyEntry]
     split: str | None = None  # None for SentencePiece
     merges: list[str] = field(default_factory=list)
     space_prefix: bool = False
@@ -37,7 +37,9 @@ class SourceVocabulary:
 
     def add(self, token: int, text: str, special: bool) -> None:
         if token not in self.pieces or self.pieces[token].type != TokenType.UNKNOWN:
-            self.pieces[token] = Piece(text, 0.0, TokenType.CONTROL if special else TokenType.USER_DEFINED)
+            self.pieces[token] = VocabularyEntry(
+                text, 0.0, TokenType.CONTROL if special else TokenType.USER_DEFINED
+            )
 
 
 def read_vocabulary(folder: Path) -> SourceVocabulary:
@@ -97,7 +99,9 @@ def _byte_level(spec: dict[str, Any], path: Path) -> SourceVocabulary:
     for step in _steps(spec["normalizer"]) + _steps(spec["piece_normalizer"]):
         if step["type"] != "NFC":
             raise SamebitError(f"{path} has the unsupported normalizer {step['type']}")
-    pieces = {token: Piece(text, 0.0, TokenType.NORMAL) for text, token in spec["model"]["vocab"].items()}
+    pieces = {
+        token: VocabularyEntry(text, 0.0, TokenType.NORMAL) for text, token in spec["model"]["vocab"].items()
+    }
     merges = [" ".join(pair) for pair in spec["model"]["merges"]]
     return SourceVocabulary(pieces, _SPLIT_NAMES[steps], merges)
 
@@ -112,7 +116,7 @@ def _sentencepiece(spec: dict[str, Any]) -> SourceVocabulary:
     for text, token in model["vocab"].items():
         kind = TokenType.BYTE if BYTE_TOKEN.fullmatch(text) else TokenType.NORMAL
         kind = TokenType.UNKNOWN if text == model.get("unk_token") else kind
-        pieces[token] = Piece(text, float(scores.get(text, -len(scores))), kind)
+        pieces[token] = VocabularyEntry(text, float(scores.get(text, -len(scores))), kind)
     steps = _steps(spec["normalizer"]) + _steps(spec["piece_normalizer"])
     return SourceVocabulary(
         pieces, space_prefix=any(step.get("prepend", "never") != "never" for step in steps)

@@ -1,4 +1,4 @@
-"""A checkpoint's weights under their GGUF names, quantised a piece at a time."""
+"""A safetensors model's weights under their GGUF names, quantised a piece at a time."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from safetensors import SafetensorError, safe_open
 from ....kernels.errors import SamebitError
 from ..header import quoted
 from ..writer import PendingTensor
-from .config import Config, llama3_rope_divisors
+from .config import SafetensorsConfig, llama3_rope_divisors
 from .layout import weight_files
 
 PIECE_VALUES = 1 << 18
@@ -27,7 +27,7 @@ _STORED_AS = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
 
 
 @dataclass(frozen=True)
-class Stored:
+class SafetensorsEntry:
     """One tensor of a safetensors file. The library cannot give bfloat16 to NumPy, so we read the bytes."""
 
     name: str
@@ -47,7 +47,7 @@ class Stored:
             yield values.astype(np.float32, copy=False)
 
 
-def _read_index(path: Path) -> dict[str, Stored]:
+def _read_index(path: Path) -> dict[str, SafetensorsEntry]:
     if not path.is_file():
         raise SamebitError(f"the weights file {path} is missing")
     try:
@@ -58,7 +58,7 @@ def _read_index(path: Path) -> dict[str, Stored]:
         raise SamebitError(f"{path} is truncated or is not a safetensors file: {quoted(error)}") from error
     entries.pop("__metadata__", None)
     return {
-        name.removeprefix("model."): Stored(
+        name.removeprefix("model."): SafetensorsEntry(
             name, path, entry["dtype"], tuple(entry["shape"]), 8 + length + entry["data_offsets"][0]
         )
         for name, entry in entries.items()
@@ -66,13 +66,13 @@ def _read_index(path: Path) -> dict[str, Stored]:
 
 
 class _Converter:
-    def __init__(self, folder: Path, config: Config, matrix_type: TensorType) -> None:
+    def __init__(self, folder: Path, config: SafetensorsConfig, matrix_type: TensorType) -> None:
         self.folder, self.config, self.matrix_type = folder, config, matrix_type
-        self.unclaimed: dict[str, Stored] = {}
+        self.unclaimed: dict[str, SafetensorsEntry] = {}
         for name in weight_files(folder):
             self.unclaimed |= _read_index(folder / name)
 
-    def claim(self, name: str, shape: tuple[int, ...]) -> Stored:
+    def claim(self, name: str, shape: tuple[int, ...]) -> SafetensorsEntry:
         stored = self.unclaimed.pop(name, None)
         if stored is None:
             raise SamebitError(f"{self.folder} lacks the tensor {name}")
@@ -101,7 +101,7 @@ class _Converter:
         def chunks() -> Iterator[NDArray[Any]]:
             for part in parts:
                 for values in part.pieces(max(1, PIECE_VALUES // group) * group):
-                    if rotated:  # a llama GGUF rotates adjacent pairs, and a checkpoint a head's halves
+                    if rotated:  # a llama GGUF rotates adjacent pairs, and the source a head's halves
                         values = values.reshape(-1, 2, head // 2, columns).swapaxes(1, 2)
                     yield gguf.quantize(values.reshape(-1, columns), tensor_type)
 
@@ -149,11 +149,13 @@ class _Converter:
             yield from self.feed_forward(f"blk.{index}", f"layers.{index}")
 
 
-def converted_tensors(folder: Path, config: Config, matrix_type: TensorType) -> list[PendingTensor]:
+def converted_tensors(
+    folder: Path, config: SafetensorsConfig, matrix_type: TensorType
+) -> list[PendingTensor]:
     """Checks every name, shape and type at once. The values are read as the file is written."""
     converter = _Converter(folder, config, matrix_type)
     tensors = list(converter.model())
     for name in converter.unclaimed:
-        if not name.endswith("rotary_emb.inv_freq"):  # older checkpoints saved this constant
+        if not name.endswith("rotary_emb.inv_freq"):  # older models saved this constant
             raise SamebitError(f"cannot import {folder}: no support for the tensor {quoted(name)}")
     return tensors

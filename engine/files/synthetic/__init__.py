@@ -6,7 +6,7 @@ draftable file the next token depends mostly on the current one, so the head is 
 as a trained one: use that for timing speculation, never for correctness.
 """
 
-from .shapes import SHAPES, Shape
+from .shapes import SHAPES, ModelShape
 from .write import write_header_only, write_model
 
-__all__ = ["SHAPES", "Shape", "write_header_only", "write_model"]
+__all__ = ["SHAPES", "ModelShape", "write_header_only", "write_model"]

@@ -12,7 +12,7 @@ import numpy as np
 from gguf import GGMLQuantizationType as Quant
 from numpy.typing import NDArray
 
-from .shapes import ATTENTION_INTERVAL, CONV_KERNEL, GDN_DIM, HEAD_DIM, Shape
+from .shapes import ATTENTION_INTERVAL, CONV_KERNEL, GDN_DIM, HEAD_DIM, ModelShape
 
 EMBEDDING_STD, CONTEXT_SHARE = 8.0, 0.25  # in draftable files; a larger share lowers the acceptance
 CHUNK_BLOCKS = 4096  # quant blocks generated at a time: small enough to stay in cache
@@ -43,7 +43,7 @@ def sensitive_quant(block: int, blocks: int) -> Quant:
     return Quant.Q4_K if block in inner and block not in inner[2::3] else Quant.Q6_K
 
 
-def block_recipes(shape: Shape, layer: int) -> Iterator[Recipe]:
+def block_recipes(shape: ModelShape, layer: int) -> Iterator[Recipe]:
     prefix, hidden, wide = f"blk.{layer}.", shape.hidden, sensitive_quant(layer, shape.layers + 1)
     is_mtp = layer == shape.layers
     yield norm(prefix + "attn_norm", hidden)
@@ -81,7 +81,7 @@ def block_recipes(shape: Shape, layer: int) -> Iterator[Recipe]:
         yield norm(prefix + "nextn.shared_head_norm", hidden, 3.0)
 
 
-def model_recipes(shape: Shape) -> Iterator[Recipe]:
+def model_recipes(shape: ModelShape) -> Iterator[Recipe]:
     yield matrix("token_embd", shape.vocab, shape.hidden, quant=Quant.Q6_K if shape.tied else Quant.Q4_K)
     yield norm("output_norm", shape.hidden, 3.0)  # logits with a standard deviation near 3
     if not shape.tied:
@@ -101,7 +101,7 @@ def embedding_passthrough(hidden: int) -> NDArray[Any]:
     return blocks
 
 
-def make_draftable(recipe: Recipe, shape: Shape) -> Recipe:
+def make_draftable(recipe: Recipe, shape: ModelShape) -> Recipe:
     """Let the embedding and the first FFN dominate the residual; the MTP block repeats both."""
     block, _, kind = recipe.name.removesuffix(".weight").rpartition(".")
     if block in ("blk.0", f"blk.{shape.layers}") and kind.startswith(("ffn_", "post_attention")):

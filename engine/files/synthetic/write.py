@@ -9,7 +9,7 @@ import gguf
 
 from ....kernels.storage import replacing
 from ..writer import PendingTensor, write_gguf, write_header
-from .shapes import ATTENTION_INTERVAL, CONV_KERNEL, GDN_DIM, HEAD_DIM, ROPE_DIM, SHAPES, Shape
+from .shapes import ATTENTION_INTERVAL, CONV_KERNEL, GDN_DIM, HEAD_DIM, ROPE_DIM, SHAPES, ModelShape
 from .weights import make_draftable, model_recipes, tensor_chunks
 
 CHAT_TEMPLATE = (
@@ -29,7 +29,7 @@ def write_header_only(shape: str, path: str | Path) -> None:
         write_header(unfinished, _header(shape), _tensors(SHAPES[shape], seed=0, draftable=False))
 
 
-def _tensors(shape: Shape, seed: int, draftable: bool) -> list[PendingTensor]:
+def _tensors(shape: ModelShape, seed: int, draftable: bool) -> list[PendingTensor]:
     recipes = [make_draftable(recipe, shape) if draftable else recipe for recipe in model_recipes(shape)]
     return [
         PendingTensor(recipe.name, recipe.quant, recipe.dims, partial(tensor_chunks, recipe, seed))
@@ -46,7 +46,7 @@ def _header(name: str) -> gguf.GGUFWriter:
     return header
 
 
-def add_hyperparameters(header: gguf.GGUFWriter, shape: Shape) -> None:
+def add_hyperparameters(header: gguf.GGUFWriter, shape: ModelShape) -> None:
     header.add_file_type(gguf.LlamaFileType.MOSTLY_Q4_K_M)
     header.add_quantization_version(gguf.GGML_QUANT_VERSION)
     header.add_block_count(shape.layers + 1)

@@ -1,4 +1,4 @@
-"""Small Qwen3.5 checkpoints with an MTP head. Like checkpoints.py, this needs only NumPy."""
+"""Small Qwen3.5 safetensors models with an MTP head. Like safetensors_models.py, this needs only NumPy."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Small seeded Hugging Face checkpoints. Needs only NumPy, so that transformers' environment can use it."""
+"""Small seeded safetensors models. Needs only NumPy, so that transformers' environment can use it."""
 
 import json
 
@@ -124,7 +124,7 @@ def write_json(path, value):
     path.write_text(json.dumps(value))
 
 
-def write_checkpoint(folder, name="llama", *, tensors=None, dtype="BF16", shards=1, **changes):
+def write_safetensors_model(folder, name="llama", *, tensors=None, dtype="BF16", shards=1, **changes):
     return write_folder(folder, CONFIGS[name] | changes, tensors or weights(CONFIGS[name]), dtype, shards)
 
 
