@@ -10,7 +10,7 @@ from ..engine.protocol import Sampling
 
 
 @dataclass(frozen=True, kw_only=True)
-class Limits:
+class ServerLimits:
     body_bytes: int = 64 * 2**20
     json_depth: int = 128
     queue: int = 1024  # sequences that may wait, beyond those that the engine runs at once
@@ -44,5 +44,5 @@ class Settings:
     watchdog: float = 120.0  # seconds that a busy engine may be silent
     start_timeout: float | None = None  # the same while it starts; None leaves it to the supervisor
     drain: float = 2.0  # seconds that open requests get to finish at shutdown
-    limits: Limits = Limits()
+    limits: ServerLimits = ServerLimits()
     access: Access = Access()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ..chat.model import Model
+from ..chat.model import ChatModel
 from . import llama, rerank
 from .anthropic import routes as anthropic
 from .errors import error_response, handle_errors
@@ -15,14 +15,14 @@ from .router import Router
 if TYPE_CHECKING:
     from fastapi import FastAPI
 
-    from ..service import Service
+    from ..serving.service import Service
 
 __all__ = ["error_response", "install"]
 
 
 def install(app: FastAPI, service: Service) -> None:
     """Adds every dialect's routes. Raises SamebitError for a chat template that does not compile."""
-    model = Model(service)
+    model = ChatModel(service)
     router = Router(app)
     for dialect in (chat, completions, responses, anthropic, embeddings, rerank, models, llama):
         dialect.add_routes(router, model)

@@ -25,7 +25,7 @@ MEDIA = {
 REJECTIONS = {"image": "Could not process image", "document": "Could not process PDF"}
 
 
-class Part(Struct, kw_only=True):
+class ContentPart(Struct, kw_only=True):
     """A piece of a message's content."""
 
     type: str | None = None
@@ -37,7 +37,7 @@ class Part(Struct, kw_only=True):
     tool_name: Any = None
 
 
-Content = str | list[Part | str] | None
+Content = str | list[ContentPart | str] | None
 
 
 def final_user_turn(roles: Sequence[str | None]) -> int | None:
@@ -67,7 +67,7 @@ def loose_texts(content: Any, param: str, final: bool = False) -> list[str]:
     return texts(convert(content, Content, param), param, final)  # type: ignore[arg-type]
 
 
-def _text(part: Part, param: str, final: bool) -> str:
+def _text(part: ContentPart, param: str, final: bool) -> str:
     kind = (part.type or "text").lower()
     if kind == "tool_reference":  # as routers pass it on from Messages
         return str(required(first_given(part.tool_name, part.name), f"{param}.name"))

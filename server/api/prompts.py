@@ -9,9 +9,9 @@ from msgspec import Meta, Struct
 
 from ..chat import limits
 from ..chat.errors import RequestError
-from ..chat.model import Model
+from ..chat.model import ChatModel
 from ..chat.prompt.encoder import check_length, check_size
-from .content import Part, texts
+from .content import ContentPart, texts
 
 TEXT_PIECES = 20_000
 
@@ -23,7 +23,7 @@ class PromptObject(Struct, kw_only=True):
 
     prompt_string: str | None = None
     multimodal_data: Any = None
-    content: list[Part] | None = None
+    content: list[ContentPart] | None = None
 
     def text(self, param: str) -> str:
         if self.multimodal_data:
@@ -48,7 +48,7 @@ def check_texts(pieces: Iterable[str | int], param: str) -> None:
 
 
 def read_prompts(
-    model: Model, given: Prompts, param: str, special: bool, mixed: bool
+    model: ChatModel, given: Prompts, param: str, special: bool, mixed: bool
 ) -> list[str | list[int]]:
     """Text, token ids, or a list of either. With `mixed`, one prompt may hold both."""
     if not isinstance(given, list):
@@ -70,7 +70,7 @@ def read_prompts(
     return prompts
 
 
-def _joined(model: Model, pieces: Pieces, param: str, special: bool) -> list[int]:
+def _joined(model: ChatModel, pieces: Pieces, param: str, special: bool) -> list[int]:
     """Only a prompt that opens with text gets the BOS token."""
     context = model.service.ready.context
     tokens: list[int] = []

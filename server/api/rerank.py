@@ -9,7 +9,7 @@ from fastapi import Response
 from msgspec import Meta, Struct
 
 from ..chat.errors import RequestError
-from ..chat.model import Model
+from ..chat.model import ChatModel
 from ..chat.pooling import Pooler
 from .fields import Positive, first_given
 from .openai.embeddings import PromptUsage
@@ -52,7 +52,7 @@ class Ranking(Struct):
     usage: PromptUsage
 
 
-def add_routes(router: Router, model: Model) -> None:
+def add_routes(router: Router, model: ChatModel) -> None:
     pooler = Pooler(model)
 
     @router.post(

@@ -113,7 +113,7 @@ def stream_response(
     return EventStream(body(), headers={"Cache-Control": "no-cache", "X-Accel-Buffering": "no"})
 
 
-async def write_unheard(generation: Generation, writer: StreamWriter) -> None:
+async def write_unstreamed(generation: Generation, writer: StreamWriter) -> None:
     """For dialects whose plain reply is what their stream builds up, so that the two cannot differ."""
     (events,) = await generation.collect()
     for _ in writer.write(0, events, last=True):

@@ -23,7 +23,7 @@ Blocks = list[tuple[float, bytes]]  # what arrived, and when
 
 
 @dataclass(frozen=True)
-class Reply:
+class TimedReply:
     sent: float
     first: float  # when the first text arrived
     last: float
@@ -47,7 +47,7 @@ class Client:
         with self._response("POST", path, json.dumps(body).encode()) as response:
             return json.loads(response.read())
 
-    def stream(self, path: str, *bodies: Body) -> list[Reply]:
+    def stream(self, path: str, *bodies: Body) -> list[TimedReply]:
         """Sends all the requests at once."""
         streamed = {"model": "any", "stream": True, "stream_options": {"include_usage": True}}
         payloads = [json.dumps(streamed | body).encode() for body in bodies]
@@ -79,7 +79,7 @@ class Client:
             raise SamebitError(f"{path} failed: {error!r}") from error
 
 
-def parse_stream(sent: float, blocks: Blocks) -> Reply:
+def parse_stream(sent: float, blocks: Blocks) -> TimedReply:
     arrivals, texts = [], []
     usage: Body = {}
     timings: Body = {}
@@ -93,7 +93,7 @@ def parse_stream(sent: float, blocks: Blocks) -> Reply:
     if not usage:
         raise SamebitError("the stream ended before it gave its usage")
     arrivals = arrivals or [blocks[-1][0]]  # a short reply may have no token that prints
-    return Reply(
+    return TimedReply(
         sent=sent,
         first=arrivals[0],
         last=arrivals[-1],

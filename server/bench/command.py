@@ -17,11 +17,11 @@ from ...kernels.errors import SamebitError
 from ..cli.engine_flags import add_engine_arguments, engine_options
 from .cases import PRESETS, Case
 from .launches import Sides, find_peer
-from .models import Model, prepared
+from .models import BenchModel, prepared
 from .process import require_gpu
 from .report import report
-from .results import ModelResults, Results
-from .runner import Runner
+from .results import BenchResults, ModelResults
+from .runner import BenchRunner
 
 
 def benchmark(args: Namespace) -> int:
@@ -56,7 +56,9 @@ def benchmark(args: Namespace) -> int:
                     if args.profile:
                         _profile(model, cases, sides, found)
                     else:
-                        runner = Runner(model, cases, sides, args.launches, args.repeats, free_device_bytes)
+                        runner = BenchRunner(
+                            model, cases, sides, args.launches, args.repeats, free_device_bytes
+                        )
                         for run in runner.runs():
                             found.runs.append(run)
                             found.rows = runner.rows(found.runs)
@@ -68,12 +70,12 @@ def benchmark(args: Namespace) -> int:
     return 1 if results.errors() else 0
 
 
-def _survey(args: Namespace, stack: ExitStack) -> tuple[Results, str, Callable[[], int]]:
+def _survey(args: Namespace, stack: ExitStack) -> tuple[BenchResults, str, Callable[[], int]]:
     """Measures the device. A GPU stays open, to tell how much of its memory each server takes."""
     backend = open_backend(args.device, args.threads)
     with ExitStack() as opened:
         opened.callback(backend.close)
-        results = Results(
+        results = BenchResults(
             version=__version__,
             command=shlex.join(["samebit", *sys.argv[1:]]),
             device=backend.description,
@@ -85,7 +87,7 @@ def _survey(args: Namespace, stack: ExitStack) -> tuple[Results, str, Callable[[
     return results, backend.kind, lambda: backend.memory().free
 
 
-def _profile(model: Model, cases: list[Case], sides: Sides, found: ModelResults) -> None:
+def _profile(model: BenchModel, cases: list[Case], sides: Sides, found: ModelResults) -> None:
     from .profile import profiles  # only a profile loads the engine into this process
 
     def options_for(draft: DraftMethod, context: int) -> EngineOptions:

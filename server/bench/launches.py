@@ -23,7 +23,7 @@ PEER_ON_CPU, PEER_ON_GPU = ("--device", "none"), ("-ngl", "999")
 
 
 @dataclass(frozen=True)
-class Launch:
+class ServerLaunch:
     side: str
     draft: DraftMethod
     cases: tuple[Case, ...]
@@ -40,7 +40,7 @@ class Sides:
     precise: bool = False
     noise: bool = False  # time samebit twice
 
-    def launches(self, model: Path, cases: list[Case], has_mtp: bool, turn: int) -> list[Launch]:
+    def launches(self, model: Path, cases: list[Case], has_mtp: bool, turn: int) -> list[ServerLaunch]:
         """One round. Sides alternate within it, and a different one leads each round."""
         names = [OURS, *[PEER] * bool(self.peer), *[AGAIN] * self.noise, *[PRECISE] * self.precise]
         lead = turn % len(names)
@@ -56,15 +56,17 @@ class Sides:
     def _thread_flags(self) -> tuple[str, ...]:
         return ("-t", str(self.threads)) if self.threads else ()
 
-    def _ours(self, side: str, model: Path, cases: list[Case]) -> list[Launch]:
+    def _ours(self, side: str, model: Path, cases: list[Case]) -> list[ServerLaunch]:
         launches = []
         for draft in dict.fromkeys(case.draft for case in cases):
             group = tuple(case for case in cases if case.draft == draft)
             flags = self.engine_flags(model, draft, max(case.context for case in group))
-            launches.append(Launch(side, draft, group, (*SERVE, *flags, *["--precise"] * (side == PRECISE))))
+            launches.append(
+                ServerLaunch(side, draft, group, (*SERVE, *flags, *["--precise"] * (side == PRECISE)))
+            )
         return launches
 
-    def _peer(self, model: Path, cases: list[Case], has_mtp: bool) -> list[Launch]:
+    def _peer(self, model: Path, cases: list[Case], has_mtp: bool) -> list[ServerLaunch]:
         """Where we may draft, the peer runs with MTP both on and off, and its better figure counts.
 
         It divides its context among its slots, so cases with several clients get a launch of their own.
@@ -88,7 +90,7 @@ class Sides:
                 *self._thread_flags(),
                 *self.peer_flags,
             )
-            launches.append(Launch(PEER, draft, tuple(group), command))
+            launches.append(ServerLaunch(PEER, draft, tuple(group), command))
         return launches
 
 

@@ -8,7 +8,7 @@ from statistics import median
 
 from ...kernels.errors import SamebitError
 from .cases import Case
-from .client import Body, Client, Reply
+from .client import Body, Client, TimedReply
 
 Figures = dict[str, float]
 
@@ -57,7 +57,7 @@ class Trial:
         figures = speeds(self.complete(self.case.clients, self.case.prompt, self.case.output))
         return _with_decode(figures) if self.case.figure == "decode" else figures
 
-    def complete(self, clients: int, prompt: int, output: int) -> list[Reply]:
+    def complete(self, clients: int, prompt: int, output: int) -> list[TimedReply]:
         tokens = PROMPT_TOKENS if self.vocab_size >= PROMPT_TOKENS.stop else range(self.vocab_size)
         bodies = [self._body(output, prompt=self.rng.choices(tokens, k=prompt)) for _ in range(clients)]
         replies = self.client.stream(COMPLETIONS, *bodies)
@@ -74,7 +74,7 @@ class Trial:
             sampling |= {"top_k": 20, "top_p": 0.95, "min_p": 0}
         return {"max_tokens": output, "ignore_eos": True, "cache_prompt": False} | sampling | fields
 
-    def _chat(self, turns: list[str], **fields: object) -> Reply:
+    def _chat(self, turns: list[str], **fields: object) -> TimedReply:
         messages = [{"role": ("user", "assistant")[i % 2], "content": text} for i, text in enumerate(turns)]
         body = self._body(
             self.case.output, messages=messages, chat_template_kwargs={"enable_thinking": False}
@@ -112,7 +112,7 @@ class Trial:
         }
 
 
-def speeds(replies: list[Reply]) -> Figures:
+def speeds(replies: list[TimedReply]) -> Figures:
     """`prefill` and `total` are for all clients together; `decode` and `steps` are one client's."""
     start = min(reply.sent for reply in replies)
     figures = {

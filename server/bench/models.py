@@ -25,7 +25,7 @@ KV_VALUE_BYTES, STATE_VALUE_BYTES = 2, 4
 
 
 @dataclass(frozen=True)
-class Model:
+class BenchModel:
     name: str
     file: ModelFile
     generated: bool
@@ -69,10 +69,10 @@ class Model:
 
 
 @contextmanager
-def prepared(name: str, keep_in: Path | None) -> Iterator[Model]:
+def prepared(name: str, keep_in: Path | None) -> Iterator[BenchModel]:
     """A shape is generated, and deleted afterwards unless there is a folder to keep it in."""
     if name not in SHAPES:
-        yield Model(name, ModelFile(locate_model(name)), generated=False)
+        yield BenchModel(name, ModelFile(locate_model(name)), generated=False)
         return
     with ExitStack() as stack:
         if keep_in is None:  # not under /tmp, which is often memory
@@ -82,4 +82,4 @@ def prepared(name: str, keep_in: Path | None) -> Iterator[Model]:
         if not path.exists():
             log.info("generating %s", path)
             write_model(name, path, draftable=True)
-        yield Model(name, ModelFile(path), generated=True)
+        yield BenchModel(name, ModelFile(path), generated=True)

@@ -17,7 +17,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from ...kernels.errors import SamebitError
 from .client import HOST, Client
-from .launches import PEER, Launch
+from .launches import PEER, ServerLaunch
 
 LOAD_SECONDS, STOP_SECONDS, POLL_SECONDS = 1800, 20, 0.02
 # Both servers take settings from the environment, which must not change what is measured.
@@ -51,7 +51,7 @@ class Server:
 
 
 @contextmanager
-def started(launch: Launch) -> Iterator[Server]:
+def started(launch: ServerLaunch) -> Iterator[Server]:
     with socket.create_server((HOST, 0)) as probe:
         client = Client(probe.getsockname()[1])
     command = [*launch.command, "--host", HOST, "--port", str(client.port)]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from statistics import median
 
 from .launches import AGAIN, OURS, PEER, PRECISE
-from .results import ModelResults, Profile, Results, Row, Run
+from .results import BenchResults, ModelResults, Profile, Row, Run
 
 GIGA = 1e9
 TIE = 0.05
@@ -14,7 +14,7 @@ TIE = 0.05
 Cells = dict[str, str]
 
 
-def report(results: Results) -> str:
+def report(results: BenchResults) -> str:
     bandwidth = results.read_bytes_per_second
     parts = [f"samebit {results.version} on {results.device}, which reads {bandwidth / GIGA:,.1f} GB/s"]
     for model in results.models:

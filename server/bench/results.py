@@ -65,7 +65,7 @@ class ModelResults(Struct):
     skipped: dict[str, str] = {}
 
 
-class Results(Struct, kw_only=True):
+class BenchResults(Struct, kw_only=True):
     format: int = FORMAT_VERSION
     version: str
     command: str

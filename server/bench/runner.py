@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 from ...kernels.errors import SamebitError
 from .cases import Case
-from .launches import PEER, Launch, Sides
+from .launches import PEER, ServerLaunch, Sides
 from .measure import Trial, medians
-from .models import Model
+from .models import BenchModel
 from .process import Server, started
 from .results import Row, Run, summarise
 
@@ -22,8 +22,8 @@ LONG_PROMPT = 8000  # from here on, a case runs once a launch
 
 
 @dataclass(frozen=True)
-class Runner:
-    model: Model
+class BenchRunner:
+    model: BenchModel
     cases: list[Case]
     sides: Sides
     launches: int
@@ -47,7 +47,7 @@ class Runner:
             for case in self.cases
         ]
 
-    def _launch(self, launch: Launch, run: Run, turn: int) -> None:
+    def _launch(self, launch: ServerLaunch, run: Run, turn: int) -> None:
         free_before = self.free_device_bytes()
         with started(launch) as server:
             (first,) = self._trial(server, WARM_UP, turn).complete(1, WARM_UP.prompt, WARM_UP.output)

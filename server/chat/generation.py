@@ -13,7 +13,7 @@ from .progress import ProgressMeter
 
 if TYPE_CHECKING:
     from ...engine.protocol import Output
-    from ..service import Service
+    from ..serving.service import Service
     from .jobs import Work
 
 HEARTBEAT_SECONDS = 1.0
@@ -89,7 +89,7 @@ class Generation:
                             yield batch
                         raise engine_failure(output.error)
                     if self._meters:
-                        reports = self._meters[index].read(output, request.generations[index].started_at)
+                        reports = self._meters[index].read(output, request.jobs[index].started_at)
                         batch += [(index, [report]) for report in reports]
                     if events := decoder.read(output):
                         batch.append((index, events))
@@ -113,10 +113,10 @@ class Generation:
 
     def usage(self) -> Usage:
         """So far. The choices for one prompt count it once."""
-        prompts = self._request.generations[:: self._work.choices]
+        prompts = self._request.jobs[:: self._work.choices]
         return Usage(
-            prompt=sum(len(generation.job.prompt) for generation in prompts),
-            cached=sum(generation.cached or 0 for generation in prompts),
+            prompt=sum(len(scheduled.job.prompt) for scheduled in prompts),
+            cached=sum(scheduled.cached or 0 for scheduled in prompts),
             completion=sum(decoder.length for decoder in self._decoders),
             reasoning=sum(decoder.reasoning_length for decoder in self._decoders),
         )

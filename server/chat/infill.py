@@ -11,7 +11,7 @@ from .prompt.encoder import check_length, check_size
 
 if TYPE_CHECKING:
     from ...engine.text.tokenizer import Tokenizer
-    from .model import Model
+    from .model import ChatModel
 
 # What llama-server writes, so that a model sees the same prompt from either server.
 PROJECT, CURRENT_FILE, UNNAMED_FILE, SNIPPET = "myproject\n", "filename\n", "tmp", "\n\n--- snippet ---\n\n"
@@ -31,7 +31,7 @@ class Infill:
     stable: tuple[int, ...]  # lengths that the prompt for the next keystroke is likely to share
 
 
-def between(model: Model, prefixes: Sequence[str | list[int]], suffix: str) -> Iterator[list[int]]:
+def between(model: ChatModel, prefixes: Sequence[str | list[int]], suffix: str) -> Iterator[list[int]]:
     """OpenAI's `suffix`, for each prompt. Nothing is cut."""
     tokenizer, context = model.service.tokenizer, model.service.ready.context
     prefix_mark, suffix_mark, middle_mark = _marks(tokenizer, "suffix")
@@ -49,7 +49,7 @@ def between(model: Model, prefixes: Sequence[str | list[int]], suffix: str) -> I
 
 
 def around_cursor(
-    model: Model,
+    model: ChatModel,
     prefix: Sequence[int],
     line: Sequence[int],
     suffix: Sequence[int],

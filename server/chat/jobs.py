@@ -16,7 +16,7 @@ from .parsing.reply import Syntax
 from .request import Options
 
 if TYPE_CHECKING:
-    from ..service import Service
+    from ..serving.service import Service
 
 COLDEST = 1e-5  # a lower temperature would overflow the scaled logits
 

@@ -25,7 +25,7 @@ from .tools.choice import callable_tools, enforces_calls
 
 if TYPE_CHECKING:
     from ...engine.sampling.constraint import Constraints
-    from ..service import Service
+    from ..serving.service import Service
 
 CHATML = (
     "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n"
@@ -35,7 +35,7 @@ COMPLETION_TOKENS = 16  # OpenAI's default for /v1/completions
 CHECKPOINT_GAIN = 16  # a checkpoint costs a hybrid model a step, so it must save this many tokens
 
 
-class Model:
+class ChatModel:
     def __init__(self, service: Service) -> None:
         self.service = service
         settings, tokenizer = service.settings, service.tokenizer

@@ -17,7 +17,7 @@ from ...kernels.arithmetic import exp
 from . import limits
 from .errors import RequestError
 from .generation import engine_failure
-from .model import Model
+from .model import ChatModel
 from .prompt.encoder import check_length
 from .prompt.template import mark
 
@@ -31,7 +31,7 @@ RANK_TEMPLATE = "tokenizer.chat_template.rerank"
 
 
 class Pooler:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: ChatModel) -> None:
         self._model = model
         self._service = model.service
         self._metadata = model.service.file.metadata

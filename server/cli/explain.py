@@ -10,9 +10,9 @@ from urllib.parse import quote
 import msgspec
 
 from ...kernels.errors import SamebitError
-from ..plans.describe import describe
-from ..plans.explain import explain
-from ..plans.record import Record, decode_record
+from ..serving.records.describe import describe
+from ..serving.records.explain import explain
+from ..serving.records.record import Record, decode_record
 from .server_flags import KEY_VARIABLE
 
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...kernels.errors import SamebitError
-from ..scheduler.engine_process import EngineProcess
+from ..serving.engine_process import EngineProcess
 from ..settings import Access
 from .engine_flags import add_engine_arguments, engine_options
 from .sampling_flags import default_sampling

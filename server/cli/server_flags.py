@@ -8,7 +8,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from ...kernels.errors import SamebitError
-from ..settings import Access, Limits, Settings
+from ..settings import Access, ServerLimits, Settings
 from .sampling_flags import add_sampling_arguments
 from .values import comma_list, count, host_names, json_object, origins, positive, ranged, size
 
@@ -80,7 +80,7 @@ def _add_request_defaults(parser: ArgumentParser) -> None:
 
 def _add_limits(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("limits").add_argument
-    limits = Limits()
+    limits = ServerLimits()
     add("--max-body", type=size, default=limits.body_bytes, metavar="SIZE", help="default: 64M")
     add(
         "--max-queue",
@@ -147,7 +147,7 @@ def server_settings(args: Namespace, loopback: bool) -> Settings:
         watchdog=args.watchdog,
         start_timeout=args.start_timeout,
         drain=args.drain,
-        limits=Limits(
+        limits=ServerLimits(
             body_bytes=args.max_body,
             queue=args.max_queue,
             unread_tokens=args.max_unread,

@@ -9,16 +9,16 @@ from starlette.routing import Route
 
 from ... import __version__
 from ..api import error_response, install
-from ..metrics import Metrics
-from ..plans.routes import plan_routes
-from ..plans.store import RecordStore
-from ..scheduler.errors import Refused
-from ..scheduler.supervisor import Supervisor
-from ..service import Service
+from ..serving.errors import Refused
+from ..serving.metrics import Metrics
+from ..serving.records.store import RecordStore
+from ..serving.service import Service
+from ..serving.supervisor import Supervisor
 from ..settings import Settings
 from .access import KeyGuard, SiteGuard
 from .calls import CallGuard, Linger
 from .operations import operation_routes
+from .records import plan_routes
 from .refusals import RefusalReport
 from .request_log import RequestLog
 

@@ -11,8 +11,8 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..api import error_response
-from ..scheduler.scheduler import call_scope
-from ..settings import Limits
+from ..serving.scheduler import call_scope
+from ..settings import ServerLimits
 from .nesting import Nesting
 
 LINGER = 10.0  # seconds for a refused client to finish sending
@@ -24,7 +24,7 @@ class BodyRefused(Exception):
 
 
 class CallGuard:
-    def __init__(self, app: ASGIApp, limits: Limits) -> None:
+    def __init__(self, app: ASGIApp, limits: ServerLimits) -> None:
         self._app = app
         self._limits = limits
 

@@ -9,9 +9,9 @@ from prometheus_client import generate_latest
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 from pydantic import BaseModel
 
-from ..metrics import Metrics
-from ..scheduler.scheduler import Scheduler
-from ..scheduler.supervisor import Status, Supervisor
+from ..serving.metrics import Metrics
+from ..serving.scheduler import Scheduler
+from ..serving.supervisor import Status, Supervisor
 
 
 class Health(BaseModel):
@@ -67,12 +67,12 @@ def operation_routes(scheduler: Scheduler, supervisor: Supervisor, metrics: Metr
                 id=index,
                 n_ctx=context,
                 is_processing=True,
-                n_prompt_tokens=len(generation.job.prompt),
-                n_prompt_tokens_cache=generation.cached or 0,
-                n_prompt_tokens_processed=generation.computed,
-                n_decoded=len(generation.reply),
+                n_prompt_tokens=len(scheduled.job.prompt),
+                n_prompt_tokens_cache=scheduled.cached or 0,
+                n_prompt_tokens_processed=scheduled.computed,
+                n_decoded=len(scheduled.reply),
             )
-            for index, generation in enumerate(scheduler.admitted)
+            for index, scheduled in enumerate(scheduler.admitted)
         ]
         return busy or [Slot(id=0, n_ctx=context, is_processing=False)]
 

@@ -10,7 +10,7 @@ import msgspec
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..api.errors import OpenAIError
-from ..metrics import Metrics
+from ..serving.metrics import Metrics
 from .access import HEALTH_PATHS
 
 log = logging.getLogger(__name__)

@@ -6,7 +6,7 @@ import logging
 from dataclasses import dataclass
 
 from ...engine.text.tokenizer import Tokenizer
-from ..scheduler.request import Request
+from ..serving.request import Request
 
 log = logging.getLogger(__name__)
 
@@ -27,8 +27,8 @@ class RequestLog:
         line = f"{request.id}: {line.format_map(timings)}; finish {request.finish}"
         if self.with_text:
             # The repr keeps a client's newlines and escape codes from forging lines.
-            for generation in request.generations:
-                line += f"; {self._text(generation.job.prompt)!r} -> {self._text(generation.reply)!r}"
+            for scheduled in request.jobs:
+                line += f"; {self._text(scheduled.job.prompt)!r} -> {self._text(scheduled.reply)!r}"
         log.info("%s", line)
 
     def _text(self, tokens: list[int]) -> str:

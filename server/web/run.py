@@ -17,11 +17,11 @@ import uvloop
 
 from ...engine.files.model_file import ModelFile
 from ...engine.text.tokenizer import Tokenizer
-from ..metrics import Metrics
-from ..scheduler.engine_process import EngineProcess
-from ..scheduler.scheduler import Scheduler
-from ..scheduler.supervisor import Supervisor
-from ..service import Service
+from ..serving.engine_process import EngineProcess
+from ..serving.metrics import Metrics
+from ..serving.scheduler import Scheduler
+from ..serving.service import Service
+from ..serving.supervisor import Supervisor
 from ..settings import Settings
 from .app import build_app
 

@@ -9,13 +9,13 @@ from samebit.engine.files.identity import identity_of
 from samebit.engine.files.model_file import ModelFile
 from samebit.kernels.backend import KernelCall
 from samebit.server.bench.cases import PRESETS, SMOLLM, Case
-from samebit.server.bench.client import Reply, parse_stream
+from samebit.server.bench.client import TimedReply, parse_stream
 from samebit.server.bench.launches import AGAIN, OURS, PEER, PRECISE, Sides, find_peer
 from samebit.server.bench.measure import speeds
-from samebit.server.bench.models import Model, prepared
+from samebit.server.bench.models import BenchModel, prepared
 from samebit.server.bench.profile import by_kernel
 from samebit.server.bench.report import report
-from samebit.server.bench.results import ModelResults, Results, Run, summarise
+from samebit.server.bench.results import BenchResults, ModelResults, Run, summarise
 from tests.files.refusals import refused
 
 GPU, CPU = PRESETS["gpu"], PRESETS["cpu"]
@@ -29,7 +29,9 @@ def test_a_token_arrives_with_the_block_that_completes_it():
     first, second = event(choices=[{"text": "a"}]), event(choices=[{"delta": {"content": "b"}}])
     end = event(choices=[], usage={"prompt_tokens": 9, "completion_tokens": 2}, timings={"draft_n": 3})
     blocks = [(1, b": waiting\n\n" + event(choices=[{"text": ""}]) + first[:9]), (2, first[9:]), (4, second)]
-    assert parse_stream(0, [*blocks, (7, end + b"data: [DONE]\n\n")]) == Reply(0, 2, 4, 2, 9, 0, 3, 0, "ab")
+    assert parse_stream(0, [*blocks, (7, end + b"data: [DONE]\n\n")]) == TimedReply(
+        0, 2, 4, 2, 9, 0, 3, 0, "ab"
+    )
     with refused("ended before"):
         parse_stream(0, blocks)
     with refused("engine died"):
@@ -37,7 +39,7 @@ def test_a_token_arrives_with_the_block_that_completes_it():
 
 
 def test_speeds_follow_their_definitions():
-    replies = [Reply(0, 1, 5, 21, 100, 0, 30, 12, ""), Reply(0.5, 2, 7, 21, 100, 0, 10, 0, "")]
+    replies = [TimedReply(0, 1, 5, 21, 100, 0, 30, 12, ""), TimedReply(0.5, 2, 7, 21, 100, 0, 10, 0, "")]
     expected = {
         "prefill": 200 / 2,
         "total": 42 / 7,
@@ -64,7 +66,7 @@ def test_a_row_takes_medians_and_the_better_of_the_peer():
     ours[0].peak_device_bytes, ours[0].memory_plan = 4_080_000_000, {"weights": 3e9, "kv": 1e9}
     model = ModelResults("4b", True, 2_700_000_000, [row], ours + others)
     text = report(
-        Results(version="1", command="", device="a GPU", read_bytes_per_second=240e9, models=[model])
+        BenchResults(version="1", command="", device="a GPU", read_bytes_per_second=240e9, models=[model])
     )
     lines = [" ".join(line.replace("|", "").split()) for line in text.splitlines()]
     assert "## 4b (2.70 GB, generated weights)" in lines
@@ -127,7 +129,7 @@ def test_the_peer_is_found_in_its_build_folder(tmp_path):
 
 
 def test_a_step_reads_the_trunk_the_chosen_experts_and_the_caches(generated):
-    model = Model("tiny-moe", ModelFile(generated("tiny-moe")), generated=True)
+    model = BenchModel("tiny-moe", ModelFile(generated("tiny-moe")), generated=True)
     trunk = [t for t in model.file.tensors.values() if not t.name.startswith(("blk.4.", "token_embd"))]
     experts = sum(tensor.nbytes for tensor in trunk if "_exps" in tensor.name)
     dense = sum(tensor.nbytes for tensor in trunk) - experts

@@ -13,10 +13,10 @@ from samebit.engine.sampling.constraint import Constraints
 from samebit.engine.text.tokenizer import Tokenizer
 from samebit.server.api.openai.chat_request import ChatBody, chat_request
 from samebit.server.api.wire import convert
-from samebit.server.chat.model import Model
-from samebit.server.metrics import Metrics
-from samebit.server.scheduler.scheduler import Scheduler
-from samebit.server.service import Service
+from samebit.server.chat.model import ChatModel
+from samebit.server.serving.metrics import Metrics
+from samebit.server.serving.scheduler import Scheduler
+from samebit.server.serving.service import Service
 from samebit.server.settings import Settings
 
 
@@ -70,7 +70,7 @@ class Script:
 
     @functools.cached_property
     def model(self):
-        return Model(self.service)
+        return ChatModel(self.service)
 
     def work(self, **body):
         return self.model.chat(chat_request(convert(body, ChatBody, ""))[0])

@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 
 from samebit.server.cli import llama_server
 from samebit.server.cli.main import build_parser
-from samebit.server.metrics import Metrics
+from samebit.server.serving.metrics import Metrics
 from tests.serving.servers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

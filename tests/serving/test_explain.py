@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from samebit.engine.protocol import ConstraintSpec, Sampling, Span
 from samebit.server.cli.main import main
-from samebit.server.plans.explain import explain
-from samebit.server.plans.record import Record
+from samebit.server.serving.records.explain import explain
+from samebit.server.serving.records.record import Record
 
 PIECES = [b"<u>", b"Hi", b"<a>", b"<think>", b"hm", b"</think>", b"Hello", b"Hel", b"lo", b"<end>", b"!"]
 USER, HI, ASSISTANT, THINK, HM, UNTHINK, HELLO, HEL, LO, END, BANG = range(len(PIECES))

@@ -6,7 +6,7 @@ from msgspec.structs import asdict
 
 from samebit.engine.options import EngineOptions
 from samebit.kernels.errors import SamebitError
-from samebit.server.scheduler.supervisor import keeping_limits
+from samebit.server.serving.supervisor import keeping_limits
 from tests.engine.test_memory_plan import GIB, plan
 
 FLAGS = {

@@ -11,10 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from samebit.engine.protocol import Cancel, Job, Load, Output, Ready, Step, Submit, Token
-from samebit.server.metrics import Metrics
-from samebit.server.scheduler.errors import NotReady, QueueFull
-from samebit.server.scheduler.scheduler import Scheduler
-from samebit.server.settings import Limits, Settings
+from samebit.server.serving.errors import NotReady, QueueFull
+from samebit.server.serving.metrics import Metrics
+from samebit.server.serving.scheduler import Scheduler
+from samebit.server.settings import ServerLimits, Settings
 from tests.serving.scripted_engine import CHUNK, CRASH, FAULT_AFTER, Sequence, expected_reply
 
 
@@ -29,7 +29,7 @@ def in_loop(test):
 class Rig:
     def __init__(self, parallel=4, **limits):
         self.metrics = Metrics()
-        self.scheduler = Scheduler(Settings(alias="m", limits=Limits(**limits)), self.metrics)
+        self.scheduler = Scheduler(Settings(alias="m", limits=ServerLimits(**limits)), self.metrics)
         self.ready = Ready(
             fingerprint="f",
             device="cpu",
@@ -113,7 +113,7 @@ async def test_a_request_larger_than_the_queue_runs_on_an_idle_server():
     rig = Rig(parallel=1, queue=0)
     request = rig.submit([9], 2, copies=3)
     await rig.step(6)
-    assert [generation.finish for generation in request.generations] == ["length"] * 3
+    assert [scheduled.finish for scheduled in request.jobs] == ["length"] * 3
 
 
 @in_loop
@@ -135,8 +135,8 @@ async def test_a_stop_string_forgets_the_tokens_that_ran_ahead():
     request.stop(0, 3)
     await rig.step(2)
     assert request.done and not rig.running
-    assert request.timings()["predicted_n"] == len(request.generations[0].scored) == 3
-    assert [span.end for span in request.generations[0].spans] == [1, 2, 3]
+    assert request.timings()["predicted_n"] == len(request.jobs[0].scored) == 3
+    assert [span.end for span in request.jobs[0].spans] == [1, 2, 3]
 
 
 @in_loop
@@ -144,7 +144,7 @@ async def test_a_slow_reader_pauses_its_own_job_and_loses_nothing():
     rig = Rig(parallel=1, unread_tokens=5)
     slow, other = rig.submit([9], 20), rig.submit([8], 4)
     await rig.step(40)
-    assert (slow.unread_tokens, other.generations[0].finish) == (6, "length")
+    assert (slow.unread_tokens, other.jobs[0].finish) == (6, "length")
     outputs = []
     while not slow.done:
         outputs += await arrived(slow)
@@ -161,7 +161,7 @@ async def test_a_job_that_keeps_crashing_the_engine_fails_alone():
     await rig.step(200)
     assert "keeps stopping the engine: it died" in (await arrived(culprit))[-1].error
     for request in innocent:
-        assert ids(await arrived(request)) == expected_reply(request.generations[0].job.prompt, 40)
+        assert ids(await arrived(request)) == expected_reply(request.jobs[0].job.prompt, 40)
     assert rig.crashes == rig.metric("samebit_engine_restarts_total") == 3
 
 
@@ -183,12 +183,12 @@ async def test_a_job_that_gets_somewhere_outlives_more_crashes_but_not_any_numbe
 async def test_a_long_reply_outlives_any_number_of_crashes_that_are_far_apart(monkeypatch):
     seconds = itertools.count(time.monotonic(), 5)
     monkeypatch.setattr(
-        "samebit.server.scheduler.scheduler.time", SimpleNamespace(monotonic=lambda: next(seconds))
+        "samebit.server.serving.scheduler.time", SimpleNamespace(monotonic=lambda: next(seconds))
     )
     rig = Rig()
     request = rig.submit([9], 400)
     for _ in range(20):
-        await rig.step(len(request.generations[0].reply) // CHUNK + 15)
+        await rig.step(len(request.jobs[0].reply) // CHUNK + 15)
         rig.crash()
     await rig.step(400)
     assert ids(await arrived(request)) == expected_reply([9], 400)
@@ -251,9 +251,9 @@ async def test_no_interruption_shows_in_what_a_client_reads(parallel, unread_tok
             read[request] += await arrived(request)
 
     for request, outputs in read.items():
-        (generation,) = request.generations
-        prompt, spans = generation.job.prompt, generation.spans
-        assert ids(outputs) == expected_reply(prompt, generation.job.max_tokens)
+        (scheduled,) = request.jobs
+        prompt, spans = scheduled.job.prompt, scheduled.spans
+        assert ids(outputs) == expected_reply(prompt, scheduled.job.max_tokens)
         assert [token.id for output in outputs for token in output.prompt_logprobs] == prompt[1:]
         assert [output.finish for output in outputs if output.finish] == ["length"]
         assert [output.cached for output in outputs if output.cached is not None] == [0]

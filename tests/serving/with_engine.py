@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from samebit.server.cli.main import main
-from samebit.server.scheduler import engine_process
+from samebit.server.serving import engine_process
 
 if __name__ == "__main__":
     root = str(Path(__file__).resolve().parents[2])

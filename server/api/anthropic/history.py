@@ -14,7 +14,7 @@ from ...chat.request import Message, Role, ToolCall
 from ..content import SEPARATOR, TEXT_PARTS, final_user_turn, media_note, required
 from ..fields import effort_of, role_of
 from ..wire import convert
-from .tools import ChangedTool, Toolbox
+from .tools import AnthropicToolbox, ChangedTool
 
 # These say nothing that the model could read: they are encrypted, or a provider's bookkeeping.
 SILENT = frozenset(
@@ -29,7 +29,7 @@ HOSTED_RESULTS = frozenset(
 )
 
 
-class Block(Struct, kw_only=True):
+class ContentBlock(Struct, kw_only=True):
     """Any block of content; its type says which fields count."""
 
     type: str | None = None
@@ -51,7 +51,7 @@ class Block(Struct, kw_only=True):
     tabs: Any = None
 
 
-Blocks = str | list[Block] | None
+ContentBlocks = str | list[ContentBlock] | None
 
 
 class TurnConfig(Struct):
@@ -60,13 +60,13 @@ class TurnConfig(Struct):
 
 class Turn(Struct, kw_only=True):
     role: Annotated[str, Meta(description="user, assistant or system", examples=["user"])]
-    content: Blocks = None
+    content: ContentBlocks = None
     clear_at: str | None = None
     output_config: TurnConfig | None = None
 
 
 @dataclass
-class Draft:
+class OpenMessage:
     """The message that a turn's blocks are adding to."""
 
     role: Role
@@ -91,10 +91,10 @@ class Draft:
         ]
 
 
-class History:
+class TurnReader:
     """Reads the turns, and applies their changes to the toolbox."""
 
-    def __init__(self, turns: Sequence[Turn], toolbox: Toolbox) -> None:
+    def __init__(self, turns: Sequence[Turn], toolbox: AnthropicToolbox) -> None:
         self.messages: list[Message] = []
         self.effort: str | None = None  # the last that a system turn set
         self._toolbox = toolbox
@@ -103,7 +103,7 @@ class History:
         final = final_user_turn(roles)
         for number, (turn, role) in enumerate(zip(turns, roles, strict=True)):
             param = f"messages[{number}]"
-            self._draft = Draft(role)
+            self._draft = OpenMessage(role)
             for place, block in enumerate(_blocks(turn.content)):
                 self._read(block, f"{param}.content[{place}]", number == final)
             if turn.output_config:
@@ -113,7 +113,7 @@ class History:
             if not (role == "system" and turn.clear_at == "next_user_message" and number < (final or 0)):
                 self.messages += self._draft.messages()
 
-    def _read(self, block: Block, param: str, final: bool) -> None:
+    def _read(self, block: ContentBlock, param: str, final: bool) -> None:
         draft = self._draft
         match kind := (block.type or "text").lower():
             case "thinking":
@@ -135,20 +135,20 @@ class History:
             case _ if kind not in SILENT:
                 draft.parts.append(self._text(block, param, final))
 
-    def _compact(self, block: Block, param: str) -> None:
+    def _compact(self, block: ContentBlock, param: str) -> None:
         """A summary replaces all that came before it. One without content failed, and does nothing."""
         if not block.content:
             return
         summary = self._inner_text(block.content, f"{param}.content")
         opening = system_prompt(self.messages)
         self.messages = [*opening, Message("user", f"A summary of the conversation so far:\n\n{summary}")]
-        self._draft = Draft(self._draft.role, optional=True)
+        self._draft = OpenMessage(self._draft.role, optional=True)
         for number, change in enumerate(
-            convert(block.tool_changes or [], list[Block], f"{param}.tool_changes")
+            convert(block.tool_changes or [], list[ContentBlock], f"{param}.tool_changes")
         ):
             self._read(change, f"{param}.tool_changes[{number}]", final=False)
 
-    def _add_hosted(self, block: Block, param: str) -> None:
+    def _add_hosted(self, block: ContentBlock, param: str) -> None:
         """A hosted tool answers in the middle of the assistant's turn, which then goes on."""
         draft = self._draft
         if call := self._hosted_calls.pop(block.tool_use_id, None):
@@ -156,9 +156,9 @@ class History:
         draft.results.append(self._result(block, param))
         if draft.role == "assistant":
             self.messages += draft.messages()
-            self._draft = Draft("assistant", optional=True)
+            self._draft = OpenMessage("assistant", optional=True)
 
-    def _result(self, block: Block, param: str) -> Message:
+    def _result(self, block: ContentBlock, param: str) -> Message:
         if isinstance(block.content, dict) and block.type != "tool_result":
             text = self._hosted_text(block.content, f"{param}.content")
         else:
@@ -177,10 +177,10 @@ class History:
         return to_json({key: value for key, value in result.items() if not key.startswith("encrypted_")})
 
     def _inner_text(self, content: Any, param: str, final: bool = False) -> str:
-        blocks = _blocks(convert(content, Blocks, param))  # type: ignore[arg-type]
+        blocks = _blocks(convert(content, ContentBlocks, param))  # type: ignore[arg-type]
         return SEPARATOR.join(self._text(block, f"{param}[{n}]", final) for n, block in enumerate(blocks))
 
-    def _text(self, block: Block, param: str, final: bool) -> str:
+    def _text(self, block: ContentBlock, param: str, final: bool) -> str:
         source = block.source if isinstance(block.source, dict) else {}
         match kind := (block.type or "text").lower():
             case _ if kind in TEXT_PARTS:
@@ -200,11 +200,11 @@ class History:
         return media_note(kind, param, final)
 
 
-def _blocks(content: Blocks) -> list[Block]:
-    return [Block(text=content)] if isinstance(content, str) else content or []
+def _blocks(content: ContentBlocks) -> list[ContentBlock]:
+    return [ContentBlock(text=content)] if isinstance(content, str) else content or []
 
 
-def _call(block: Block, param: str) -> ToolCall:
+def _call(block: ContentBlock, param: str) -> ToolCall:
     arguments = block.input if isinstance(block.input, dict) else parse_arguments(block.input or "")
     return ToolCall(block.id or "", required(block.name, f"{param}.name"), arguments)
 

@@ -12,8 +12,8 @@ from ...chat.prompt.history import system_text
 from ...chat.request import ChatRequest, Message, Thinking, ToolChoice
 from ..content import SEPARATOR, Content, required, texts
 from ..fields import Count, CountOrOff, GenerationFields, ResponseFormat, StopList, effort_of, one_of
-from .history import History, Turn
-from .tools import Toolbox, ToolDefinition
+from .history import Turn, TurnReader
+from .tools import AnthropicToolbox, ToolDefinition
 
 THINKING_ON = ("enabled", "adaptive")
 THINKING_OFF = (
@@ -69,8 +69,8 @@ def chat_request(body: CountBody, max_tokens: int | None) -> ChatRequest:
     check_message_count(len(body.messages), "messages")
     _refuse_server_state(body)
     choice = _tool_choice(body.tool_choice)
-    toolbox = Toolbox(body.tools or [])
-    history = History(body.messages, toolbox)
+    toolbox = AnthropicToolbox(body.tools or [])
+    history = TurnReader(body.messages, toolbox)
     toolbox.load(*choice.names or ())
     system = system_text(texts(body.system, "system"), SEPARATOR)
     messages = [Message("system", system), *history.messages] if system else history.messages

@@ -8,10 +8,10 @@ from fastapi import Response
 from msgspec import Struct
 
 from ...chat.generation import Generation
-from ...chat.model import Model
+from ...chat.model import ChatModel
 from ..fields import first_given
 from ..router import Router
-from ..wire import json_response, new_id, stream_response, write_unheard
+from ..wire import json_response, new_id, stream_response, write_unstreamed
 from .reply import AnthropicMessage, MessageWriter
 from .request import CountBody, MessagesBody, chat_request
 
@@ -20,7 +20,7 @@ class TokenCount(Struct):
     input_tokens: int
 
 
-def add_routes(router: Router, model: Model) -> None:
+def add_routes(router: Router, model: ChatModel) -> None:
     @router.post("/v1/messages", MessagesBody, AnthropicMessage, streams=True)
     async def create_message(body: MessagesBody) -> Response:
         """The assistant's next turn, in Anthropic's dialect."""
@@ -30,7 +30,7 @@ def add_routes(router: Router, model: Model) -> None:
         writer = MessageWriter(generation, name, context_bound=work.jobs[0].max_tokens < body.max_tokens)
         if body.stream:
             return stream_response(generation, writer, writer.heartbeat)
-        await write_unheard(generation, writer)
+        await write_unstreamed(generation, writer)
         return json_response(writer.message)
 
     @router.post("/v1/messages/count_tokens", CountBody, TokenCount)

@@ -33,7 +33,7 @@ class ChangedTool(Struct):
     definition: ToolDefinition | None = None
 
 
-class Toolbox:
+class AnthropicToolbox:
     def __init__(self, definitions: list[ToolDefinition]) -> None:
         check_tool_count(len(definitions), "tools")
         self._declared: dict[str, Tool] = {}

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from ...chat.model import Model
+from ...chat.model import ChatModel
 from ..router import Router
 from . import completion, embeddings, infill, properties, tokens
 
 
-def add_routes(router: Router, model: Model) -> None:
+def add_routes(router: Router, model: ChatModel) -> None:
     for routes in (completion, infill, embeddings, tokens, properties):
         routes.add_routes(router, model)

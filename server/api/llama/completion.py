@@ -9,45 +9,47 @@ from fastapi import Response
 
 from ...chat.generation import Generation
 from ...chat.jobs import Work
-from ...chat.model import Model
+from ...chat.model import ChatModel
 from ...chat.request import CompletionRequest
 from ..prompts import Prompts, read_prompts
 from ..router import Router
 from ..wire import json_response, new_id, stream_response
 from .decoder import TokenDecoder
-from .reply import Choice, NativeReply, NativeResult
+from .reply import NativeChoice, NativeResult, NativeWriter
 from .request import NativeFields, native_options
 
-Results = NativeResult | list[NativeResult]
+NativeResults = NativeResult | list[NativeResult]
 
 
 class NativeCompletionBody(NativeFields, kw_only=True):
     prompt: Prompts
 
 
-async def answer(model: Model, body: NativeFields, make_work: Callable[[], Work]) -> Response:
+async def answer(model: ChatModel, body: NativeFields, make_work: Callable[[], Work]) -> Response:
     """One result is sent as it is, and several as a list."""
     service = model.service
 
-    def prepare() -> tuple[Work, list[Choice]]:
+    def prepare() -> tuple[Work, list[NativeChoice]]:
         work, spell = make_work(), service.tokenizer.token_bytes
         prompts = [
             b"".join(map(spell, job.prompt)).decode(errors="replace") for job in work.jobs[:: work.choices]
         ]
-        return work, [Choice(job, prompts[index // work.choices]) for index, job in enumerate(work.jobs)]
+        return work, [
+            NativeChoice(job, prompts[index // work.choices]) for index, job in enumerate(work.jobs)
+        ]
 
     work, choices = await asyncio.to_thread(prepare)
     decoders = [TokenDecoder(decoder, body.n_indent or 0) for decoder in work.decoders]
     generation = Generation(service, new_id("cmpl-"), work, body.wants_progress, decoders)
-    reply = NativeReply(service, generation, body, choices)
+    reply = NativeWriter(service, generation, body, choices)
     if body.stream:
         return stream_response(generation, reply)
     results = [reply.whole(index, events) for index, events in enumerate(await generation.collect())]
     return json_response(results if len(results) > 1 else results[0])
 
 
-def add_routes(router: Router, model: Model) -> None:
-    @router.post("/completion", NativeCompletionBody, Results, streams=True, aliases=("/completions",))
+def add_routes(router: Router, model: ChatModel) -> None:
+    @router.post("/completion", NativeCompletionBody, NativeResults, streams=True, aliases=("/completions",))
     async def complete(body: NativeCompletionBody) -> Response:
         """Continues prompts as they stand, in llama-server's dialect."""
 

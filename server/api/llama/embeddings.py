@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 from numpy.typing import NDArray
 
 from ...chat.errors import RequestError
-from ...chat.model import Model
+from ...chat.model import ChatModel
 from ...chat.pooling import Pooler, Vectors, unit_length
 from ..fields import first_given
 from ..prompts import Prompts, read_prompts
@@ -44,7 +44,7 @@ def normalised(state: Vectors, norm: int) -> NDArray[np.float32]:
     return scaled.astype(np.float32)
 
 
-def add_routes(router: Router, model: Model) -> None:
+def add_routes(router: Router, model: ChatModel) -> None:
     pooler = Pooler(model)
 
     @router.post("/embeddings", NativeEmbeddingBody, list[NativeEmbedding], aliases=("/embedding",))

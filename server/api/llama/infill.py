@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from ...chat.infill import Excerpt, around_cursor
 from ...chat.jobs import Work
-from ...chat.model import Model, worthwhile_checkpoints
+from ...chat.model import ChatModel, worthwhile_checkpoints
 from ...chat.request import CompletionRequest
 from ..prompts import Pieces, check_texts
 from ..router import Router
-from .completion import Results, answer
+from .completion import NativeResults, answer
 from .request import NativeFields, native_options
 
 
@@ -28,7 +28,7 @@ class InfillBody(NativeFields, kw_only=True):
     prompt: str | None = None  # the cursor's line, as far as it has been typed
 
 
-def _tokens(model: Model, given: str | Pieces, param: str) -> list[int]:
+def _tokens(model: ChatModel, given: str | Pieces, param: str) -> list[int]:
     pieces: Pieces = [given] if isinstance(given, str) else given
     check_texts(pieces, param)
     tokens: list[int] = []
@@ -37,7 +37,7 @@ def _tokens(model: Model, given: str | Pieces, param: str) -> list[int]:
     return tokens
 
 
-def _work(model: Model, body: InfillBody) -> Work:
+def _work(model: ChatModel, body: InfillBody) -> Work:
     options = native_options(model, body)
     infill = around_cursor(
         model,
@@ -53,8 +53,8 @@ def _work(model: Model, body: InfillBody) -> Work:
     return work
 
 
-def add_routes(router: Router, model: Model) -> None:
-    @router.post("/infill", InfillBody, Results, streams=True)
+def add_routes(router: Router, model: ChatModel) -> None:
+    @router.post("/infill", InfillBody, NativeResults, streams=True)
     async def infill(body: InfillBody) -> Response:
         """Writes what belongs between a prefix and a suffix."""
         return await answer(model, body, lambda: _work(model, body))

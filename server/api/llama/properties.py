@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from .... import __version__
 from ....engine.protocol import SelfCheck
-from ...chat.model import Model
+from ...chat.model import ChatModel
 from ..fields import first_given
 from ..router import Router
 from ..wire import json_response
@@ -38,7 +38,7 @@ class Properties(Struct, kw_only=True):
     is_sleeping: bool = False
 
 
-def _properties(model: Model) -> Properties:
+def _properties(model: ChatModel) -> Properties:
     settings, ready, traits = model.service.settings, model.service.ready, model.renderer.traits
     max_tokens = first_given(settings.max_tokens, -1)
     params = msgspec.structs.asdict(settings.sampling)
@@ -65,7 +65,7 @@ def _properties(model: Model) -> Properties:
     )
 
 
-def add_routes(router: Router, model: Model) -> None:
+def add_routes(router: Router, model: ChatModel) -> None:
     @router.route("GET", "/props", Properties)
     async def properties() -> Response:
         """The model, its template, and the defaults for requests."""

@@ -15,7 +15,7 @@ from ....engine.text.reply import reply_bytes
 from ...chat.errors import RequestError
 from ...chat.events import Event, Finished, PromptProgress, Sampled, Text
 from ...chat.generation import Generation
-from ...service import Service
+from ...serving.service import Service
 from ..errors import llama_error
 from ..fields import MAX_BIAS, first_given
 from ..openai.common import Timings
@@ -27,15 +27,15 @@ StopType = Literal["eos", "word", "limit"]
 STOP_TYPES: dict[str, StopType] = {"stop": "eos", "stop_string": "word", "length": "limit"}
 
 
-class Candidate(Struct):
+class TokenCandidate(Struct):
     id: int
     token: str
     bytes: list[int]
     logprob: float
 
 
-class Chosen(Candidate):
-    top_logprobs: list[Candidate]
+class ChosenToken(TokenCandidate):
+    top_logprobs: list[TokenCandidate]
 
 
 class NativeResult(Struct, kw_only=True):
@@ -48,7 +48,7 @@ class NativeResult(Struct, kw_only=True):
     id_slot: int = 0
     tokens_predicted: int = 0
     tokens_evaluated: int = 0
-    completion_probabilities: list[Chosen] | UnsetType = UNSET
+    completion_probabilities: list[ChosenToken] | UnsetType = UNSET
     prompt_progress: PromptProgress | UnsetType = UNSET
     timings: Timings | UnsetType = UNSET
     id: str | UnsetType = UNSET
@@ -64,7 +64,7 @@ class NativeResult(Struct, kw_only=True):
 
 
 @dataclass
-class Choice:
+class NativeChoice:
     job: Job
     prompt: str  # as the model read it
     predicted: int = 0
@@ -83,9 +83,9 @@ def _as_of(progress: PromptProgress, timings: Timings) -> Timings:
     }
 
 
-class NativeReply:
+class NativeWriter:
     def __init__(
-        self, service: Service, generation: Generation, body: NativeFields, choices: Sequence[Choice]
+        self, service: Service, generation: Generation, body: NativeFields, choices: Sequence[NativeChoice]
     ) -> None:
         self._service = service
         self._generation = generation
@@ -186,14 +186,16 @@ class NativeReply:
             "grammar": body.grammar or "",
         }
 
-    def _chosen(self, token: Token) -> Chosen:
+    def _chosen(self, token: Token) -> ChosenToken:
         tokenizer = self._service.tokenizer
 
         def described(id: int, text: bytes, logprob: float) -> tuple[int, str, list[int], float]:
             return id, text.decode(errors="ignore"), list(text), finite(logprob)
 
-        top = [Candidate(*described(id, tokenizer.token_bytes(id), logprob)) for id, logprob in token.top]
-        return Chosen(*described(token.id, reply_bytes(tokenizer, token.id), token.logprob), top)
+        top = [
+            TokenCandidate(*described(id, tokenizer.token_bytes(id), logprob)) for id, logprob in token.top
+        ]
+        return ChosenToken(*described(token.id, reply_bytes(tokenizer, token.id), token.logprob), top)
 
     def _selected(self, result: NativeResult) -> object:
         """`response_fields` are paths such as timings/prompt_n. One that leads nowhere is left out."""

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct, structs
 
 from ...chat import limits
 from ...chat.errors import RequestError
-from ...chat.model import Model
+from ...chat.model import ChatModel
 from ...chat.request import Options
 from ..fields import MAX_BIAS, Count, first_given
 from ..openai.common import CompletionFields, TokenLimit, until_the_end
@@ -70,7 +70,7 @@ class NativeFields(CompletionFields, kw_only=True):
         return min(max(self.n_probs or 0, 0), limits.TOP_LOGPROBS)
 
 
-def native_options(model: Model, body: NativeFields) -> Options:
+def native_options(model: ChatModel, body: NativeFields) -> Options:
     if any(adapter.scale for adapter in body.lora or ()):
         raise RequestError("this server has no LoRA adapters", "lora")
     if body.post_sampling_probs and body.alternatives:
@@ -104,7 +104,7 @@ def _left_out(samplers: str | list[str] | None) -> dict[str, Any]:
     return values | {"temperature": 0.0} if named & {"i", "infill"} else values
 
 
-def _biases(model: Model, body: NativeFields) -> list[tuple[int, Bias]]:
+def _biases(model: ChatModel, body: NativeFields) -> list[tuple[int, Bias]]:
     """Text stands for each of its tokens. `ignore_eos` also keeps the end tokens from being chosen."""
     tokenizer, given = model.service.tokenizer, body.logit_bias or {}
     pairs = [(_id_or_text(key), bias) for key, bias in given.items()] if isinstance(given, dict) else given

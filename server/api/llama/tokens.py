@@ -10,7 +10,7 @@ from msgspec import Struct
 from ...chat import limits
 from ...chat.errors import RequestError
 from ...chat.jobs import check_tokens
-from ...chat.model import Model
+from ...chat.model import ChatModel
 from ...chat.prompt.encoder import check_size
 from ..fields import first_given
 from ..openai.chat import translate
@@ -48,7 +48,7 @@ class AppliedTemplate(Struct):
     prompt: str
 
 
-def _tokenize(model: Model, body: TokenizeBody) -> Tokenized:
+def _tokenize(model: ChatModel, body: TokenizeBody) -> Tokenized:
     tokenizer = model.service.tokenizer
     text, special = first_given(body.content, body.prompt, ""), body.parse_special is not False
     check_size(text, "content")
@@ -68,7 +68,7 @@ def _piece(text: bytes) -> str | list[int]:
         return list(text)
 
 
-def _detokenize(model: Model, tokens: list[int]) -> Detokenized:
+def _detokenize(model: ChatModel, tokens: list[int]) -> Detokenized:
     tokenizer = model.service.tokenizer
     pieces = {token: tokenizer.token_bytes(token) for token in set(tokens)}
     check_tokens(model.service, list(pieces), "tokens")
@@ -77,7 +77,7 @@ def _detokenize(model: Model, tokens: list[int]) -> Detokenized:
     return Detokenized(b"".join(map(pieces.__getitem__, tokens)).decode(errors="replace"))
 
 
-def add_routes(router: Router, model: Model) -> None:
+def add_routes(router: Router, model: ChatModel) -> None:
     @router.post("/tokenize", TokenizeBody, Tokenized)
     async def tokenize(body: TokenizeBody) -> Response:
         """The token ids of a text."""

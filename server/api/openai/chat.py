@@ -14,15 +14,15 @@ from ...chat.errors import RequestError
 from ...chat.events import Arguments, CallStart, Event, Finished, Logprobs, Reasoning, Text
 from ...chat.generation import Generation
 from ...chat.jobs import Work
-from ...chat.model import Model
+from ...chat.model import ChatModel
 from ...chat.request import ChatRequest
 from ...settings import Settings
 from ..router import Router
 from ..wire import data_event, json_response, new_id, stream_response
 from .chat_request import ChatBody, chat_request
-from .common import Envelope, Reply, finish_reason
+from .common import CompletionWriter, Envelope, finish_reason
 from .logprobs import TokenLogprob, token_logprob
-from .tools import Origin, Toolbox, custom_input
+from .tools import OpenAIToolbox, Origin, custom_input
 
 
 class ChatCall(Struct, omit_defaults=True):
@@ -68,7 +68,7 @@ class ChatTokenCount(Struct):
     input_tokens: int
 
 
-def translate(body: ChatBody, settings: Settings) -> tuple[ChatRequest, Toolbox]:
+def translate(body: ChatBody, settings: Settings) -> tuple[ChatRequest, OpenAIToolbox]:
     """llama-server continues a final assistant message without being asked to."""
     request, toolbox = chat_request(body)
     if not settings.stand_in:
@@ -91,7 +91,7 @@ def _call(origin: Origin, arguments: str) -> ChatCall:
     return ChatCall(new_id("call_"), "function", function=named | {"arguments": arguments})
 
 
-def _choice(index: int, events: list[Event], toolbox: Toolbox, scored: bool) -> ChatChoice:
+def _choice(index: int, events: list[Event], toolbox: OpenAIToolbox, scored: bool) -> ChatChoice:
     content, reasoning, reason = [], [], ""
     calls: list[tuple[str, list[str]]] = []
     logprobs = ChatLogprobs([])
@@ -124,11 +124,13 @@ class CallsSoFar:
     custom_arguments: list[str] | None = None  # a custom tool's input is sent once it is whole
 
 
-class ChatReply(Reply[ChunkChoice]):
+class ChatWriter(CompletionWriter[ChunkChoice]):
     whole_object = "chat.completion"
     chunk_object = "chat.completion.chunk"
 
-    def __init__(self, generation: Generation, body: ChatBody, settings: Settings, toolbox: Toolbox) -> None:
+    def __init__(
+        self, generation: Generation, body: ChatBody, settings: Settings, toolbox: OpenAIToolbox
+    ) -> None:
         super().__init__(generation, body, settings)
         self._toolbox = toolbox
         self._opening = {"role": "assistant", "content": None if settings.stand_in else ""}
@@ -174,20 +176,20 @@ class ChatReply(Reply[ChunkChoice]):
         return choices
 
 
-def add_routes(router: Router, model: Model) -> None:
+def add_routes(router: Router, model: ChatModel) -> None:
     @router.post(
         "/v1/chat/completions", ChatBody, ChatCompletion, streams=True, aliases=("/chat/completions",)
     )
     async def create_chat_completion(body: ChatBody) -> Response:
         """The assistant's next turn in a conversation."""
 
-        def prepare() -> tuple[Work, Toolbox]:
+        def prepare() -> tuple[Work, OpenAIToolbox]:
             request, toolbox = translate(body, model.service.settings)
             return model.chat(request), toolbox
 
         work, toolbox = await asyncio.to_thread(prepare)
         generation = Generation(model.service, new_id("chatcmpl-"), work, body.wants_progress)
-        reply = ChatReply(generation, body, model.service.settings, toolbox)
+        reply = ChatWriter(generation, body, model.service.settings, toolbox)
         if body.stream:
             return stream_response(generation, reply)
         scored = bool(body.logprobs or body.top_logprobs)

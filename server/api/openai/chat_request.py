@@ -11,7 +11,7 @@ from ...chat.json_text import parse_arguments
 from ...chat.prompt.encoder import check_message_count
 from ...chat.prompt.history import system_text
 from ...chat.request import ChatRequest, Message, Thinking, ToolCall
-from ..content import Content, Part, final_user_turn, left_out, loose_texts, texts
+from ..content import Content, ContentPart, final_user_turn, left_out, loose_texts, texts
 from ..fields import (
     ROLES,
     CountOrOff,
@@ -21,7 +21,7 @@ from ..fields import (
     role_of,
 )
 from .common import CompletionFields, TokenLimit
-from .tools import Choice, Toolbox, ToolList, full_name
+from .tools import OpenAIToolbox, ToolList, ToolSelector, full_name
 
 THINKING_PARTS = ("thinking", "redacted_thinking", "reasoning")
 
@@ -65,7 +65,7 @@ class ChatBody(CompletionFields, kw_only=True):
     logprobs: bool | None = None
     top_logprobs: TopLogprobs | None = None
     tools: ToolList | None = None
-    tool_choice: str | Choice | None = None
+    tool_choice: str | ToolSelector | None = None
     parallel_tool_calls: bool | None = None
     functions: list[dict[str, Any]] | None = None
     reasoning_effort: str | None = None
@@ -82,7 +82,7 @@ class ChatBody(CompletionFields, kw_only=True):
     moderation: Any = None
 
 
-def chat_request(body: ChatBody) -> tuple[ChatRequest, Toolbox]:
+def chat_request(body: ChatBody) -> tuple[ChatRequest, OpenAIToolbox]:
     check_message_count(len(body.messages), "messages")
     for param in ("max_tokens", "max_completion_tokens"):
         if getattr(body, param) == 0:
@@ -96,7 +96,7 @@ def chat_request(body: ChatBody) -> tuple[ChatRequest, Toolbox]:
     if body.top_logprobs and body.logprobs is False:
         raise RequestError("this needs logprobs to be true", "top_logprobs")
     top_logprobs = body.top_logprobs or 0 if body.logprobs or body.top_logprobs else None
-    toolbox = Toolbox(body.tools)
+    toolbox = OpenAIToolbox(body.tools)
     final = final_user_turn([ROLES.get(message.role.strip().lower()) for message in body.messages])
     messages = [_message(message, f"messages[{n}]", n == final) for n, message in enumerate(body.messages)]
     request = ChatRequest(
@@ -157,7 +157,7 @@ def _thought_apart(content: Content, param: str) -> tuple[str, str]:
         return content or "", ""
     answer, thoughts = content.copy(), []
     for number, part in enumerate(content):
-        if isinstance(part, Part) and (part.type or "").lower() in THINKING_PARTS:
+        if isinstance(part, ContentPart) and (part.type or "").lower() in THINKING_PARTS:
             thoughts += loose_texts(
                 first_given(part.thinking, part.reasoning, part.text), f"{param}[{number}]"
             )

@@ -13,13 +13,13 @@ from ...chat.errors import RequestError
 from ...chat.events import Event, Finished, PromptProgress
 from ...chat.generation import Generation
 from ...chat.request import Options
-from ...service import Service
+from ...serving.service import Service
 from ...settings import Settings
 from ..errors import openai_error
 from ..fields import GenerationFields, StopList, StopString, first_given
 from ..wire import data_event
 
-Choice = TypeVar("Choice")
+ChoiceT = TypeVar("Choice")
 Timings = dict[str, int | float]
 TokenLimit = Annotated[int, Meta(ge=-1)]  # -1 sets none
 
@@ -75,13 +75,13 @@ class CompletionUsage(Struct):
     completion_tokens_details: CompletionDetails
 
 
-class Envelope(Struct, Generic[Choice]):
+class Envelope(Struct, Generic[ChoiceT]):
     id: str
     object: str
     created: int
     model: str
     system_fingerprint: str
-    choices: list[Choice]
+    choices: list[ChoiceT]
     usage: CompletionUsage | UnsetType | None = UNSET
     timings: Timings | UnsetType = UNSET
     prompt_progress: PromptProgress | UnsetType = UNSET
@@ -91,7 +91,7 @@ def finish_reason(finished: Finished) -> str:
     return "stop" if finished.reason == "stop_string" else finished.reason
 
 
-class Reply(Generic[Choice]):
+class CompletionWriter(Generic[ChoiceT]):
     """Wraps choices in their envelope, whole or as a stream. A dialect says what a chunk's choices are."""
 
     whole_object: str
@@ -104,10 +104,10 @@ class Reply(Generic[Choice]):
         self._send_usage = self._usage_apart or settings.stand_in
         self._always_timed = bool(body.timings_per_token)
 
-    def deltas(self, index: int, events: list[Event]) -> list[Choice]:
+    def deltas(self, index: int, events: list[Event]) -> list[ChoiceT]:
         raise NotImplementedError
 
-    def empty_delta(self, index: int) -> Choice:
+    def empty_delta(self, index: int) -> ChoiceT:
         raise NotImplementedError
 
     def whole(self, choices: list[Any]) -> Envelope[Any]:
@@ -138,13 +138,13 @@ class Reply(Generic[Choice]):
     def fail(self, error: RequestError) -> Iterable[bytes]:
         return data_event(openai_error(error)), DONE
 
-    def chunk(self, choices: list[Choice]) -> Envelope[Choice]:
+    def chunk(self, choices: list[ChoiceT]) -> Envelope[ChoiceT]:
         chunk = self._envelope(self.chunk_object, choices)
         if self._send_usage:
             chunk.usage = None
         return chunk
 
-    def _envelope(self, kind: str, choices: list[Choice]) -> Envelope[Choice]:
+    def _envelope(self, kind: str, choices: list[ChoiceT]) -> Envelope[ChoiceT]:
         generation = self._generation
         return Envelope(generation.id, kind, generation.created, self._model, generation.fingerprint, choices)
 

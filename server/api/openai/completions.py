@@ -11,14 +11,14 @@ from ...chat.errors import RequestError
 from ...chat.events import Event, Finished, Logprobs, ScoredToken, Text
 from ...chat.generation import Generation
 from ...chat.infill import between
-from ...chat.model import Model
+from ...chat.model import ChatModel
 from ...chat.request import CompletionRequest
 from ...settings import Settings
 from ..fields import Positive, TopLogprobs, first_given
 from ..prompts import Prompts, read_prompts
 from ..router import Router
 from ..wire import json_response, new_id, stream_response
-from .common import CompletionFields, Envelope, Reply, TokenLimit, finish_reason, until_the_end
+from .common import CompletionFields, CompletionWriter, Envelope, TokenLimit, finish_reason, until_the_end
 from .logprobs import finite
 
 
@@ -84,7 +84,7 @@ def _choice(index: int, events: list[Event], scored: bool) -> TextChoice:
     return choice
 
 
-class TextReply(Reply[TextChoice]):
+class TextWriter(CompletionWriter[TextChoice]):
     whole_object = chunk_object = "text_completion"
 
     def __init__(self, generation: Generation, body: CompletionBody, settings: Settings) -> None:
@@ -98,7 +98,7 @@ class TextReply(Reply[TextChoice]):
         return TextChoice(index, "", None, None)
 
 
-def _request(model: Model, body: CompletionBody) -> CompletionRequest:
+def _request(model: ChatModel, body: CompletionBody) -> CompletionRequest:
     if (body.best_of or 1) > (body.n or 1):
         raise RequestError("more than n is not supported; ask for n choices with logprobs", "best_of")
     if body.suffix and body.echo:
@@ -114,13 +114,13 @@ def _request(model: Model, body: CompletionBody) -> CompletionRequest:
     return CompletionRequest(prompts=prompts, options=options, echo=bool(body.echo))
 
 
-def add_routes(router: Router, model: Model) -> None:
+def add_routes(router: Router, model: ChatModel) -> None:
     @router.post("/v1/completions", CompletionBody, Completion, streams=True)
     async def create_completion(body: CompletionBody) -> Response:
         """Continues prompts as they stand, with no template."""
         work = await asyncio.to_thread(lambda: model.complete(_request(model, body)))
         generation = Generation(model.service, new_id("cmpl-"), work, body.wants_progress)
-        reply = TextReply(generation, body, model.service.settings)
+        reply = TextWriter(generation, body, model.service.settings)
         if body.stream:
             return stream_response(generation, reply)
         scored = body.logprobs is not None

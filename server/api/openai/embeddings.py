@@ -10,7 +10,7 @@ from fastapi import Response
 from msgspec import Struct
 
 from ...chat.errors import RequestError
-from ...chat.model import Model
+from ...chat.model import ChatModel
 from ...chat.pooling import Pooler, Vectors, unit_length
 from ..fields import Positive, first_given, one_of
 from ..prompts import Prompts, read_prompts
@@ -52,7 +52,7 @@ def _embedding(index: int, state: Vectors, encoding: str) -> Embedding:
     return Embedding("embedding", index, vector.tolist())
 
 
-def add_routes(router: Router, model: Model) -> None:
+def add_routes(router: Router, model: ChatModel) -> None:
     pooler = Pooler(model)
 
     @router.post("/v1/embeddings", EmbeddingBody, EmbeddingList)

@@ -9,7 +9,7 @@ from typing import Literal
 from fastapi import Response
 from msgspec import Struct
 
-from ...chat.model import Model
+from ...chat.model import ChatModel
 from ..router import Router
 from ..wire import json_response
 
@@ -37,7 +37,7 @@ class ModelList(Struct):
     data: list[ModelCard]
 
 
-def add_routes(router: Router, model: Model) -> None:
+def add_routes(router: Router, model: ChatModel) -> None:
     started = int(time.time())
     file = model.service.file
     parameters = sum(math.prod(tensor.shape) for tensor in file.tensors.values())

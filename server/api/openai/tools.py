@@ -76,17 +76,17 @@ class BuiltInTool(Struct):
         return Tool.of(kind, description, self.parameters or known.parameters, False, f"{param}.parameters")
 
 
-class Choice(Struct, kw_only=True, omit_defaults=True):
+class ToolSelector(Struct, kw_only=True, omit_defaults=True):
     """Chat nests what Responses puts beside the type."""
 
     type: str | None = None
     name: str | None = None
     namespace: str | None = None
     mode: str | None = None
-    tools: list[Choice] | None = None
-    function: Choice | None = None
-    custom: Choice | None = None
-    allowed_tools: Choice | None = None
+    tools: list[ToolSelector] | None = None
+    function: ToolSelector | None = None
+    custom: ToolSelector | None = None
+    allowed_tools: ToolSelector | None = None
 
     def full_name(self) -> str | None:
         named = self.function or self.custom or self
@@ -122,7 +122,7 @@ def custom_input(arguments: str) -> str:
     return value if isinstance(value, str) else to_json(value)
 
 
-class Toolbox:
+class OpenAIToolbox:
     """The tools of one request. In Responses, items of the history may add, load and remove some."""
 
     def __init__(self, entries: list[dict[str, Any]] | None, client_tools: bool = False) -> None:
@@ -223,7 +223,7 @@ class Toolbox:
     def remove_all(self) -> None:
         self._removed.update(self._declared)
 
-    def find(self, reference: Choice) -> list[Origin]:
+    def find(self, reference: ToolSelector) -> list[Origin]:
         """The declared tools that a reference means. It may leave out a tool's namespace."""
         kind, name = (reference.type or "").lower(), reference.full_name()
         if kind == "namespace":
@@ -235,10 +235,10 @@ class Toolbox:
         origin = self._functions.get(name) or self._short_names.get(name)
         return [origin] if origin else []
 
-    def choice(self, given: str | Choice | None, parallel: bool | None) -> ToolChoice:
+    def choice(self, given: str | ToolSelector | None, parallel: bool | None) -> ToolChoice:
         """Loads any deferred tool that it names."""
         several = parallel is not False
-        if not isinstance(given, Choice):
+        if not isinstance(given, ToolSelector):
             return ToolChoice(_mode(given or "auto", "tool_choice"), None, several)
         kind = (given.type or "").lower()
         if kind == "allowed_tools":
@@ -251,7 +251,7 @@ class Toolbox:
             return self.choice(kind, parallel)
         raise RequestError(f"{kind[:40]!r} names no offered tool that the client runs", "tool_choice")
 
-    def _chosen(self, reference: Choice) -> tuple[str, ...]:
+    def _chosen(self, reference: ToolSelector) -> tuple[str, ...]:
         if origins := self.find(reference):
             self._deferred.difference_update(origins)
             return tuple(map(self.name, origins))

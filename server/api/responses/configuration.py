@@ -10,7 +10,7 @@ from ...chat.errors import RequestError
 from ...chat.request import OutputFormat
 from ..fields import ResponseFormat, effort_of
 from ..openai.chat_request import ReasoningOptions
-from ..openai.tools import Choice, Toolbox
+from ..openai.tools import OpenAIToolbox, ToolSelector
 from ..wire import convert
 from .items import Item
 
@@ -24,12 +24,12 @@ class TextOptions(Struct):
 
 class ToolEntry(Struct):
     definition: dict[str, Any] | None = None
-    reference: Choice | None = None
+    reference: ToolSelector | None = None
 
 
 class ToolUpdate(Struct):
     add: list[ToolEntry] | None = None
-    remove: list[Choice] | None = None
+    remove: list[ToolSelector] | None = None
     replace: list[ToolEntry] | None = None
 
 
@@ -37,7 +37,7 @@ class Configuration:
     def __init__(
         self, tools: list[dict[str, Any]] | None, reasoning: ReasoningOptions, text: TextOptions | None
     ) -> None:
-        self.toolbox = Toolbox(tools, client_tools=True)
+        self.toolbox = OpenAIToolbox(tools, client_tools=True)
         self.effort = _effort(reasoning, "reasoning.effort")
         self.format: OutputFormat | None = None
         self._set_format(text or TextOptions(), "text")

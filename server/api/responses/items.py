@@ -15,7 +15,7 @@ from ...chat.request import Message, ToolCall
 from ..content import IMAGE, SEPARATOR, VIDEO, final_user_turn, left_out, loose_texts, required
 from ..fields import role_of
 from ..openai.client_tools import CLIENT_TOOLS, call_arguments
-from ..openai.tools import Origin, Toolbox, full_name
+from ..openai.tools import OpenAIToolbox, Origin, full_name
 from ..wire import convert
 
 # These say nothing to the model: they configure the request, or are a hosted tool's bookkeeping.
@@ -88,7 +88,7 @@ class Item(Struct, kw_only=True, omit_defaults=True):
         return (self.type or ("item_reference" if self.id and not self.role else "message")).lower()
 
 
-class Outcome(Struct):
+class CommandOutcome(Struct):
     type: str | None = None
     exit_code: int | None = None
 
@@ -96,10 +96,10 @@ class Outcome(Struct):
 class CommandOutput(Struct):
     stdout: str | None = None
     stderr: str | None = None
-    outcome: Outcome | None = None
+    outcome: CommandOutcome | None = None
 
     def text(self) -> str:
-        outcome = self.outcome or Outcome()
+        outcome = self.outcome or CommandOutcome()
         ending = "" if outcome.exit_code is None else f"Exit code: {outcome.exit_code}"
         lines = (self.stdout, self.stderr and f"stderr: {self.stderr}")
         return "\n".join(filter(None, (*lines, "Timed out." if outcome.type == "timeout" else ending)))
@@ -119,7 +119,7 @@ class HostedOutput(Struct):
         return "\n".join(filter(None, (self.filename, self.text, self.logs)))
 
 
-def history(items: Sequence[tuple[Item, str]], toolbox: Toolbox) -> list[Message]:
+def history(items: Sequence[tuple[Item, str]], toolbox: OpenAIToolbox) -> list[Message]:
     """Each item comes with its place in the request."""
     read = [_messages(item, param, toolbox) for item, param in items]
     final = final_user_turn([messages[-1].role if messages else None for messages in read])
@@ -149,7 +149,7 @@ def _joined(pieces: list[Message]) -> Message:
     )
 
 
-def _messages(item: Item, param: str, toolbox: Toolbox) -> list[Message]:
+def _messages(item: Item, param: str, toolbox: OpenAIToolbox) -> list[Message]:
     kind = item.kind
     if kind in SILENT or (kind in ("tool_search_call", "tool_search_output") and item.execution == "server"):
         return []
@@ -189,7 +189,7 @@ def _message(item: Item, param: str, final: bool = False) -> Message:
     return Message(role, system_text(parts, SEPARATOR) if role == "system" else SEPARATOR.join(parts))
 
 
-def _call(item: Item, param: str, toolbox: Toolbox) -> tuple[str, dict[str, Any]] | None:
+def _call(item: Item, param: str, toolbox: OpenAIToolbox) -> tuple[str, dict[str, Any]] | None:
     """The tool's name and arguments."""
     if tool := CLIENT_CALLS.get(item.kind):
         payload = _arguments(getattr(item, CLIENT_TOOLS[tool].field))
@@ -218,7 +218,7 @@ def _output(item: Item, param: str) -> str | None:
             outcome = "Error: the patch failed." if item.status == "failed" else "The patch was applied."
             return f"{outcome}\n{_text(item.output, f'{param}.output')}".strip()
         case "tool_search_output":
-            found = Toolbox(None, client_tools=True)
+            found = OpenAIToolbox(None, client_tools=True)
             names = ", ".join(map(found.name, found.add(item.tools or [], f"{param}.tools")))
             return f"These tools can now be called: {names}" if names else "No tools were found."
         case "computer_call_output":

@@ -15,7 +15,7 @@ from ...chat.json_text import parse_arguments, parse_json
 from ..errors import openai_error
 from ..openai.client_tools import CLIENT_TOOLS
 from ..openai.logprobs import TokenLogprob, token_logprob
-from ..openai.tools import Origin, Toolbox, custom_input
+from ..openai.tools import OpenAIToolbox, Origin, custom_input
 from ..wire import named_event, new_id
 from .objects import (
     CLIENT_CALLS,
@@ -39,7 +39,7 @@ class ResponseWriter:
         self,
         generation: Generation,
         response: ResponseObject,
-        toolbox: Toolbox,
+        toolbox: OpenAIToolbox,
         on_finish: Callable[[], None],
         prewarm: bool,
         timed: bool,

@@ -22,7 +22,7 @@ from ..fields import (
     one_of,
 )
 from ..openai.chat_request import ReasoningOptions
-from ..openai.tools import Choice, Toolbox, ToolList
+from ..openai.tools import OpenAIToolbox, ToolList, ToolSelector
 from .configuration import Configuration, TextOptions
 from .items import Item, history
 
@@ -42,7 +42,7 @@ class ResponseBody(GenerationFields, kw_only=True):
     max_output_tokens: Positive | None = None
     stop: StopString | StopList | None = None
     tools: ToolList | None = None
-    tool_choice: str | Choice | None = None
+    tool_choice: str | ToolSelector | None = None
     parallel_tool_calls: bool | None = None
     text: TextOptions | None = None
     reasoning: ReasoningOptions | None = None
@@ -94,7 +94,7 @@ def input_items(body: ResponseBody, find: Callable[[str], Item | None]) -> list[
 
 def chat_request(
     body: ResponseBody, earlier: Sequence[Item], own: Sequence[Item]
-) -> tuple[ChatRequest, Toolbox]:
+) -> tuple[ChatRequest, OpenAIToolbox]:
     check_message_count(len(earlier) + len(own), "input")
     items = [(item, f"input[{number}]") for number, item in enumerate([*earlier, *own], -len(earlier))]
     reasoning = body.reasoning or ReasoningOptions()

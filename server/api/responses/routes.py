@@ -12,18 +12,18 @@ from msgspec import UNSET
 from ...chat.errors import RequestError
 from ...chat.generation import Generation
 from ...chat.jobs import Work
-from ...chat.model import Model
+from ...chat.model import ChatModel
 from ...chat.request import ChatRequest
 from ...settings import Settings
 from ..fields import first_given
-from ..openai.tools import Toolbox
+from ..openai.tools import OpenAIToolbox
 from ..router import Router
-from ..wire import encode, json_response, new_id, stream_response, write_unheard
+from ..wire import encode, json_response, new_id, stream_response, write_unstreamed
 from .items import Item
 from .objects import DeletedResponse, InputTokens, ResponseObject
 from .reply import ResponseWriter
 from .request import ResponseBody, chat_request, input_items
-from .store import ResponseStore, Stored
+from .store import ResponseStore, StoredResponse
 from .truncation import truncated
 
 
@@ -55,21 +55,23 @@ def _opening(
     )
 
 
-def add_routes(router: Router, model: Model) -> None:
+def add_routes(router: Router, model: ChatModel) -> None:
     store = ResponseStore()
 
-    def find(response_id: str, param: str, code: str, status: int = 404) -> Stored:
+    def find(response_id: str, param: str, code: str, status: int = 404) -> StoredResponse:
         if stored := store.get(response_id):
             return stored
         reason = f"response {response_id[:80]!r} was not found: it is unknown, was not stored, or has expired"
         raise RequestError(reason, param, code=code, status=status)
 
-    def followed(body: ResponseBody) -> Stored | None:
+    def followed(body: ResponseBody) -> StoredResponse | None:
         if not body.previous_response_id:
             return None
         return find(body.previous_response_id, "previous_response_id", "previous_response_not_found", 400)
 
-    def translate(body: ResponseBody, earlier: Stored | None) -> tuple[ChatRequest, Toolbox, list[Item]]:
+    def translate(
+        body: ResponseBody, earlier: StoredResponse | None
+    ) -> tuple[ChatRequest, OpenAIToolbox, list[Item]]:
         own = input_items(body, store.item)
         request, toolbox = chat_request(body, earlier.items() if earlier else [], own)
         return truncated(request, model) if body.truncates else request, toolbox, own
@@ -88,7 +90,7 @@ def add_routes(router: Router, model: Model) -> None:
         """The assistant's next items, after the input and any stored response that it follows."""
         earlier = followed(body)
 
-        def prepare() -> tuple[Work, Toolbox, bytes, str | None]:
+        def prepare() -> tuple[Work, OpenAIToolbox, bytes, str | None]:
             request, toolbox, own = translate(body, earlier)
             return model.chat(request), toolbox, encode(own), request.thinking.effort
 
@@ -106,7 +108,7 @@ def add_routes(router: Router, model: Model) -> None:
         )
         if body.stream:
             return stream_response(generation, writer, writer.heartbeat)
-        await write_unheard(generation, writer)
+        await write_unstreamed(generation, writer)
         return json_response(response)
 
     @router.route("GET", "/v1/responses/{response_id}", ResponseObject)

@@ -17,7 +17,7 @@ _items = msgspec.json.Decoder(list[Item])
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredResponse:
     response: bytes
     # Its conversation, a piece for each request and each reply. Later responses share the pieces, so a
     # long chain takes room once, and outlives the responses that it started from.
@@ -33,12 +33,12 @@ class ResponseStore:
 
     def __init__(self, capacity: int = CAPACITY) -> None:
         self._capacity = capacity
-        self._responses: OrderedDict[str, Stored] = OrderedDict()
+        self._responses: OrderedDict[str, StoredResponse] = OrderedDict()
         self._outputs: dict[str, bytes] = {}  # the piece that holds each output item
         self._users: dict[bytes, int] = {}  # how many responses hold each piece
         self.size = 0
 
-    def get(self, response_id: str) -> Stored | None:
+    def get(self, response_id: str) -> StoredResponse | None:
         if stored := self._responses.get(response_id):
             self._responses.move_to_end(response_id)
         return stored
@@ -48,11 +48,11 @@ class ResponseStore:
         return next((item for item in _items.decode(piece) if item.id == item_id), None)
 
     def put(
-        self, response_id: str, response: bytes, earlier: Stored | None, items: bytes, output: object
+        self, response_id: str, response: bytes, earlier: StoredResponse | None, items: bytes, output: object
     ) -> None:
         reply = encode(output)
         ids = tuple(item.id for item in _items.decode(reply) if item.id)
-        stored = Stored(response, (*(earlier.pieces if earlier else ()), items, reply), ids)
+        stored = StoredResponse(response, (*(earlier.pieces if earlier else ()), items, reply), ids)
         self._responses[response_id] = stored
         self._outputs |= dict.fromkeys(ids, reply)
         self.size += _own_size(stored)
@@ -74,5 +74,5 @@ class ResponseStore:
                 self.size -= len(piece)
 
 
-def _own_size(stored: Stored) -> int:
+def _own_size(stored: StoredResponse) -> int:
     return ENTRY_OVERHEAD + len(stored.response) + 8 * len(stored.pieces)

@@ -14,7 +14,7 @@ from itertools import accumulate, pairwise
 
 from ...chat.errors import RequestError
 from ...chat.json_text import to_json
-from ...chat.model import Model
+from ...chat.model import ChatModel
 from ...chat.prompt.history import system_prompt
 from ...chat.request import ChatRequest, Message
 
@@ -24,7 +24,7 @@ MESSAGE_TOKENS = 3  # the least that a template spends on a turn
 SAMPLE = 2**14  # characters; a longer message's tokens are estimated from this many
 
 
-def truncated(request: ChatRequest, model: Model) -> ChatRequest:
+def truncated(request: ChatRequest, model: ChatModel) -> ChatRequest:
     """The system prompt and the newest turn stay. If even they are too long, the model refuses them."""
     context = model.service.ready.context
     opening = system_prompt(request.messages)
@@ -50,7 +50,7 @@ def truncated(request: ChatRequest, model: Model) -> ChatRequest:
     return cut_at(cuts[bisect_left(cuts, True, hi=len(cuts) - 1, key=fits)])
 
 
-def _size(message: Message, model: Model) -> int:
+def _size(message: Message, model: ChatModel) -> int:
     """Without the thinking, which templates drop as a turn gets old."""
     text = message.content + "".join(to_json(call.arguments) for call in message.tool_calls)
     tokens = len(model.service.tokenizer.encode(text[:SAMPLE], special=False))

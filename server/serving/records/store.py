@@ -8,7 +8,7 @@ from collections import OrderedDict
 import msgspec
 import numpy as np
 
-from ..scheduler.request import Generation, Request
+from ..request import Request, ScheduledJob
 from .record import Record
 
 log = logging.getLogger(__name__)
@@ -23,7 +23,7 @@ class RecordStore:
         self._packed: OrderedDict[str, bytes] = OrderedDict()
 
     def keep(self, request: Request) -> None:
-        records = [_record(generation) for generation in request.generations if generation.job.record]
+        records = [_record(scheduled) for scheduled in request.jobs if scheduled.job.record]
         if not records:
             return
         records[0].other_choices = records[1:]
@@ -46,21 +46,21 @@ class RecordStore:
             self.size -= len(packed) + ENTRY_OVERHEAD
 
 
-def _record(generation: Generation) -> Record:
-    job = generation.job
-    logprobs = np.array([token.logprob for token in generation.scored], np.float32)
+def _record(scheduled: ScheduledJob) -> Record:
+    job = scheduled.job
+    logprobs = np.array([token.logprob for token in scheduled.scored], np.float32)
     return Record(
-        id=generation.request.id,
-        fingerprint=generation.request.fingerprint,
+        id=scheduled.request.id,
+        fingerprint=scheduled.request.fingerprint,
         prompt_ids=job.prompt,
         sampling=job.sampling,
         constraint=job.constraint,
         thought=job.thought,
         max_tokens=job.max_tokens,
         stop_tokens=sorted(job.stop_tokens),
-        output_ids=generation.reply,
+        output_ids=scheduled.reply,
         logprob_bits=logprobs.view(np.uint32).tolist(),
-        gaps=[token.gap for token in generation.scored],
-        finish=generation.finish or "cancelled",
-        spans=generation.spans,
+        gaps=[token.gap for token in scheduled.scored],
+        finish=scheduled.finish or "cancelled",
+        spans=scheduled.spans,
     )

@@ -8,8 +8,8 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from ...engine.protocol import Span
-from ...engine.text.prefixes import common_prefix
+from ....engine.protocol import Span
+from ....engine.text.prefixes import common_prefix
 from .record import Record
 
 NEAR_TIE = 0.1  # a gap between the two best logits that differences in rounding can close
@@ -19,7 +19,7 @@ IDLE_WHEN_GREEDY = ("seed", "top_k", "top_p", "min_p")
 Cause = Literal["fingerprint", "prompt", "sampling", "plan", "unknown"]
 
 
-class Plans(Struct):
+class SpanPair(Struct):
     """The spans that computed one position in each record."""
 
     position: int
@@ -40,7 +40,7 @@ class TokenDifference(Struct):
     near_tie: bool
 
 
-class History(Struct):
+class HistoryChange(Struct):
     """Where the longer prompt leaves the other record's prompt and reply."""
 
     earlier: Literal["a", "b"]
@@ -55,12 +55,12 @@ class Explanation(Struct, kw_only=True):
     cause: Cause | None
     choice: int | None = None
     position: int | None = None  # of the first token whose id or logprob differs, from the prompt's start
-    plans: Plans | None = None  # those whose logits gave that token; for a prompt's token, that read it
-    first_plan_difference: Plans | None = None
+    plans: SpanPair | None = None  # those whose logits gave that token; for a prompt's token, that read it
+    first_plan_difference: SpanPair | None = None
     token: TokenDifference | None = None
     near_tie: bool = False
     settings: list[str] = []  # the sampling settings that differ
-    history: History | None = None
+    history: HistoryChange | None = None
 
 
 def explain(a: Record, b: Record) -> Explanation:
@@ -139,11 +139,11 @@ def _other_endings(a: Record, b: Record) -> list[str]:
     return []
 
 
-def _plans_at(a: Record, b: Record, position: int) -> Plans:
+def _plans_at(a: Record, b: Record, position: int) -> SpanPair:
     def covering(record: Record) -> Span | None:
         return next((span for span in record.spans if span.start <= position < span.end), None)
 
-    return Plans(position, covering(a), covering(b))
+    return SpanPair(position, covering(a), covering(b))
 
 
 def _computing_spans(spans: list[Span], end: int) -> Iterator[Span]:
@@ -157,13 +157,13 @@ def _computing_spans(spans: list[Span], end: int) -> Iterator[Span]:
             yield Span(span.start, min(span.end, end), span.kind, span.rows, span.bucket, span.arithmetic)
 
 
-def _first_other_plan(a: Record, b: Record, end: int) -> Plans | None:
+def _first_other_plan(a: Record, b: Record, end: int) -> SpanPair | None:
     """Any earlier position counts: its keys, values and state reach every later token."""
     spans_a, spans_b = _computing_spans(a.spans, end), _computing_spans(b.spans, end)
     ours, theirs = next(spans_a, None), next(spans_b, None)
     while ours and theirs:
         if (ours.kind, ours.bucket, ours.arithmetic) != (theirs.kind, theirs.bucket, theirs.arithmetic):
-            return Plans(max(ours.start, theirs.start), ours, theirs)
+            return SpanPair(max(ours.start, theirs.start), ours, theirs)
         reached = min(ours.end, theirs.end)
         ours = next(spans_a, None) if ours.end == reached else ours
         theirs = next(spans_b, None) if theirs.end == reached else theirs
@@ -190,7 +190,7 @@ def _first_other_token(a: Record, b: Record, pieces: Pieces) -> TokenDifference 
     return TokenDifference(position, pick_a, pick_b, near_tie=len(gaps) == 2 and min(gaps) < NEAR_TIE)
 
 
-def _history(a: Record, b: Record, pieces: Pieces) -> History:
+def _history(a: Record, b: Record, pieces: Pieces) -> HistoryChange:
     a_is_earlier = len(a.prompt_ids) <= len(b.prompt_ids)
     earlier, later = (a, b) if a_is_earlier else (b, a)
     earlier_spelling, later_spelling = pieces if a_is_earlier else pieces[::-1]
@@ -199,7 +199,7 @@ def _history(a: Record, b: Record, pieces: Pieces) -> History:
     was, now = turn[position:], later.prompt_ids[position:]
     was_text = b"".join(earlier_spelling.get(token, b"") for token in was)
     now_text = b"".join(later_spelling.get(token, b"") for token in now)
-    history = History(
+    history = HistoryChange(
         earlier="a" if a_is_earlier else "b",
         position=position,
         change="edited",

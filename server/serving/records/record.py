@@ -5,8 +5,8 @@ from __future__ import annotations
 import msgspec
 from msgspec import Struct
 
-from ...engine.protocol import ConstraintSpec, Finish, Sampling, Span, ThoughtSpec
-from ...kernels.errors import SamebitError
+from ....engine.protocol import ConstraintSpec, Finish, Sampling, Span, ThoughtSpec
+from ....kernels.errors import SamebitError
 
 VERSION = 1
 

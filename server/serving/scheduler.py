@@ -19,17 +19,17 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from ...engine.protocol import Cancel, Command, DropCache, Job, Load, Output, Ready, Step, Submit
-from ..metrics import Metrics
 from ..settings import Settings
 from .errors import NotReady, QueueFull
-from .request import Generation, Request
+from .metrics import Metrics
+from .request import Request, ScheduledJob
 
 log = logging.getLogger(__name__)
 
 CRASHES_TO_SUSPECT = 2  # a job that was in this many crashes in a row runs alone
 CRASHES_TO_FAIL = 3  # and fails if the engine then dies again
-STEPS_TO_ACQUIT = 4  # decoding this long shows that a job is not stuck on a crash
-MOST_ACQUITTALS = 4  # or a job that crashes every few tokens would restart the engine for hours
+STEPS_TO_RESET_CRASHES = 4  # decoding this long shows that a job is not stuck on a crash
+MOST_CRASH_RESETS = 4  # or a job that crashes every few tokens would restart the engine for hours
 SECONDS_TO_CLEAR = (
     30.0  # a job that has decoded for this long starts afresh, however often it was interrupted
 )
@@ -39,12 +39,12 @@ call_scope: ContextVar[ExitStack | None] = ContextVar("call_scope", default=None
 
 
 @dataclass
-class Admission:
-    """One stay of a job in an engine."""
+class Attempt:
+    """One submission of a job to an engine."""
 
-    generation: Generation
+    scheduled: ScheduledJob
     at: float
-    repeated_logprobs: int  # prompt logprobs that an earlier stay already gave
+    repeated_logprobs: int  # prompt logprobs that an earlier attempt already gave
     steps: int = 0
     first_token_at: float | None = None
 
@@ -52,7 +52,7 @@ class Admission:
 class Scheduler:
     def __init__(self, settings: Settings, metrics: Metrics) -> None:
         self.draining = False
-        self.on_close: list[Callable[[Request], None]] = [metrics.count_request]
+        self.on_close: list[Callable[[Request], None]] = []
         self._settings = settings
         self._metrics = metrics
         self._ready: Ready | None = None
@@ -63,10 +63,10 @@ class Scheduler:
         self._job_ids = itertools.count()
         self._open: set[Request] = set()
         # An unfinished job is in exactly one of these. The dicts of None are ordered sets.
-        self._admitted: dict[int, Admission] = {}
-        self._waiting: dict[Generation, None] = {}
-        self._suspects: dict[Generation, None] = {}
-        self._paused: dict[Generation, None] = {}
+        self._admitted: dict[int, Attempt] = {}
+        self._waiting: dict[ScheduledJob, None] = {}
+        self._suspects: dict[ScheduledJob, None] = {}
+        self._paused: dict[ScheduledJob, None] = {}
 
     @property
     def ready(self) -> Ready:
@@ -80,8 +80,8 @@ class Scheduler:
         return bool(self._admitted or self._unanswered or self._load.running or self._load.waiting)
 
     @property
-    def admitted(self) -> list[Generation]:
-        return [admission.generation for admission in self._admitted.values()]
+    def admitted(self) -> list[ScheduledJob]:
+        return [attempt.scheduled for attempt in self._admitted.values()]
 
     @property
     def open_requests(self) -> int:
@@ -97,11 +97,11 @@ class Scheduler:
             raise QueueFull(f"The queue is full: {unfinished} sequences are open, of at most {room}.")
         if self._settings.precise:
             jobs = [replace(job, record=True) for job in jobs]
-        request = Request(response_id, jobs, self)
+        request = Request(response_id, jobs, self.ready.fingerprint, self)
         self._open.add(request)
         if scope := call_scope.get():
             scope.enter_context(request)
-        self._waiting.update(dict.fromkeys(request.generations))
+        self._waiting.update(dict.fromkeys(request.jobs))
         self._admit()
         return request
 
@@ -110,30 +110,31 @@ class Scheduler:
 
     def fail_all(self, message: str) -> None:
         for request in self._open:
-            for generation in request.generations:
-                if not generation.finish:
-                    self._fail(generation, message)
+            for scheduled in request.jobs:
+                if not scheduled.finish:
+                    self._fail(scheduled, message)
 
-    # What a request asks of its scheduler.
+    # As the RequestOwner.
 
-    def withdraw(self, generation: Generation) -> None:
+    def withdraw(self, scheduled: ScheduledJob) -> None:
         for place in (self._waiting, self._suspects, self._paused):
-            place.pop(generation, None)
-        if self._admitted.pop(generation.job_id, None):
-            self._send(Cancel(generation.job_id))
+            place.pop(scheduled, None)
+        if self._admitted.pop(scheduled.job_id, None):
+            self._send(Cancel(scheduled.job_id))
         # Not at once, or a request that is closing would have its next job admitted only to cancel it.
         asyncio.get_running_loop().call_soon(self._admit)
 
     def resume(self, request: Request) -> None:
         """The reader has caught up."""
-        paused = [generation for generation in request.generations if generation in self._paused]
-        for generation in paused:
-            del self._paused[generation]
+        paused = [scheduled for scheduled in request.jobs if scheduled in self._paused]
+        for scheduled in paused:
+            del self._paused[scheduled]
         self._requeue(paused)
         self._admit()
 
     def closed(self, request: Request) -> None:
         self._open.discard(request)
+        self._metrics.count_request(request.finish)
         for observe in self.on_close:
             observe(request)
 
@@ -149,8 +150,8 @@ class Scheduler:
         self._metrics.restarts.inc()
         present = self.admitted
         self._admitted.clear()
-        for generation in present:
-            generation.crashes += 1
+        for scheduled in present:
+            scheduled.crashes += 1
         if len(present) == 1 and present[0].crashes >= CRASHES_TO_FAIL:
             culprit = present.pop()
             log.warning("giving up on %s, which keeps stopping the engine", culprit.request.id)
@@ -166,45 +167,45 @@ class Scheduler:
         self._metrics.count_step(step, now - began, step.load.preemptions - self._load.preemptions)
         self._stepped_at, self._load, self._unanswered = now, step.load, False
         for output in step.outputs:
-            if admission := self._admitted.get(output.id):
-                self._pass_on(admission, output, max(began, admission.at), now)
+            if attempt := self._admitted.get(output.id):
+                self._pass_on(attempt, output, max(began, attempt.at), now)
         self._admit()
 
-    def _pass_on(self, admission: Admission, output: Output, began: float, now: float) -> None:
-        generation, request = admission.generation, admission.generation.request
-        if repeated := min(admission.repeated_logprobs, len(output.prompt_logprobs)):
-            admission.repeated_logprobs -= repeated
+    def _pass_on(self, attempt: Attempt, output: Output, began: float, now: float) -> None:
+        scheduled, request = attempt.scheduled, attempt.scheduled.request
+        if repeated := min(attempt.repeated_logprobs, len(output.prompt_logprobs)):
+            attempt.repeated_logprobs -= repeated
             del output.prompt_logprobs[:repeated]
-        resumed = generation.started_at is not None
+        resumed = scheduled.started_at is not None
         if not resumed:
-            generation.started_at = began
+            scheduled.started_at = began
             self._metrics.count_start(began - request.arrived_at, output.cached or 0)
         if output.tokens:
-            self._metrics.count_wait(request.arrived_at, generation.last_token_at, now, len(output.tokens))
-            admission.steps += 1
-            admission.first_token_at = admission.first_token_at or now
-            if now - admission.first_token_at >= SECONDS_TO_CLEAR:
-                generation.acquittals = 0
-        generation.advance(output, now)
+            self._metrics.count_wait(request.arrived_at, scheduled.last_token_at, now, len(output.tokens))
+            attempt.steps += 1
+            attempt.first_token_at = attempt.first_token_at or now
+            if now - attempt.first_token_at >= SECONDS_TO_CLEAR:
+                scheduled.crash_resets = 0
+        scheduled.advance(output, now)
         if resumed:
             output.cached = None
-        request.deliver(generation.index, output)
+        request.deliver(scheduled.index, output)
         if output.finish:
             del self._admitted[output.id]
         elif request.unread_tokens > self._settings.limits.unread_tokens:
-            self.withdraw(generation)
-            self._paused[generation] = None
+            self.withdraw(scheduled)
+            self._paused[scheduled] = None
             request.paused = True
         elif (
-            generation.crashes
-            and admission.steps >= STEPS_TO_ACQUIT
-            and generation.acquittals < MOST_ACQUITTALS
+            scheduled.crashes
+            and attempt.steps >= STEPS_TO_RESET_CRASHES
+            and scheduled.crash_resets < MOST_CRASH_RESETS
         ):
-            generation.crashes = 0
-            generation.acquittals += 1
+            scheduled.crashes = 0
+            scheduled.crash_resets += 1
             if self._suspects:
-                self.withdraw(generation)
-                self._requeue([generation])
+                self.withdraw(scheduled)
+                self._requeue([scheduled])
 
     def _admit(self) -> None:
         if self._engine and (self._suspects or self._waiting):
@@ -222,31 +223,29 @@ class Scheduler:
     def _suspect_is_running(self) -> bool:
         return len(self._admitted) == 1 and self.admitted[0].crashes >= CRASHES_TO_SUSPECT
 
-    def _start_first(self, queue: dict[Generation, None]) -> None:
-        generation = next(iter(queue))
-        del queue[generation]
-        generation.job_id = next(self._job_ids)
-        self._admitted[generation.job_id] = Admission(
-            generation, time.monotonic(), generation.prompt_logprobs
-        )
+    def _start_first(self, queue: dict[ScheduledJob, None]) -> None:
+        scheduled = next(iter(queue))
+        del queue[scheduled]
+        scheduled.job_id = next(self._job_ids)
+        self._admitted[scheduled.job_id] = Attempt(scheduled, time.monotonic(), scheduled.prompt_logprobs)
         # Once the reply has begun, the prompt's logprobs have all been passed on.
-        job = replace(generation.job, prompt_logprobs=False) if generation.reply else generation.job
-        self._send(Submit(generation.job_id, job, generation.reply))
+        job = replace(scheduled.job, prompt_logprobs=False) if scheduled.reply else scheduled.job
+        self._send(Submit(scheduled.job_id, job, scheduled.reply))
 
     def _send(self, command: Command) -> None:
         if self._engine:
             self._engine(command)
             self._unanswered = True
 
-    def _requeue(self, generations: list[Generation]) -> None:
+    def _requeue(self, jobs: list[ScheduledJob]) -> None:
         """Interrupted jobs go ahead of those that have not begun."""
-        self._suspects.update({each: None for each in generations if each.crashes >= CRASHES_TO_SUSPECT})
-        self._waiting = {each: None for each in generations if each not in self._suspects} | self._waiting
+        self._suspects.update({each: None for each in jobs if each.crashes >= CRASHES_TO_SUSPECT})
+        self._waiting = {each: None for each in jobs if each not in self._suspects} | self._waiting
 
-    def _fail(self, generation: Generation, message: str) -> None:
-        self.withdraw(generation)
-        generation.finish = "error"
-        generation.request.deliver(generation.index, Output(generation.job_id, finish="error", error=message))
+    def _fail(self, scheduled: ScheduledJob, message: str) -> None:
+        self.withdraw(scheduled)
+        scheduled.finish = "error"
+        scheduled.request.deliver(scheduled.index, Output(scheduled.job_id, finish="error", error=message))
 
     @property
     def _held(self) -> int:

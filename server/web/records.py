@@ -8,10 +8,10 @@ import msgspec
 from fastapi import APIRouter, Response
 
 from ..api import error_response
-from ..service import Service
-from .explain import explain
-from .record import Record
-from .store import RecordStore
+from ..serving.records.explain import explain
+from ..serving.records.record import Record
+from ..serving.records.store import RecordStore
+from ..serving.service import Service
 
 
 def plan_routes(service: Service, records: RecordStore) -> APIRouter:

@@ -6,18 +6,25 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Self
+from typing import Protocol, Self
 
 from msgspec.structs import replace
 
 from ...engine.protocol import Finish, Job, Output, Span, Token, extend_spans
 
-if TYPE_CHECKING:
-    from .scheduler import Scheduler
+
+class RequestOwner(Protocol):
+    """What a request asks of its scheduler."""
+
+    def withdraw(self, scheduled: ScheduledJob) -> None: ...
+
+    def resume(self, request: Request) -> None: ...
+
+    def closed(self, request: Request) -> None: ...
 
 
 @dataclass(eq=False)
-class Generation:
+class ScheduledJob:
     """One job, with all that is needed to resume it on another engine."""
 
     request: Request
@@ -37,9 +44,9 @@ class Generation:
     prefilled_at: float | None = None
     first_token_at: float | None = None
     last_token_at: float | None = None
-    job_id: int = -1  # what the engine calls it; new at each admission
+    job_id: int = -1  # what the engine calls it; new at each attempt
     crashes: int = 0  # engines that died under it since it last got anywhere
-    acquittals: int = 0
+    crash_resets: int = 0
 
     @property
     def computed(self) -> int:
@@ -77,10 +84,12 @@ class Request:
             ...
     """
 
-    def __init__(self, response_id: str, jobs: Sequence[Job], scheduler: Scheduler) -> None:
+    def __init__(
+        self, response_id: str, jobs: Sequence[Job], fingerprint: str, scheduler: RequestOwner
+    ) -> None:
         self.id = response_id
-        self.generations = [Generation(self, index, job) for index, job in enumerate(jobs)]
-        self.fingerprint = scheduler.ready.fingerprint
+        self.jobs = [ScheduledJob(self, index, job) for index, job in enumerate(jobs)]
+        self.fingerprint = fingerprint
         self.arrived_at = time.monotonic()
         self.unread_tokens = 0
         self.paused = False  # some of its jobs wait for the reader to catch up
@@ -93,12 +102,12 @@ class Request:
     @property
     def done(self) -> bool:
         """Every job has ended, and all of its outputs have been read."""
-        return not self._unread and all(generation.finish for generation in self.generations)
+        return not self._unread and all(scheduled.finish for scheduled in self.jobs)
 
     @property
     def finish(self) -> Finish:
         """The worst of its jobs' ends."""
-        ends = {generation.finish or "cancelled" for generation in self.generations}
+        ends = {scheduled.finish or "cancelled" for scheduled in self.jobs}
         worst_first: tuple[Finish, ...] = ("error", "cancelled", "length", "stop")
         return next((end for end in worst_first if end in ends), "stop")
 
@@ -134,13 +143,13 @@ class Request:
         The engine may have run ahead. The counts and the record forget the surplus, so that they do not
         depend on drafts or on timing.
         """
-        generation = self.generations[index]
-        self._scheduler.withdraw(generation)
-        generation.finish = "stop"
-        del generation.reply[tokens:], generation.scored[tokens:]
-        computed = len(generation.job.prompt) + max(tokens - 1, 0)  # the last token is chosen, never read
-        generation.spans = [
-            replace(span, end=min(span.end, computed)) for span in generation.spans if span.start < computed
+        scheduled = self.jobs[index]
+        self._scheduler.withdraw(scheduled)
+        scheduled.finish = "stop"
+        del scheduled.reply[tokens:], scheduled.scored[tokens:]
+        computed = len(scheduled.job.prompt) + max(tokens - 1, 0)  # the last token is chosen, never read
+        scheduled.spans = [
+            replace(span, end=min(span.end, computed)) for span in scheduled.spans if span.start < computed
         ]
         self._stopped.add(index)
         self._unread = [entry for entry in self._unread if entry[0] != index]
@@ -151,9 +160,9 @@ class Request:
         if self._closed:
             return
         self._closed = True
-        for generation in self.generations:
-            self._scheduler.withdraw(generation)
-            generation.finish = generation.finish or "cancelled"
+        for scheduled in self.jobs:
+            self._scheduler.withdraw(scheduled)
+            scheduled.finish = scheduled.finish or "cancelled"
         self._changed.set()
         self._scheduler.closed(self)
 
@@ -165,21 +174,21 @@ class Request:
 
     def timings(self, index: int | None = None) -> dict[str, int | float]:
         """llama-server's `timings` so far, for one job or for all. Jobs with one prompt count it once."""
-        jobs = self.generations if index is None else [self.generations[index]]
+        jobs = self.jobs if index is None else [self.jobs[index]]
         prompts = [
-            generation
-            for generation, before in zip(jobs, [None, *jobs], strict=False)
-            if before is None or generation.job.prompt != before.job.prompt
+            scheduled
+            for scheduled, before in zip(jobs, [None, *jobs], strict=False)
+            if before is None or scheduled.job.prompt != before.job.prompt
         ]
-        cached = sum(generation.cached or 0 for generation in prompts)
-        computed = sum(generation.computed for generation in prompts)
-        predicted = sum(len(generation.reply) for generation in jobs)
+        cached = sum(scheduled.cached or 0 for scheduled in prompts)
+        computed = sum(scheduled.computed for scheduled in prompts)
+        predicted = sum(len(scheduled.reply) for scheduled in jobs)
         start = min((g.started_at for g in jobs if g.started_at), default=0.0)
         prefilled = max((g.prefilled_at for g in prompts if g.prefilled_at), default=start)
         first = min((g.first_token_at for g in jobs if g.first_token_at), default=prefilled)
         last = max((g.last_token_at for g in jobs if g.last_token_at), default=first)
         # A reply's first token comes from the prompt's pass, so its time is not part of the decode's.
-        decoded = sum(max(len(generation.reply) - 1, 0) for generation in jobs)
+        decoded = sum(max(len(scheduled.reply) - 1, 0) for scheduled in jobs)
         return {
             "cache_n": cached,
             "prompt_n": computed,
@@ -190,8 +199,8 @@ class Request:
             "predicted_ms": (last - first) * 1000,
             "predicted_per_token_ms": _ratio((last - first) * 1000, decoded),
             "predicted_per_second": _ratio(decoded, last - first),
-            "draft_n": sum(generation.drafted for generation in jobs),
-            "draft_n_accepted": sum(generation.accepted for generation in jobs),
+            "draft_n": sum(scheduled.drafted for scheduled in jobs),
+            "draft_n_accepted": sum(scheduled.accepted for scheduled in jobs),
         }
 
     def deliver(self, index: int, output: Output) -> None:

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ..engine.files.model_file import ModelFile
-    from ..engine.protocol import Ready
-    from ..engine.text.tokenizer import Tokenizer
-    from .scheduler.scheduler import Scheduler
-    from .settings import Settings
+    from ...engine.files.model_file import ModelFile
+    from ...engine.protocol import Ready
+    from ...engine.text.tokenizer import Tokenizer
+    from ..settings import Settings
+    from .scheduler import Scheduler
 
 
 @dataclass(frozen=True)

@@ -68,7 +68,7 @@ class Supervisor:
 
     async def run(self) -> None:
         """Runs until it is cancelled, or raises SamebitError when no engine will start."""
-        served, cause = await self._attend()
+        served, cause = await self._run_engine()
         if not served:
             raise SamebitError(cause)
         ready = self._scheduler.ready
@@ -89,13 +89,13 @@ class Supervisor:
                     served, cause = False, f"no process could be made: {error.strerror}"
                 else:
                     self.process.load(options)
-                    served, cause = await self._attend()
+                    served, cause = await self._run_engine()
                 if served:
                     break
             else:
                 raise SamebitError(f"the engine failed to start {len(RESTART_DELAYS)} times: {cause}")
 
-    async def _attend(self) -> tuple[bool, str]:
+    async def _run_engine(self) -> tuple[bool, str]:
         """Passes on one engine's reports until it ends. Gives whether it ever served, and why it ended."""
         self._cause, self._silence, self.progress = None, 0.0, None
         reading = asyncio.create_task(self._read())

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ...engine.protocol import Span
-from .explain import Explanation, History, Pick, Plans, failed_self_check
+from ....engine.protocol import Span
+from .explain import Explanation, HistoryChange, Pick, SpanPair, failed_self_check
 from .record import Record
 
 CHANGES = {
@@ -59,7 +59,7 @@ def _reason(found: Explanation, a: Record, b: Record) -> str:
     return "Nothing on record differs. The hardware may be at fault: run samebit verify."
 
 
-def _plans(heading: str, plans: Plans) -> Iterator[str]:
+def _plans(heading: str, plans: SpanPair) -> Iterator[str]:
     yield f"{heading} {plans.position}:"
     yield f"  A: {_span(plans.a, plans.position)}"
     yield f"  B: {_span(plans.b, plans.position)}"
@@ -84,7 +84,7 @@ def _pick(pick: Pick | None, part: str) -> str:
     return f"{pick.text!r} (token {pick.id}){gap}"
 
 
-def _history(history: History) -> Iterator[str]:
+def _history(history: HistoryChange) -> Iterator[str]:
     earlier, later = ("A", "B") if history.earlier == "a" else ("B", "A")
     if history.change == "none":
         yield f"{later}'s prompt continues all {history.position} tokens of {earlier}'s prompt and reply."

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, get_args
+from typing import get_args
 
 from prometheus_client import (
     CollectorRegistry,
@@ -18,10 +18,7 @@ from prometheus_client import (
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from ..engine.protocol import Finish, Load, Ready, Step
-
-if TYPE_CHECKING:
-    from .scheduler.request import Request
+from ...engine.protocol import Finish, Load, Ready, Step
 
 WAIT_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 TOKEN_BUCKETS = (0.001, 0.002, 0.004, 0.008, 0.016, 0.032, 0.064, 0.125, 0.25, 0.5, 1, 2.5, 10)
@@ -64,7 +61,11 @@ class LoadGauges(Collector):
         used = self.load.pages_used / max(self.pages, 1)
         gauges = [
             ("samebit_requests_running", "Sequences in the running batch.", self.running),
-            ("samebit_requests_waiting", "Sequences that wait for a slot or for pages.", self.waiting),
+            (
+                "samebit_requests_waiting",
+                "Sequences that wait for a place in the batch or for pages.",
+                self.waiting,
+            ),
             ("samebit_kv_cache_usage_ratio", "The share of KV pages that running sequences hold.", used),
             ("samebit_kv_pages", "KV pages in the pool.", self.pages),
             ("samebit_kv_pages_used", "KV pages that running sequences hold.", self.load.pages_used),
@@ -158,8 +159,8 @@ class Metrics:
         for _ in range(tokens):
             self._between.observe((now - last_token_at) / tokens)
 
-    def count_request(self, request: Request) -> None:
-        self._requests.labels(request.finish).inc()
+    def count_request(self, finish: Finish) -> None:
+        self._requests.labels(finish).inc()
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(f"samebit_{name}_total", meaning, labels, registry=self.registry)

@@ -1,1 +1,0 @@
-"""Owns every request, and the engine process that computes them."""
