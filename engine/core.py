@@ -108,7 +108,7 @@ class Engine:
                 command, self.ready.context, self.ready.vocab_size, self._constraints
             )
         except SamebitError as error:
-            self._outputs[command.id] = Output(command.id, finish="error", error=str(error))
+            self._outputs[command.id] = Output(command.id).fail(error, "bad_job")
         else:
             self._sequences[command.id] = sequence
             self.admission.waiting.append(sequence)

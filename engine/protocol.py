@@ -12,6 +12,8 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
+from ..kernels.errors import SamebitError
+
 FRAME_HEADER = struct.Struct("<I")  # the length of the msgpack message that follows
 
 DrafterName = Literal["mtp", "ngram", "none"]
@@ -112,6 +114,16 @@ def extend_spans(spans: list[Span], later: list[Span]) -> None:
 
 
 Finish = Literal["stop", "length", "cancelled", "error"]
+# The last two are the scheduler's. A status is chosen by the kind, so a message may say anything.
+ErrorKind = Literal["bad_job", "grammar", "not_finite", "internal", "crashes", "shutting_down"]
+
+
+class JobError(SamebitError):
+    """Ends one job, and leaves the others running."""
+
+    def __init__(self, kind: ErrorKind, message: str) -> None:
+        super().__init__(message)
+        self.kind = kind
 
 
 class Output(Struct, omit_defaults=True):
@@ -128,6 +140,13 @@ class Output(Struct, omit_defaults=True):
     spans: list[Span] = []
     finish: Finish | None = None
     error: str | None = None
+    error_kind: ErrorKind | None = None
+
+    def fail(self, error: SamebitError, otherwise: ErrorKind = "internal") -> Output:
+        """Makes this the job's last output. `otherwise` is the kind of an error that carries none."""
+        self.finish, self.error = "error", str(error)
+        self.error_kind = error.kind if isinstance(error, JobError) else otherwise
+        return self
 
 
 class Load(Struct, frozen=True, array_like=True):

@@ -14,9 +14,8 @@ import numpy as np
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 from numpy.typing import NDArray
 
-from ...kernels.errors import SamebitError
-from ..protocol import ConstraintSpec
-from ..text.reply import GRAMMAR_FAILURE, reply_bytes
+from ..protocol import ConstraintSpec, JobError
+from ..text.reply import reply_bytes
 from ..text.thought import Thought
 from ..text.vocabulary import Vocabulary
 
@@ -39,7 +38,7 @@ class TokenTable:
 
     def __init__(self, vocabulary: Vocabulary, size: int) -> None:
         if not vocabulary.stop_tokens:
-            raise SamebitError(f"{GRAMMAR_FAILURE}: this model has no end token")
+            raise _unenforceable("this model has no end token")
         self.texts = [reply_bytes(vocabulary, token) for token in range(size)]
         # Special tokens never match a grammar's text; a Lark grammar may name them.
         self.special_token_ids = [token for token, text in enumerate(self.texts) if not text]
@@ -191,4 +190,8 @@ class Constraints:
 
 def _check(matcher: LLMatcher) -> None:
     if matcher.is_error():
-        raise SamebitError(f"{GRAMMAR_FAILURE}: {' '.join(matcher.get_error().split())[:300]}")
+        raise _unenforceable(" ".join(matcher.get_error().split())[:300])
+
+
+def _unenforceable(reason: str) -> JobError:
+    return JobError("grammar", f"the grammar cannot be enforced: {reason}")

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...kernels.errors import SamebitError
-from ..protocol import Output, Span, Token
+from ..protocol import JobError, Output, Span, Token
 from ..sampling.closing import Closing
 from ..sampling.constraint import Constraints
 from .runner import Runner, StepResult
@@ -29,7 +29,7 @@ class SampledRows:
     def tokens(self, first: int, count: int, top: int) -> Iterator[Token]:
         for row in range(first, first + count):
             if not self._finite[row]:
-                raise SamebitError(NOT_FINITE)
+                raise JobError("not_finite", NOT_FINITE)
             best = []
             if top:
                 record = self._records[row]
@@ -53,12 +53,12 @@ class Commit:
             kind = "verify" if piece.drafted else "decode"
         try:
             if sequence in result.failures:
-                raise SamebitError(result.failures[sequence])
+                raise JobError("grammar", result.failures[sequence])
             if result.hidden is not None and sequence.job.pooling:
                 _pool(piece, result.hidden[self._row : self._row + piece.end - piece.start], output)
             self._take_tokens(piece, output)
         except SamebitError as error:
-            output.finish, output.error = "error", str(error)
+            output.fail(error)
         self._row += piece.rows
         self._logit_row += piece.logit_rows
 
@@ -134,5 +134,5 @@ def _pool(piece: Piece, hidden: NDArray[np.float32], output: Output) -> None:
     if piece.end >= length:
         assert sequence.pooled is not None
         if not np.isfinite(sequence.pooled).all():
-            raise SamebitError(NOT_FINITE)
+            raise JobError("not_finite", NOT_FINITE)
         output.pooled = (sequence.pooled / (length if kind == "mean" else 1)).astype(np.float32).tolist()

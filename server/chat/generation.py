@@ -6,8 +6,7 @@ import time
 from collections.abc import AsyncIterator, Sequence
 from typing import TYPE_CHECKING, Protocol
 
-from ...engine.text.reply import GRAMMAR_FAILURE
-from .errors import RequestError
+from .errors import job_failure
 from .events import Event, Usage, merged
 from .progress import ProgressMeter
 
@@ -19,15 +18,6 @@ if TYPE_CHECKING:
 HEARTBEAT_SECONDS = 1.0
 
 Batch = list[tuple[int, list[Event]]]  # each choice's index, with some of its events
-
-
-def engine_failure(message: str | None) -> RequestError:
-    # The same grammar would fail again, and SDKs retry a 500.
-    if message and message.startswith(GRAMMAR_FAILURE):
-        return RequestError(message, code="grammar_failed")
-    if message and message.startswith("The server is shutting down"):
-        return RequestError(message, code="not_ready", status=503)
-    return RequestError(message or "the request was cancelled", code="engine_error", status=500)
 
 
 class Decoding(Protocol):
@@ -87,7 +77,7 @@ class Generation:
                     if output.finish in ("error", "cancelled"):
                         if batch:
                             yield batch
-                        raise engine_failure(output.error)
+                        raise job_failure(output)
                     if self._meters:
                         reports = self._meters[index].read(output, request.jobs[index].started_at)
                         batch += [(index, [report]) for report in reports]

@@ -15,8 +15,7 @@ from numpy.typing import NDArray
 from ...engine.protocol import Job
 from ...kernels.arithmetic import exp
 from . import limits
-from .errors import RequestError
-from .generation import engine_failure
+from .errors import RequestError, job_failure
 from .model import ChatModel
 from .prompt.encoder import check_length
 from .prompt.template import mark
@@ -90,7 +89,7 @@ class Pooler:
         with self._service.scheduler.submit(response_id, jobs) as request:
             async for index, output in request:
                 if output.finish in ("error", "cancelled"):
-                    raise engine_failure(output.error)
+                    raise job_failure(output)
                 if output.pooled is not None:
                     vectors[index] = output.pooled
         if self._projection:

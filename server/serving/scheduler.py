@@ -18,7 +18,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from ...engine.protocol import Cancel, Command, DropCache, Job, Load, Output, Ready, Step, Submit
+from ...engine.protocol import Cancel, Command, DropCache, Job, JobError, Load, Output, Ready, Step, Submit
 from ..settings import Settings
 from .errors import NotReady, QueueFull
 from .metrics import Metrics
@@ -26,6 +26,7 @@ from .request import Request, ScheduledJob
 
 log = logging.getLogger(__name__)
 
+SHUTTING_DOWN = "The server is shutting down."
 CRASHES_TO_SUSPECT = 2  # a job that was in this many crashes in a row runs alone
 CRASHES_TO_FAIL = 3  # and fails if the engine then dies again
 STEPS_TO_RESET_CRASHES = 4  # decoding this long shows that a job is not stuck on a crash
@@ -91,7 +92,7 @@ class Scheduler:
         """Accepts all of the jobs or none, raising NotReady or QueueFull."""
         room = self.ready.parallel + self._settings.limits.queue
         if self.draining:
-            raise NotReady("The server is shutting down.")
+            raise NotReady(SHUTTING_DOWN)
         unfinished = len(self._admitted) + self._held
         if unfinished and unfinished + len(jobs) > room:
             raise QueueFull(f"The queue is full: {unfinished} sequences are open, of at most {room}.")
@@ -108,11 +109,13 @@ class Scheduler:
     def drop_cache(self) -> None:
         self._send(DropCache())
 
-    def fail_all(self, message: str) -> None:
+    def shut_down(self, fault: BaseException | None = None) -> None:
+        """Fails every job that is still open. `fault` is what stopped the server, if not a signal."""
+        message = f"The server is shutting down: {fault}" if fault else SHUTTING_DOWN
         for request in self._open:
             for scheduled in request.jobs:
                 if not scheduled.finish:
-                    self._fail(scheduled, message)
+                    self._fail(scheduled, JobError("shutting_down", message))
 
     # As the RequestOwner.
 
@@ -155,7 +158,7 @@ class Scheduler:
         if len(present) == 1 and present[0].crashes >= CRASHES_TO_FAIL:
             culprit = present.pop()
             log.warning("giving up on %s, which keeps stopping the engine", culprit.request.id)
-            self._fail(culprit, f"This request keeps stopping the engine: {cause}")
+            self._fail(culprit, JobError("crashes", f"This request keeps stopping the engine: {cause}"))
         self._requeue(present)
         self._admit()
 
@@ -242,10 +245,10 @@ class Scheduler:
         self._suspects.update({each: None for each in jobs if each.crashes >= CRASHES_TO_SUSPECT})
         self._waiting = {each: None for each in jobs if each not in self._suspects} | self._waiting
 
-    def _fail(self, scheduled: ScheduledJob, message: str) -> None:
+    def _fail(self, scheduled: ScheduledJob, error: JobError) -> None:
         self.withdraw(scheduled)
         scheduled.finish = "error"
-        scheduled.request.deliver(scheduled.index, Output(scheduled.job_id, finish="error", error=message))
+        scheduled.request.deliver(scheduled.index, Output(scheduled.job_id).fail(error))
 
     @property
     def _held(self) -> int:

@@ -99,8 +99,7 @@ async def _run(
     if scheduler.open_requests and not supervising.done():
         log.info("stopping: %d open requests have %g s to finish", scheduler.open_requests, settings.drain)
         await _drain(scheduler, supervising, settings.drain)
-    fault = supervising.exception() if supervising.done() else None
-    scheduler.fail_all(f"The server is shutting down: {fault}" if fault else "The server is shutting down.")
+    scheduler.shut_down(supervising.exception() if supervising.done() else None)
     supervising.cancel()
     http.should_exit = True
     await asyncio.wait([serving], timeout=GOODBYE)

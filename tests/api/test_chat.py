@@ -1,11 +1,12 @@
 """/v1/chat/completions, with a scripted token source."""
 
 import json
+from typing import get_args
 
 import openai
 import pytest
 
-from samebit.engine.protocol import Output, Sampling, Token
+from samebit.engine.protocol import ErrorKind, JobError, Output, Sampling, Token
 from tests.api.hosting import CHAT, COMPLETIONS, MESSAGES, RESPONSES, hosting
 from tests.chat.conversations import FORMS, HELLO, LAMP, PUBLISHED, WEATHER, msg, own_template, written
 from tests.chat.scripted import Script
@@ -267,6 +268,14 @@ def test_an_engine_failure_is_an_error_in_each_dialect(host):
     assert host.stream(RESPONSES, input="a")[-1]["response"]["status"] == "failed"
 
 
-def test_a_grammar_that_fails_in_the_engine_is_the_clients_fault(host):
-    host.say([Output(0, finish="error", error="the grammar cannot be enforced: too complex")])
-    assert host.refusal(CHAT, **PLAIN)["code"] == "grammar_failed"
+@pytest.mark.parametrize("kind", get_args(ErrorKind))
+@pytest.mark.parametrize("message", ["the grammar cannot be enforced", "The server is shutting down."])
+def test_a_failures_kind_and_not_its_message_chooses_the_status(host, kind, message):
+    special = {"grammar": (400, "grammar_failed"), "shutting_down": (503, "not_ready")}
+    status, code = special.get(kind, (500, "engine_error"))
+    host.say(*[[Output(0).fail(JobError(kind, message))]] * 5)
+    assert host.refusal(CHAT, status, **PLAIN)["code"] == code
+    assert host.refusal(COMPLETIONS, status, prompt="a")["message"] == message
+    assert host.refusal(RESPONSES, status, input="a")["code"] == code
+    assert host.refusal(MESSAGES, status, messages=HELLO, max_tokens=9)["code"] == code
+    assert host.refusal("/completion", status, prompt="a")["code"] == status

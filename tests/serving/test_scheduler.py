@@ -159,7 +159,8 @@ async def test_a_job_that_keeps_crashing_the_engine_fails_alone():
     culprit = rig.submit([CRASH], 40)
     innocent += [rig.submit([19 + index], 40) for index in range(3)]
     await rig.step(200)
-    assert "keeps stopping the engine: it died" in (await arrived(culprit))[-1].error
+    *_, last = await arrived(culprit)
+    assert last.error_kind == "crashes" and "keeps stopping the engine: it died" in last.error
     for request in innocent:
         assert ids(await arrived(request)) == expected_reply(request.jobs[0].job.prompt, 40)
     assert rig.crashes == rig.metric("samebit_engine_restarts_total") == 3
