@@ -24,12 +24,14 @@ _HARMLESS_TENSORS = re.compile(
 _BLOCK = re.compile(r"blk\.(\d{1,9})\.")
 
 # Settings that would change the results, and the values at which they do not. llama.cpp writes 0 for unset.
+# Any other value is refused, unless the family honours the key.
 _NEUTRAL_VALUES: dict[str, Collection[object]] = {
     "attention.causal": (True,),
     "attention.clamp_kqv": (0,),
     "attention.max_alibi_bias": (0,),
     "attention.output_scale": (0, 1),
     "attention.qk_clip": (0,),
+    "attention.sliding_window": (0,),
     "attention.temperature_scale": (0,),
     "attention.value_scale": (0, 1),
     "attn_logit_softcapping": (0,),
@@ -56,17 +58,29 @@ _NEUTRAL_WITH_EXPERTS: dict[str, Collection[object]] = {
 }
 
 
-def refuse_unhonoured_keys(source: Source, head_dim: int, experts: int) -> None:
+def refuse_unhonoured_keys(source: Source, honoured: Collection[str]) -> None:
     if rotation := next((key for key in source.file.metadata if key.startswith("prism.hadamard.")), None):
         raise source.unsupported(f"has rotated weights ({quoted(rotation)}), which are not supported")
-    neutral = _NEUTRAL_VALUES | {"attention.scale": (0, 1 / math.sqrt(head_dim))}
-    for key, allowed in (neutral | _NEUTRAL_WITH_EXPERTS if experts else neutral).items():
-        given = source.setting(key)
-        for value in given.tolist() if isinstance(given, np.ndarray) else [given]:
-            if value is not None and not any(_same(value, other) for other in allowed):
-                raise source.unsupported(
-                    f"sets {source.file.architecture}.{key} to {quoted(value)}, which is not supported"
-                )
+    has_experts = source.integer("expert_count", 0, least=0)
+    for key, allowed in (_NEUTRAL_VALUES | (_NEUTRAL_WITH_EXPERTS if has_experts else {})).items():
+        if key not in honoured:
+            _refuse_other_values(source, key, allowed)
+
+
+def refuse_unhonoured_scale(source: Source, honoured: Collection[str], head_dims: Collection[int]) -> None:
+    """Its neutral value depends on the heads, so this follows the reading of the layers."""
+    if "attention.scale" not in honoured:
+        for head_dim in head_dims:
+            _refuse_other_values(source, "attention.scale", (0, 1 / math.sqrt(head_dim)))
+
+
+def _refuse_other_values(source: Source, key: str, allowed: Collection[object]) -> None:
+    given = source.setting(key)
+    for value in given.tolist() if isinstance(given, np.ndarray) else [given]:
+        if value is not None and not any(_same(value, other) for other in allowed):
+            raise source.unsupported(
+                f"sets {source.file.architecture}.{key} to {quoted(value)}, which is not supported"
+            )
 
 
 def _same(value: object, other: object) -> bool:

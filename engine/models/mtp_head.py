@@ -1,8 +1,12 @@
-"""A model's MTP head: one more block, which predicts the token after the next."""
+"""A model's MTP head: one more block, which predicts the token after the next.
+
+Its input is nextn.eh_proj of the token's embedding and the hidden state one position back, each normed.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,9 +14,10 @@ from ...kernels import ops
 from ...kernels.memory import Buffer, Matrix
 from ...kernels.ops import Op
 from ..files.header import quoted
-from .architectures import GATED, qwen35
-from .config import Config, read_config
-from .layers import Block, angles, attention
+from .accounting import refuse_unhonoured_keys
+from .block import Block
+from .config import Config, has_head, trunk_layers
+from .family import LayerSpec, MtpSpec
 from .source import Source
 from .workspace import Pass
 
@@ -24,11 +29,14 @@ class MtpHead:
     """Its block is numbered after the trunk's. What it lacks of its own, it takes from the trunk."""
 
     def __init__(
-        self, source: Source, trunk: Source, config: Config, embedding: Matrix, output: Matrix
+        self, spec: MtpSpec, source: Source, trunk: Source, config: Config, embedding: Matrix, output: Matrix
     ) -> None:
         self._source, self._trunk, self._config = source, trunk, config
         self._embedding, self._output = embedding, output
         self._nextn = f"blk.{config.layers}.nextn"
+        # The block has no row for position 0, which no hidden state precedes.
+        self._attention = replace(spec.read_attention(trunk), first_key=1)
+        self._layer = LayerSpec(self._attention, spec.read_feed_forward(source))
 
     @property
     def output(self) -> Matrix:
@@ -41,27 +49,30 @@ class MtpHead:
         """After the trunk, from its true hidden states, drafted rows included."""
         x, hidden = run.buffer("x", self._config.width), run.buffer("hidden", self._config.width)
         yield from self._input(run, sampled, x, hidden)
-        yield from attention(self._block(run), x, GATED, store_only=True)
+        yield from run.with_angles(self._attention.ops(self._block(run), x, store_only=True))
         yield ops.Remember(run.table, hidden, run.workspace.hidden_ring(x.width))
 
-    def draft(self, run: Pass, sampled: Buffer) -> Iterator[Op]:
+    def draft(self, run: Pass, sampled: Buffer) -> list[Op]:
         """One row a sequence. Its output stands in for the trunk's hidden state until that is known."""
+        return run.with_angles(self._draft(run, sampled))
+
+    def _draft(self, run: Pass, sampled: Buffer) -> Iterator[Op]:
         x, hidden = run.buffer("x", self._config.width), run.buffer("hidden", self._config.width)
         if self._source.has(f"{self._nextn}.shared_head_norm.weight"):
             norm = self._source.norm(f"{self._nextn}.shared_head_norm", x.width)
         else:
             norm = self._trunk.norm("output_norm", x.width)
-        yield angles(run, self._config)
         yield from self._input(run, sampled, x, hidden)
-        yield from self.layer(run)
+        for branch in self.branches(run).values():
+            yield from branch
         yield ops.Normalize(run.live, x, norm, hidden)
         yield ops.Remember(run.table, hidden, run.workspace.hidden_ring(x.width))
 
-    def layer(self, run: Pass) -> Iterator[Op]:
-        return qwen35(self._block(run), run.buffer("x", self._config.width))
+    def branches(self, run: Pass) -> dict[str, Iterator[Op]]:
+        return self._layer.branches(self._block(run))
 
     def _block(self, run: Pass) -> Block:
-        return Block(run, self._source, self._config, self._config.layers)
+        return Block(run, self._source, self._config.width, self._config.layers)
 
     def _input(self, run: Pass, sampled: Buffer, x: Buffer, hidden: Buffer) -> Iterator[Op]:
         block, pair, embedding = self._block(run), run.buffer("pair", 2 * x.width), self._embedding
@@ -74,8 +85,19 @@ class MtpHead:
         yield ops.Project(run.live, pair, None, (block.target("nextn.eh_proj", x, pair.width),))
 
 
-def has_head(source: Source) -> bool:
-    return any(".nextn." in name for name in source.file.tensors)
+def _sizes(source: Source, config: Config) -> dict[str, int]:
+    """What a head's file and its model's must agree on. A head may borrow the model's embedding."""
+    own_embedding = source.has("token_embd.weight")
+    sizes = {
+        "layers": trunk_layers(source, config.family),
+        "width": source.integer("embedding_length"),
+        "vocabulary": source.tensor("token_embd.weight").rows if own_embedding else config.vocabulary,
+        "experts": source.integer("expert_count", 0, least=0),
+    }
+    if config.family.mtp:
+        attention = config.family.mtp.read_attention(source)
+        sizes |= {"heads": attention.heads, "kv_heads": attention.kv_heads, "head_dim": attention.head_dim}
+    return sizes
 
 
 def check_belongs(head: Source, model: Source, config: Config) -> None:
@@ -86,10 +108,11 @@ def check_belongs(head: Source, model: Source, config: Config) -> None:
         raise foreign(f"its architecture is {quoted(head.file.architecture)}")
     if not has_head(head):
         raise foreign("it has no nextn tensors")
-    theirs = read_config(head, None if head.has("token_embd.weight") else model)
-    for name in ("layers", "width", "vocabulary", "heads", "kv_heads", "head_dim", "experts"):
-        if getattr(theirs, name) != getattr(config, name):
-            raise foreign(f"it has {name} = {getattr(theirs, name)}, not {getattr(config, name)}")
+    refuse_unhonoured_keys(head, config.family.honours)
+    theirs = _sizes(head, config)
+    for name, ours in _sizes(model, config).items():
+        if theirs[name] != ours:
+            raise foreign(f"it has {name} = {theirs[name]}, not {ours}")
     if head.has("output_norm.weight"):
         a, b = (source.vector("output_norm.weight", config.width).values for source in (head, model))
         if np.linalg.norm(a - b) > SAME_MODEL_DISTANCE * np.linalg.norm(b):

@@ -34,24 +34,29 @@ class Source:
     def setting(self, key: str, default: object = None) -> object:
         return self.file.metadata.get(f"{self.file.architecture}.{key}", default)
 
-    def _required(self, key: str, default: object) -> object:
+    def _required(self, key: str, default: object, layer: int | None) -> object:
+        """An array has a value for each layer. With no `layer` to pick one, they must all be equal."""
         value = self.setting(key, default)
         if value is None:
             raise self.fault(f"lacks the setting {self.file.architecture}.{key}")
+        if isinstance(value, np.ndarray) and layer is not None:
+            if layer >= len(value):
+                raise self.fault(f"has no value for layer {layer} in {self.file.architecture}.{key}")
+            return value[layer].item()
         if isinstance(value, np.ndarray) and len(value):
             if len(np.unique(value)) > 1:
                 raise self.unsupported(f"has a {self.file.architecture}.{key} that differs between layers")
             return value[0].item()
         return value
 
-    def integer(self, key: str, default: int | None = None, least: int = 1) -> int:
-        value = self._required(key, default)
+    def integer(self, key: str, default: int | None = None, least: int = 1, layer: int | None = None) -> int:
+        value = self._required(key, default, layer)
         if not isinstance(value, int) or value < least:
             raise self.fault(f"needs one integer of at least {least} for {self.file.architecture}.{key}")
         return value
 
-    def number(self, key: str, default: float | None = None) -> float:
-        value = self._required(key, default)
+    def number(self, key: str, default: float | None = None, layer: int | None = None) -> float:
+        value = self._required(key, default, layer)
         if not isinstance(value, int | float) or not 0 < value < math.inf:
             raise self.fault(f"needs one positive number for {self.file.architecture}.{key}")
         return float(value)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ...kernels.memory import F32, I32, U8, Buffer, round_up
-from ...kernels.ops import DELTA_DIM, CacheType, DeltaState, KvCache
+from ...kernels.ops import DELTA_DIM, Angles, CacheType, DeltaState, KvCache, Op
 from ...kernels.table import StepTable
 from ..cache.pool import Pools
 
@@ -58,6 +59,8 @@ class Pass:
     def __init__(self, workspace: Workspace, table: StepTable) -> None:
         self.workspace, self.table, self.live = workspace, table, table.live_rows
         self._views: dict[tuple[str, int], Buffer] = {}
+        self._angles: dict[tuple[float, ...], Buffer] = {}
+        self._uncomputed: list[Op] = []
 
     @staticmethod
     def measuring() -> Pass:
@@ -70,3 +73,16 @@ class Pass:
         if (name, width) not in self._views:
             self._views[name, width] = self.workspace.buffer(name, width).take(self.table.rows.rows)
         return self._views[name, width]
+
+    def angles(self, frequencies: tuple[float, ...]) -> Buffer:
+        """The rows' cosines and sines, for ops that go through `with_angles`. Equal ropes share them."""
+        if frequencies not in self._angles:
+            out = self._angles[frequencies] = self.buffer(f"angles {len(self._angles)}", 2 * len(frequencies))
+            self._uncomputed.append(Angles(self.table, frequencies, out))
+        return self._angles[frequencies]
+
+    def with_angles(self, ops: Iterable[Op]) -> list[Op]:
+        """The ops, after one for each rope that they are the first in this program to use."""
+        users = list(ops)
+        first, self._uncomputed = self._uncomputed, []
+        return first + users

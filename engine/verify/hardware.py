@@ -15,7 +15,6 @@ from ...kernels.checks.rig import Rig
 from ...kernels.memory import I32, Buffer, Matrix
 from ...kernels.table import PAGE_TOKENS, HostTable, StepTable
 from ..cache.pool import Pools
-from ..models.layers import angles
 from ..models.model import Model
 from ..models.workspace import Capacity, Pass, Workspace
 from ..options import EngineOptions
@@ -49,29 +48,28 @@ thinner. That is why rice takes longer to cook in La Paz than it does in Lisbon.
 PASSAGE_TOKENS = 256
 
 
-def _halves(model: Model, options: EngineOptions, index: int) -> tuple[Pass, list[list[ops.Op]]]:
+def _halves(model: Model, options: EngineOptions, index: int) -> tuple[Pass, dict[str, list[ops.Op]]]:
     """A layer's mixer and its feed-forward part, over one fresh sequence."""
     capacity = Capacity(LAYER_ROWS, PAGE_TOKENS, 1, options.key_type, options.value_type)
     whole = Buffer.new("table", 1, StepTable.size(LAYER_ROWS, 1, 1, 1), I32)
     table = StepTable.within(whole, LAYER_ROWS, 1, 1)
     sizes = Pools.measuring()
-    list(model.layer(Pass(Workspace(capacity, sizes), table), index))
+    model.layer(Pass(Workspace(capacity, sizes), table), index)
     run = Pass(Workspace(capacity, Pools.of(1, sizes.pages.claimed, 1, sizes.slots.claimed)), table)
-    layer = list(model.layer(run, index))
-    split = 1 + next(at for at, op in enumerate(layer) if isinstance(op, ops.Project) and op.accumulate)
-    return run, [[angles(run, model.config), *layer[:split]], layer[split:]]
+    return run, model.layer(run, index)
 
 
 def layer_programs(model: Model, options: EngineOptions) -> list[list[ops.Op]]:
     layers = range(model.config.layers + bool(model.mtp_head))
-    return [half for index in layers for half in _halves(model, options, index)[1]]
+    return [half for index in layers for half in _halves(model, options, index)[1].values()]
 
 
 def _kind(halves: list[list[ops.Op]]) -> tuple[object, ...]:
     """Layers of one kind run the same kernels."""
     layer = [op for half in halves for op in half]
     matrices = [weight for weight in ops.weights_of(layer) if isinstance(weight, Matrix)]
-    return *map(type, layer), *((matrix.type, matrix.rows, matrix.columns) for matrix in matrices)
+    heads = [(op.heads, op.cache.heads, op.rope.angles.width) for op in layer if isinstance(op, ops.Attend)]
+    return *map(type, layer), *heads, *((matrix.type, matrix.rows, matrix.columns) for matrix in matrices)
 
 
 def check_layers(
@@ -84,7 +82,8 @@ def check_layers(
     x = np.random.default_rng(0).standard_normal((LAYER_ROWS, model.config.width), np.float32)
     errors, kinds, count = {}, set(), model.config.layers + bool(model.mtp_head)
     for index in range(count):
-        run, halves = _halves(model, options, index)
+        run, named = _halves(model, options, index)
+        halves = list(named.values())
         if _kind(halves) in kinds and not every:
             continue
         kinds.add(_kind(halves))
@@ -93,7 +92,7 @@ def check_layers(
         host.rows["position"] = np.arange(LAYER_ROWS)
         with closing(device()) as tested, closing(cpu()) as trusted:
             rigs = Rig(tested), Rig(trusted)
-            for part, *plans in zip(("mixer", "FFN"), *(rig.compile(halves) for rig in rigs), strict=True):
+            for part, *plans in zip(named, *(rig.compile(halves) for rig in rigs), strict=True):
                 outputs = []
                 for rig, plan in zip(rigs, plans, strict=True):
                     rig.backend.write(run.table.whole, host.used(1))

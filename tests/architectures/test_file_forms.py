@@ -179,6 +179,18 @@ def test_fused_tensors_with_biases(tmp_path, device, biases_too, count):
     assert outcome(fused, device, PROMPT) == outcome(tmp_path / "plain.gguf", device, PROMPT)
 
 
+def test_qwen2_needs_no_biases(tmp_path, device):
+    convert(write_safetensors_model(tmp_path, "qwen2"), tmp_path / "plain.gguf")
+    metadata, tensors = contents(tmp_path / "plain.gguf")
+    zeros = {name: floats(name, np.zeros(t.shape)) for name, t in tensors.items() if name.endswith(".bias")}
+    assert len(zeros) == 6
+    bare = save(
+        tmp_path / "bare.gguf", metadata, {name: tensors[name] for name in tensors if name not in zeros}
+    )
+    twin = save(tmp_path / "twin.gguf", metadata, tensors | zeros)
+    assert outcome(bare, device, PROMPT) == outcome(twin, device, PROMPT)
+
+
 def test_what_other_converters_write(generated, plain, tmp_path, device):
     metadata, tensors = contents(generated("tiny-moe"))
     del metadata["qwen35moe.full_attention_interval"]

@@ -1,0 +1,23 @@
+"""Each module here describes one family of models in its `FAMILY`, and is found by being here."""
+
+from __future__ import annotations
+
+import pkgutil
+from importlib import import_module
+
+from ...files.header import quoted
+from ..family import Family
+from ..source import Source
+
+_FOUND: list[Family] = [
+    import_module(f"{__name__}.{module.name}").FAMILY for module in pkgutil.iter_modules(__path__)
+]
+FAMILIES = {architecture: family for family in _FOUND for architecture in family.architectures}
+
+
+def family_of(source: Source) -> Family:
+    if (architecture := source.file.architecture) not in FAMILIES:
+        raise source.unsupported(
+            f"has the architecture {quoted(architecture)}; samebit runs {', '.join(FAMILIES)}"
+        )
+    return FAMILIES[architecture]

@@ -1,0 +1,16 @@
+"""Llama, and all of its shape: attention with rope on adjacent pairs, then SwiGLU or experts."""
+
+from __future__ import annotations
+
+from ..attention import read_attention
+from ..family import Family, LayerSpec
+from ..feed_forward import read_feed_forward
+from ..source import Source
+
+
+def read_layers(source: Source, count: int) -> list[LayerSpec]:
+    attention = read_attention(source, adjacent_pairs=True)
+    return [LayerSpec(attention, read_feed_forward(source, norm="ffn_norm"))] * count
+
+
+FAMILY = Family(("llama",), read_layers, honours=("attention.sliding_window",))
