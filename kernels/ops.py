@@ -6,6 +6,8 @@ bits depend on its own inputs alone, not on the bucket, the other rows, its slot
 Activations are float32 buffers with a row for each token, and a 16-byte aligned start and stride.
 A buffer's row count is the plan's bucket; the table holds the live count. Rows past it hold
 anything, and must write no state. A backend may fuse neighbouring ops if no bit changes.
+
+These classes are also the kernels' C structs: structs.py makes each field a member of the same name.
 """
 
 from __future__ import annotations
@@ -13,16 +15,33 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields, is_dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
 from .memory import Buffer, Matrix, Region, Vector, Weight
-from .table import PAGE_TOKENS, StepTable
+from .structs import HOST_ONLY, Pointer
+from .table import MAX_DRAFTS, MAX_TOP_LOGPROBS, PAGE_TOKENS, StepTable
 
 CacheType = Literal["f16", "q8_0"]
 ACTIVATION_BLOCK = 32  # values that share one int8 scale
 CONV_TAPS = 4
 DELTA_DIM = 128
+DELTA_RECORD = 2 * DELTA_DIM + 4  # floats, padded to 16 bytes
 HEAD_DIMS = (32, 64, 96, 128, 256)
+
+# Every kernel sees these.
+CONSTANTS = {
+    "PAGE_TOKENS": PAGE_TOKENS,
+    "MAX_TOP_LOGPROBS": MAX_TOP_LOGPROBS,
+    "MAX_DRAFTS": MAX_DRAFTS,
+    "ACTIVATION_BLOCK": ACTIVATION_BLOCK,
+    "CONV_TAPS": CONV_TAPS,
+    "DELTA_DIM": DELTA_DIM,
+    "DELTA_RECORD": DELTA_RECORD,
+    "MAX_HEAD_DIM": max(HEAD_DIMS),
+}
+
+LiveCount = Annotated[Buffer, Pointer("const int")]  # how many rows are live
+SampledTokens = Annotated[Buffer, Pointer("int")]
 
 
 @dataclass(frozen=True)
@@ -66,7 +85,7 @@ class Embed:
     """out = weight[token], dequantised."""
 
     table: StepTable
-    sampled: Buffer
+    sampled: SampledTokens
     weight: Matrix
     out: Buffer
 
@@ -82,7 +101,7 @@ class Angles:
 
 @dataclass(frozen=True)
 class Normalize:
-    live: Buffer
+    live: LiveCount
     x: Buffer
     norm: RmsNorm
     out: Buffer
@@ -105,7 +124,7 @@ class Project:
     meet it as it is. Targets may differ in type, and have any number of rows.
     """
 
-    live: Buffer
+    live: LiveCount
     x: Buffer
     norm: RmsNorm | None
     targets: tuple[Target, ...]
@@ -117,7 +136,7 @@ class Project:
 class GatedProject:
     """out = silu(gate u) * (up u), with u = norm(x), multiplied as in Project."""
 
-    live: Buffer
+    live: LiveCount
     x: Buffer
     norm: RmsNorm
     gate: Matrix
@@ -135,18 +154,18 @@ class SwiGlu:
 @dataclass(frozen=True)
 class SharedExpert:
     weights: SwiGlu
-    score: Buffer  # one column; the expert's share is its sigmoid
+    score: Buffer  # one column; the expert's mixing weight is its sigmoid
 
 
 @dataclass(frozen=True)
 class Experts:
     """x += the mix of each row's `used` best experts, and the shared one, on u = norm(x).
 
-    Ties go to the lower id, and the shares are a softmax over the chosen scores. Terms are added
-    best expert first, the shared one last. Scores that are not finite still choose valid experts.
+    Ties go to the lower id, and the mixing weights are a softmax over the chosen scores. Terms are
+    added best expert first, the shared one last. Scores that are not finite still choose valid experts.
     """
 
-    live: Buffer
+    live: LiveCount
     x: Buffer
     norm: RmsNorm
     scores: Buffer
@@ -185,7 +204,9 @@ class Attend:
     gated: bool
     out: Buffer
     first_key: int = 0
-    scale: float | None = None  # positive; None is the usual head_dim ** -0.5
+    scale: Annotated[float | None, HOST_ONLY] = None  # positive; None is the usual head_dim ** -0.5
+
+    DERIVED = ("score_scale",)
 
     @property
     def score_scale(self) -> float:
@@ -207,7 +228,7 @@ class DeltaState:
     log: Buffer
     max_drafts: int
 
-    RECORD = 2 * DELTA_DIM + 4  # floats, padded to 16 bytes
+    RECORD = DELTA_RECORD
 
     @staticmethod
     def ring_length(max_drafts: int) -> int:
@@ -246,12 +267,18 @@ class DeltaNet:
 class Remember:
     """ring[slot][position % length] = x, for each sequence's last `length` rows.
 
-    `ring` has a row for each slot, and length = ring.width / x.width.
+    `ring` has a row for each slot.
     """
 
     table: StepTable
     x: Buffer
     ring: Buffer
+
+    DERIVED = ("length",)
+
+    @property
+    def length(self) -> int:
+        return self.ring.width // self.x.width
 
 
 @dataclass(frozen=True)
@@ -269,6 +296,12 @@ class PairWithPrevious:
     ring: Buffer
     hidden_norm: RmsNorm
     out: Buffer
+
+    DERIVED = ("ring_length",)
+
+    @property
+    def ring_length(self) -> int:
+        return self.ring.width // self.hidden.width
 
 
 @dataclass(frozen=True)
@@ -296,9 +329,9 @@ class Sample:
 
     table: StepTable
     logits: Buffer
-    adjustments: Buffer
+    adjustments: Annotated[Buffer, Pointer("const Adjustment")]
     masks: Buffer
-    sampled: Buffer
+    sampled: SampledTokens
     results: Buffer
 
 

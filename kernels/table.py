@@ -1,4 +1,4 @@
-"""The step table: all that changes between two runs of a plan. `table.h` is its C twin.
+"""The step table: all that changes between two runs of a plan.
 
 The host writes it before each run, so positions and context lengths never enter a plan's key.
 A step's rows are grouped by sequence, in the order of `sequences`, at rising positions.
@@ -8,10 +8,12 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 
 from .memory import I32, Buffer
+from .structs import HOST_ONLY, Pointer
 
 PAGE_TOKENS = 64
 MAX_TOP_LOGPROBS = 20
@@ -75,6 +77,16 @@ RESULT = np.dtype(
     ]
 )
 
+# By their names in C.
+RECORDS = {
+    "Counts": COUNTS,
+    "Row": ROW,
+    "Sequence": SEQUENCE,
+    "Sample": SAMPLE,
+    "Adjustment": ADJUSTMENT,
+    "Result": RESULT,
+}
+
 
 def bucket_for(rows: int) -> int:
     return BUCKETS[bisect_left(BUCKETS, rows)]
@@ -88,12 +100,14 @@ def words(record: np.dtype[np.void]) -> int:
 class StepTable:
     """Int32 views of one buffer, a row for each record; their row counts are a plan's capacity."""
 
-    whole: Buffer
-    counts: Buffer
-    rows: Buffer
-    sequences: Buffer
-    samples: Buffer
-    pages: Buffer  # last, so that the host sends only the entries in use
+    whole: Annotated[Buffer, HOST_ONLY]
+    counts: Annotated[Buffer, Pointer("const Counts")]
+    rows: Annotated[Buffer, Pointer("const Row")]
+    sequences: Annotated[Buffer, Pointer("const Sequence")]
+    samples: Annotated[Buffer, Pointer("const Sample")]
+    pages: Annotated[Buffer, Pointer("const int")]  # last, so that the host sends only the entries in use
+
+    DERIVED = ("sequence_capacity",)
 
     @staticmethod
     def size(rows: int, sequences: int, samples: int, pages: int) -> int:
@@ -111,6 +125,10 @@ class StepTable:
         counts, row_view, sequence_view, sample_view = views
         pages = whole.columns(whole.width - used, used)
         return StepTable(whole, counts, row_view, sequence_view, sample_view, pages)
+
+    @property
+    def sequence_capacity(self) -> int:
+        return self.sequences.rows
 
     @property
     def live_rows(self) -> Buffer:

@@ -14,7 +14,7 @@ from ..backend import Backend
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CheckResult:
     error: float  # relative to float64
     tolerance: float
     differences: tuple[str, ...]  # the runs whose bits were not those of the first
@@ -31,7 +31,7 @@ class Outcome:
 @dataclass(frozen=True)
 class Check:
     name: str
-    run: Callable[[Backend], Outcome]
+    run: Callable[[Backend], CheckResult]
 
     @property
     def family(self) -> str:

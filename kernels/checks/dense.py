@@ -13,7 +13,7 @@ from ..arithmetic import rope_frequencies
 from ..backend import Backend, Program
 from ..memory import I32, TENSOR_TYPES, Buffer, TensorType
 from ..table import StepTable, bucket_for
-from .check import Check, Outcome
+from .check import Check, CheckResult
 from .playback import LARGE_LENGTHS, LENGTHS, Subject, at_once, in_steps, judge, normal_rows, usual_schedules
 from .rig import Operands
 
@@ -32,7 +32,7 @@ def _columns(*kinds: TensorType) -> int:
     return 768 if any(gguf.GGML_QUANT_SIZES[kind][0] == 256 for kind in kinds) else 608
 
 
-def _embed(kind: TensorType, backend: Backend) -> Outcome:
+def _embed(kind: TensorType, backend: Backend) -> CheckResult:
     make = Operands()
     weight = make.matrix(kind, 75, _columns(kind))
     out, sampled = make.activations(ROWS, weight.columns), Buffer.new("sampled", 1, 8, I32)
@@ -55,7 +55,7 @@ def _project(
     normed: bool = False,
     scaled: bool = False,
     lengths: Sequence[int] = LENGTHS,
-) -> Outcome:
+) -> CheckResult:
     """With a norm it has biases, like a layer's first matrices; without, it accumulates, like its last."""
     make, kinds, most = Operands(scaled=scaled), [kind for kind, _ in targets], bucket_for(sum(lengths))
     columns = columns or _columns(*kinds)
@@ -84,7 +84,7 @@ def _feed_forward(
     backend: Backend,
     lengths: Sequence[int] = LENGTHS,
     scaled: bool = False,
-) -> Outcome:
+) -> CheckResult:
     make, width, inner = Operands(scaled=scaled), 256, 512 if _columns(down) == 768 else 160
     most = bucket_for(sum(lengths))
     x, middle, norm = make.activations(most, width), make.activations(most, inner), make.norm(width)
@@ -107,7 +107,7 @@ def _experts(
     backend: Backend,
     lengths: Sequence[int] = LENGTHS,
     scaled: bool = False,
-) -> Outcome:
+) -> CheckResult:
     make, width, count, used = Operands(scaled=scaled), 256, 12, 3
     inner = 256 if _columns(*routed) == 768 else 32
 
@@ -136,7 +136,7 @@ def _experts(
     return judge(backend, Subject(program, inputs, [x], lengths), usual_schedules(lengths), tolerance)
 
 
-def _normalize(width: int, backend: Backend) -> Outcome:
+def _normalize(width: int, backend: Backend) -> CheckResult:
     make = Operands()
     x, out, norm = make.activations(ROWS, width), make.activations(ROWS, width), make.norm(width)
 
@@ -146,7 +146,7 @@ def _normalize(width: int, backend: Backend) -> Outcome:
     return judge(backend, Subject(program, {x: normal_rows(make.rng, width)}, [out]), usual_schedules(), 1e-6)
 
 
-def _angles(first_position: int, backend: Backend) -> Outcome:
+def _angles(first_position: int, backend: Backend) -> CheckResult:
     out, frequencies = Operands.activations(ROWS, 64), tuple(rope_frequencies(1e7, 32))
     subject = Subject(
         lambda table: [ops.Angles(table, frequencies, out.take(table.rows.rows))],

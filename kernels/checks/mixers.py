@@ -18,7 +18,7 @@ from ..ops import CONV_TAPS, DELTA_DIM, CacheType, DeltaState, KvCache
 from ..reference.backend import ReferenceBackend
 from ..storage import digest
 from ..table import PAGE_TOKENS, HostTable, StepTable, bucket_for
-from .check import Check, Outcome, relative_error, same_bits
+from .check import Check, CheckResult, relative_error, same_bits
 from .playback import (
     DRAFTS,
     LARGE_LENGTHS,
@@ -99,7 +99,7 @@ class _Attention:
         ]
 
 
-def _attention(shape: Heads, lengths: Sequence[int], backend: Backend) -> Outcome:
+def _attention(shape: Heads, lengths: Sequence[int], backend: Backend) -> CheckResult:
     layer = _Attention(shape, lengths, bucket_for(sum(lengths)))
     inputs = {buffer: normal_rows(layer.rng, buffer.width, lengths) for buffer in (layer.k, layer.v)}
     subject = Subject(layer.program, inputs | {layer.q: layer.queries(lengths)}, [layer.out], lengths)
@@ -114,7 +114,7 @@ class _Window(NamedTuple):
     negated: int = 0
 
 
-def _long_attention(shape: Heads, keys: int, backend: Backend) -> Outcome:
+def _long_attention(shape: Heads, keys: int, backend: Backend) -> CheckResult:
     """Fills the cache without attending. Then the last 8 tokens attend, together and in parts.
 
     Each part is followed by nothing, and then by keys and values of the opposite sign.
@@ -166,12 +166,12 @@ def _long_attention(shape: Heads, keys: int, backend: Backend) -> Outcome:
         if not same_bits(run, first[start:end])
     )
     error = relative_error(first, attend(ReferenceBackend(), windows[:1])[0])
-    return Outcome(error, ATTENTION_TOLERANCE, differences, digest(first.tobytes()))
+    return CheckResult(error, ATTENTION_TOLERANCE, differences, digest(first.tobytes()))
 
 
 def _delta_net(
     key_heads: int, value_heads: int, drafts: int, backend: Backend, lengths: Sequence[int] = LENGTHS
-) -> Outcome:
+) -> CheckResult:
     make, rows = Operands(), bucket_for(sum(lengths))
     channels, inner = (2 * key_heads + value_heads) * DELTA_DIM, value_heads * DELTA_DIM
     widths = (
@@ -199,7 +199,7 @@ def _delta_net(
     return judge(backend, Subject(program, inputs, [out], lengths), usual_schedules(lengths, drafts), 2e-5)
 
 
-def _attention_then_project(backend: Backend) -> Outcome:
+def _attention_then_project(backend: Backend) -> CheckResult:
     """A backend may hand the output straight to the next matrix, as int8."""
     rows = bucket_for(sum(LENGTHS))
     layer, make = _Attention(Heads(4, 2, 256, gated=True), LENGTHS, rows), Operands(1)
@@ -215,7 +215,7 @@ def _attention_then_project(backend: Backend) -> Outcome:
     return judge(backend, Subject(program, inputs, [y]), usual_schedules(), 1e-2)
 
 
-def _pair_with_previous(backend: Backend) -> Outcome:
+def _pair_with_previous(backend: Backend) -> CheckResult:
     make, width, rows = Operands(), 192, bucket_for(sum(LENGTHS))
     x, hidden, out = (make.activations(rows, columns) for columns in (width, width, 2 * width))
     ring = Buffer.new("slots", SLOTS, 64 + (DRAFTS + 2) * width).columns((DRAFTS + 2) * width, 64)

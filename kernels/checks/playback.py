@@ -14,7 +14,7 @@ from ..memory import I32, Buffer
 from ..reference.backend import ReferenceBackend
 from ..storage import digest
 from ..table import PAGE_TOKENS, HostTable, StepTable, bucket_for
-from .check import Outcome, relative_error, same_bits
+from .check import CheckResult, relative_error, same_bits
 from .rig import Rig
 
 Array = NDArray[Any]
@@ -25,7 +25,7 @@ DRAFTS = 3
 SLOTS = 5
 
 
-class Piece(NamedTuple):
+class SequenceRows(NamedTuple):
     """A sequence's share of a step: certain rows, then drafts that prove right, then wrong ones."""
 
     sequence: int
@@ -38,7 +38,7 @@ class Piece(NamedTuple):
         return self.certain + self.accepted + self.rejected
 
 
-Schedule = list[list[Piece]]
+Schedule = list[list[SequenceRows]]
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def pages_needed(lengths: Sequence[int]) -> int:
 
 
 def at_once(lengths: Sequence[int]) -> Schedule:
-    return [[Piece(sequence, length) for sequence, length in enumerate(lengths)]]
+    return [[SequenceRows(sequence, length) for sequence, length in enumerate(lengths)]]
 
 
 def in_steps(lengths: Sequence[int], sizes: Sequence[int], drafts: int, seed: int) -> Schedule:
@@ -70,11 +70,11 @@ def in_steps(lengths: Sequence[int], sizes: Sequence[int], drafts: int, seed: in
         order = sorted(np.flatnonzero(left).tolist(), key=lambda sequence: left[sequence] * rng.random())
         for sequence in order:
             if room and sequence == order[-1] and (room > drafts + 1 or rng.random() < 0.3):
-                step.append(Piece(sequence, min(room, left[sequence])))
+                step.append(SequenceRows(sequence, min(room, left[sequence])))
             elif room:
                 drafted = int(rng.integers(min(drafts, room - 1) + 1))
                 accepted = min(int(rng.integers(drafted + 1)), left[sequence] - 1)
-                step.append(Piece(sequence, 1, accepted, drafted - accepted))
+                step.append(SequenceRows(sequence, 1, accepted, drafted - accepted))
             else:
                 break
             room -= step[-1].rows
@@ -155,16 +155,18 @@ class Player:
         return [np.concatenate([part for parts in output for part in parts]) for output in kept]
 
 
-def _bucket(step: Sequence[Piece]) -> int:
+def _bucket(step: Sequence[SequenceRows]) -> int:
     return bucket_for(sum(piece.rows for piece in step))
 
 
-def _rows(values: Array, done: int, piece: Piece, rng: np.random.Generator) -> Array:
+def _rows(values: Array, done: int, piece: SequenceRows, rng: np.random.Generator) -> Array:
     wrong = values[rng.integers(len(values), size=piece.rejected)]
     return np.concatenate([values[done : done + piece.certain + piece.accepted], wrong])
 
 
-def judge(backend: Backend, subject: Subject, schedules: dict[str, Schedule], tolerance: float) -> Outcome:
+def judge(
+    backend: Backend, subject: Subject, schedules: dict[str, Schedule], tolerance: float
+) -> CheckResult:
     """The first schedule must match float64, and the others must match the first bit for bit."""
     first = next(iter(schedules.values()))
     largest = max(_bucket(step) for schedule in schedules.values() for step in schedule)
@@ -175,7 +177,7 @@ def judge(backend: Backend, subject: Subject, schedules: dict[str, Schedule], to
     values = next(iter(runs.values()))
     error = float(np.max(list(map(relative_error, values, reference.play(first, 0)))))
     differences = tuple(name for name, run in runs.items() if not all(map(same_bits, run, values)))
-    return Outcome(error, tolerance, differences, digest(*(part.tobytes() for part in values)))
+    return CheckResult(error, tolerance, differences, digest(*(part.tobytes() for part in values)))
 
 
 def normal_rows(rng: np.random.Generator, width: int, lengths: Sequence[int] = LENGTHS) -> list[Array]:

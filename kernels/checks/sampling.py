@@ -14,7 +14,7 @@ from ..memory import I32, Buffer
 from ..reference.backend import ReferenceBackend
 from ..storage import digest
 from ..table import ADJUSTMENT, RESULT, SAMPLE, HostTable, StepTable, bucket_for, words
-from .check import Check, Outcome, relative_error, same_bits
+from .check import Check, CheckResult, relative_error, same_bits
 from .playback import Array
 from .rig import Operands, Rig
 
@@ -114,7 +114,7 @@ def _specified(results: Array, samples: Array, vocabulary: int) -> Array:
     return results
 
 
-def _sample(vocabulary: int, rounds: int, backend: Backend) -> Outcome:
+def _sample(vocabulary: int, rounds: int, backend: Backend) -> CheckResult:
     sampler, batches = _Sampler(vocabulary, rounds), (len(SETTINGS) + 2, 1, 5)
     first, *others = sampler.run(backend, batches)
     (expected,) = sampler.run(ReferenceBackend(), batches[:1])
@@ -128,7 +128,7 @@ def _sample(vocabulary: int, rounds: int, backend: Backend) -> Outcome:
     error = np.max(
         [relative_error(first[name], expected[name]) for name in ("logprob", "gap", "top_logprobs")]
     )
-    return Outcome(float(error), 1e-5, tuple(differences), digest(first.tobytes()))
+    return CheckResult(float(error), 1e-5, tuple(differences), digest(first.tobytes()))
 
 
 def checks() -> Iterator[Check]:

@@ -18,11 +18,12 @@ from ..backend import DeviceMemory, Plan, Program
 from ..errors import SamebitError
 from ..memory import Buffer, Region, Weight
 from . import host, scratch
+from .calls import ReadThrough
 from .compiler import core_library
-from .lowering import Lowering
+from .lowering import CpuLowering
 from .pages import Memory, reserve
 from .plan import CpuPlan
-from .pool import Pool
+from .pool import ThreadPool
 from .routes import ROUTES, Route, available_routes, processor_field, route_named
 from .weights import Weights, resident_bytes
 
@@ -43,7 +44,7 @@ class CpuBackend:
         if not 1 <= self.threads <= MAX_THREADS:
             raise SamebitError(f"the thread count must be from 1 to {MAX_THREADS}, not {threads}")
         self.route = route if isinstance(route, Route) else route_named(route)
-        self._pool = Pool(core_library(self.route), host.place_threads(cores, self.threads))
+        self._pool = ThreadPool(core_library(self.route), host.place_threads(cores, self.threads))
         self._weights = Weights(self.route, self._pool)
         self._regions: dict[Region, Memory] = {}
         self._arena = reserve(0)
@@ -80,7 +81,7 @@ class CpuBackend:
         needed = scratch.arena_bytes(chain(*programs), self.threads)
         if needed > self._arena.nbytes:
             self._arena = reserve(needed)
-        lowering = Lowering(self._regions, self._weights, self._arena, self.threads)
+        lowering = CpuLowering(self._regions, self._weights, self._arena, self.threads)
         arithmetic = f"{self.identity}-v{ARITHMETIC_VERSION}"
         return [CpuPlan(program, lowering, self._weights, self._pool, arithmetic) for program in programs]
 
@@ -105,7 +106,9 @@ class CpuBackend:
         seconds: list[float] = []
         while sum(seconds) < PROBE_SECONDS:
             start = time.perf_counter()
-            self._pool.call("read_through", probe.ctypes.data, pieces, PROBE_PIECE_BYTES, sums.ctypes.data)
+            self._pool.call(
+                "read_through", ReadThrough(probe.ctypes.data, pieces, PROBE_PIECE_BYTES, sums.ctypes.data)
+            )
             seconds.append(time.perf_counter() - start)
         return probe.nbytes / min(seconds)
 

@@ -17,6 +17,8 @@ from gguf import GGML_QUANT_SIZES
 from ..errors import DeviceUnavailable, SamebitError
 from ..memory import FLOAT_TYPES, TensorType
 from ..storage import cached_build, digest
+from ..structs import HEADER_NAME
+from .header import header
 from .routes import Route
 
 SOURCES = Path(__file__).resolve().parent / "c"
@@ -26,8 +28,7 @@ FLAGS = ("-std=gnu11", "-O2", "-ffp-contract=off", "-fno-math-errno", "-fno-stri
 
 @cache
 def source_digest() -> str:
-    paths = [*sorted(SOURCES.rglob("*.[ch]")), SOURCES.parents[1] / "table.h"]
-    return digest(*FLAGS, *(path.read_bytes() for path in paths))
+    return digest(*FLAGS, header(), *(path.read_bytes() for path in sorted(SOURCES.rglob("*.[ch]"))))
 
 
 def _compiler() -> list[str]:
@@ -43,7 +44,17 @@ def _compile(source: str, flags: tuple[str, ...]) -> bytes:
     compiler = _compiler()
     with tempfile.TemporaryDirectory() as folder:
         library = Path(folder) / "library.so"
-        command = [*compiler, *FLAGS, *flags, "-shared", "-pthread", str(SOURCES / source), "-lm"]
+        (Path(folder) / HEADER_NAME).write_text(header())
+        command = [
+            *compiler,
+            *FLAGS,
+            *flags,
+            f"-I{folder}",
+            "-shared",
+            "-pthread",
+            str(SOURCES / source),
+            "-lm",
+        ]
         result = subprocess.run([*command, "-o", library], capture_output=True, text=True, errors="replace")
         if result.returncode or not library.exists():
             lines = result.stderr.splitlines() or [f"exit status {result.returncode}"]

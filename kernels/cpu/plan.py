@@ -11,9 +11,10 @@ from .. import ops
 from ..backend import KernelCall, Program
 from ..memory import Matrix
 from . import scratch
-from .lowering import Lowering
-from .pool import CallList, Pool
-from .weights import Weights, panels
+from .calls import panels
+from .lowering import CpuLowering
+from .pool import CallList, ThreadPool
+from .weights import Weights
 
 
 def _matrices(op: ops.Op) -> list[Matrix]:
@@ -53,7 +54,9 @@ def _work(op: ops.Op) -> tuple[str, int, int]:
 
 
 class CpuPlan:
-    def __init__(self, program: Program, lowering: Lowering, weights: Weights, pool: Pool, arithmetic: str):
+    def __init__(
+        self, program: Program, lowering: CpuLowering, weights: Weights, pool: ThreadPool, arithmetic: str
+    ):
         calls = [lowering.call(op) for op in program]
         self.arithmetic = arithmetic
         self._named_ops = [(name, op) for (name, _), op in zip(calls, program, strict=True)]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import struct
 import threading
 import weakref
 from array import array
@@ -12,31 +11,20 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..errors import DeviceError
+from .calls import C
 from .compiler import address_of
 
 CALL_BYTES = 16
-# A C structure whose fields are all 8 bytes wide: pointers and longs, doubles, and such structures.
-Fields = Sequence["int | float | Fields"]
-
-
-def _append(words: array[int], fields: Fields) -> None:
-    for field in fields:
-        if isinstance(field, int):
-            words.append(field)
-        elif isinstance(field, float):
-            words.frombytes(struct.pack("d", field))
-        else:
-            _append(words, field)
 
 
 class CallList:
     """Ops of the core library with their arguments, laid out for `run_calls`."""
 
-    def __init__(self, library: ctypes.CDLL, calls: Sequence[tuple[str, Fields]]) -> None:
+    def __init__(self, library: ctypes.CDLL, calls: Sequence[tuple[str, bytes]]) -> None:
         self._arguments, self._entries, offsets = array("q"), array("q"), []
-        for _, fields in calls:
+        for _, packed in calls:
             offsets.append(len(self._arguments) * self._arguments.itemsize)
-            _append(self._arguments, fields)
+            self._arguments.frombytes(packed)
         arguments, _ = self._arguments.buffer_info()
         for (name, _), offset in zip(calls, offsets, strict=True):
             self._entries.extend((address_of(library, f"op_{name}"), arguments + offset))
@@ -44,7 +32,7 @@ class CallList:
         self.addresses = range(first, first + len(calls) * CALL_BYTES, CALL_BYTES)
 
 
-class Pool:
+class ThreadPool:
     def __init__(self, library: ctypes.CDLL, places: Sequence[Sequence[int]]) -> None:
         """Starts a thread for each set of CPUs but the first, which is the calling thread's."""
         pointer, long = ctypes.c_void_p, ctypes.c_long
@@ -68,8 +56,8 @@ class Pool:
                 raise DeviceError("the CPU backend is closed")
             self.library.run_calls(self._handle, calls.start, len(calls), seconds_address)
 
-    def call(self, name: str, *fields: int | float | Fields) -> None:
-        calls = CallList(self.library, [(name, fields)])
+    def call(self, name: str, arguments: object) -> None:
+        calls = CallList(self.library, [(name, C.pack(arguments, None))])
         self.run(calls.addresses)
 
     def close(self) -> None:

@@ -6,15 +6,27 @@ from collections.abc import Iterable
 
 from .. import ops
 from ..memory import ALIGNMENT, FLOAT_TYPES, Matrix, TensorType, round_up
-from .weights import panels
+from .calls import panels
 
-# These follow the C structures.
 QUANTIZED_BYTES = 64
-FLOAT_PADDING = 16
-PICK_BYTES = GROUP_BYTES = SURVEY_BYTES = 16
+FLOAT_PADDING = 16  # keeps staged rows out of each other's cache sets
+PICK_BYTES = SURVEY_BYTES = 16
+GROUP_RECORD_BYTES = 12
 SOFTMAX_HEADER_FLOATS = 16
 SEGMENT = 256
-STRETCH = 4096
+STRETCH = 4096  # logits that one task surveys, in two passes through the L1 cache
+
+# The C code takes these from here, and asserts that its own structs have these sizes.
+CONSTANTS = {
+    "QUANTIZED_BYTES": QUANTIZED_BYTES,
+    "FLOAT_PADDING": FLOAT_PADDING,
+    "PICK_BYTES": PICK_BYTES,
+    "SURVEY_BYTES": SURVEY_BYTES,
+    "GROUP_RECORD_BYTES": GROUP_RECORD_BYTES,
+    "SOFTMAX_HEADER_FLOATS": SOFTMAX_HEADER_FLOATS,
+    "SEGMENT": SEGMENT,
+    "STRETCH": STRETCH,
+}
 
 SPLIT_ROWS = 32  # attention is split over segments in steps of up to this many rows
 WAVE_SEGMENTS = 32
@@ -36,7 +48,7 @@ def _staging(name: str, rows: int, matrices: list[Matrix]) -> Areas:
 def _bank(name: str, picks: int, weights: ops.SwiGlu) -> Areas:
     return {
         f"{name}.picks": picks * PICK_BYTES,
-        f"{name}.groups": picks * GROUP_BYTES,
+        f"{name}.groups": picks * GROUP_RECORD_BYTES,
         f"{name}.outputs": picks * weights.down.rows * 4,
         **_staging(f"{name}.input", picks, [weights.gate, weights.up]),
         **_staging(f"{name}.hidden", picks, [weights.down]),

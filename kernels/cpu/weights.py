@@ -8,23 +8,19 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from ..memory import ALIGNMENT, Matrix, TensorType, Vector, Weight, round_up, row_bytes
+from ..memory import ALIGNMENT, Matrix, Region, TensorType, Vector, Weight, round_up, row_bytes
+from .calls import PANEL, C, PanelMatrix, Repack, panels
 from .codebooks import codebook
 from .compiler import address_of, codec_library
 from .pages import Memory, reserve
-from .pool import Fields, Pool
+from .pool import ThreadPool
 from .routes import Route
 
-PANEL = 32
 PIECE_BYTES = 2 << 20
 
 
 def panel_bytes(matrix: Matrix) -> int:
     return PANEL * row_bytes(matrix.type, matrix.columns)
-
-
-def panels(matrix: Matrix) -> int:
-    return -(-matrix.rows // PANEL)
 
 
 def resident_bytes(weight: Weight) -> int:
@@ -36,19 +32,18 @@ def resident_bytes(weight: Weight) -> int:
 class Weights:
     """The resident weights, and the libraries of their types."""
 
-    def __init__(self, route: Route, pool: Pool) -> None:
+    def __init__(self, route: Route, pool: ThreadPool) -> None:
         self._route = route
         self._pool = pool
         self._codecs: dict[TensorType, int] = {}
         self._memory: dict[Weight, Memory] = {}
-        self._matrices: dict[Matrix, Fields] = {}
+        self.matrices: dict[Matrix, bytes] = {}  # each a packed PanelMatrix
 
     def address(self, vector: Vector) -> int:
         return self._memory[vector].ctypes.data
 
-    def matrix(self, matrix: Matrix) -> Fields:
-        """The C structure `Matrix`."""
-        return self._matrices[matrix]
+    def starts(self) -> dict[Region | Weight, int]:
+        return {weight: memory.ctypes.data for weight, memory in self._memory.items()}
 
     def kernel_name(self, matrix: Matrix) -> str:
         """The name that the compiled code gives itself: type, loop and route."""
@@ -75,14 +70,20 @@ class Weights:
             self._codecs.update(builders.map(build, types - self._codecs.keys()))
 
     def _load_matrix(self, matrix: Matrix, memory: Memory, progress: Callable[[int], None]) -> None:
-        pointers = self._codecs[matrix.type], memory.ctypes.data, codebook(matrix.type).ctypes.data
-        scales = self.address(matrix.scales) if matrix.scales else 0
-        sizes = matrix.rows, matrix.columns, panel_bytes(matrix)
-        fields = self._matrices[matrix] = (*pointers, scales, *sizes)
+        resident = PanelMatrix(
+            codec=self._codecs[matrix.type],
+            data=memory.ctypes.data,
+            codebook=codebook(matrix.type).ctypes.data,
+            scales=self.address(matrix.scales) if matrix.scales else 0,
+            rows=matrix.rows,
+            columns=matrix.columns,
+            panel_bytes=panel_bytes(matrix),
+        )
+        self.matrices[matrix] = C.pack(resident, None)
         piece_rows = PANEL * max(PIECE_BYTES // panel_bytes(matrix), self._pool.threads)
         for expert in range(matrix.experts):
             for first in range(0, matrix.rows, piece_rows):
                 count = min(piece_rows, matrix.rows - first)
                 piece = np.ascontiguousarray(matrix.read(expert * matrix.rows + first, count))
-                self._pool.call("repack", fields, expert, first, count, piece.ctypes.data)
+                self._pool.call("repack", Repack(resident, expert, first, count, piece.ctypes.data))
                 progress(piece.nbytes)

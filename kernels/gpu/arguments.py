@@ -7,42 +7,53 @@ import struct
 from collections.abc import Mapping, Sequence
 
 from ..memory import Buffer, Matrix, Region, Vector, Weight, round_up
+from ..structs import CType, Dialect, Member, address, number, pointer, structure
 from .launch import Argument
+from .matmul.layout import band_stride
 
 Addresses = Mapping[Region | Weight, int]
 
-_ADDRESS, _INT, _FLOAT = (struct.Struct(code).pack for code in ("<Q", "<i", "<f"))
 # {BUFFER_POINTER, arguments, BUFFER_SIZE, &size, END}, then the size that it points to.
 _EXTRA = struct.Struct("<6Q")
 _BUFFER_POINTER, _BUFFER_SIZE = 1, 2
 
 
+_INT = number("int", "i")
+_ROWS = structure(
+    "Rows",
+    [
+        Member("first", pointer("float"), address),
+        Member("stride", _INT, lambda buffer, _: buffer.stride // 4),  # both in floats, whatever it holds
+        Member("width", _INT, lambda buffer, _: buffer.row_nbytes // 4),
+    ],
+    "DEV float *operator[](int row) const { return first + (i64)row * stride; }",
+)
+_PACKED_MATRIX = structure(
+    "PackedMatrix",
+    [
+        Member("bands", pointer("const u8"), address),
+        Member("band_bytes", number("u32", "I"), lambda matrix, _: band_stride(matrix)),
+        Member("rows", _INT, lambda matrix, _: matrix.rows),  # of one expert
+    ],
+)
+HIP = Dialect({int: _INT, float: number("float", "f"), Buffer: _ROWS, Matrix: _PACKED_MATRIX})
+_ADDRESS = pointer("void")
+
+
+def type_of(argument: Argument) -> CType:
+    is_address = argument is None or isinstance(argument, Buffer | Matrix | Vector)
+    return _ADDRESS if is_address else HIP.type_of(type(argument))
+
+
 def pack(arguments: Sequence[Argument], addresses: Addresses) -> bytes:
-    return _pack_members(arguments, addresses)[0]
-
-
-def _pack_members(members: Sequence[Argument], addresses: Addresses) -> tuple[bytes, int]:
-    """The members at their natural alignments, and the widest of those."""
-    packed, widest = b"", 4
-    for member in members:
-        if isinstance(member, int):
-            packed += _INT(member)
-            continue
-        if isinstance(member, float):
-            packed += _FLOAT(member)
-            continue
-        if isinstance(member, Buffer):
-            data, alignment = _ADDRESS(addresses[member.region] + member.offset), 8
-        elif isinstance(member, Matrix | Vector):
-            data, alignment = _ADDRESS(addresses[member]), 8
-        elif member is None:
-            data, alignment = _ADDRESS(0), 8
-        else:
-            data, alignment = _pack_members(member, addresses)
-            data += bytes(-len(data) % alignment)
-        packed += bytes(-len(packed) % alignment) + data
-        widest = max(widest, alignment)
-    return packed, widest
+    """The arguments at their natural alignments."""
+    packed = b""
+    for argument in arguments:
+        kind = type_of(argument)
+        packed += bytes(-len(packed) % kind.alignment) + struct.pack(
+            kind.code, kind.encode(argument, addresses)
+        )
+    return packed
 
 
 class ArgumentBlock:

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar
+from typing import Any, ClassVar, Literal, Protocol, TypeVar
 
 from ..backend import Program
 from ..memory import ALIGNMENT, U8, Buffer, Region, Weight, round_up
 from ..ops import Op
 
-Shape = TypeVar("Shape")
+_Shape = TypeVar("_Shape")
 
 # Each stands for one allocation of the backend's, which all programs share.
 SCRATCH = Region("scratch", 0)
@@ -48,9 +48,14 @@ class Kernel:
         return f"{self.entry} {self.macros}".strip()
 
 
-# Memory is passed as an address, and None as a null one; int is int32 and float is float32. Each
-# has its natural alignment. A tuple is passed as a struct of its members.
-Argument = Buffer | Weight | int | float | None | tuple["Argument", ...]
+class Declared(Protocol):
+    """A dataclass, which is passed as the struct that header.py makes of it."""
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+
+# A buffer or a weight on its own is passed as an address, and None as a null one.
+Argument = Declared | Buffer | Weight | int | float | None
 
 
 @dataclass(frozen=True)
@@ -121,7 +126,7 @@ class Lowering:
     def emit(self, launch: Launch) -> None:
         self.launches.append(launch)
 
-    def choose(self, key: str, shapes: Sequence[Shape]) -> Shape:
+    def choose(self, key: str, shapes: Sequence[_Shape]) -> _Shape:
         """One of several launch shapes that give equal bits: the tuned one, or else the first."""
         self.candidates[key] = len(shapes)
         choice = self.tuning.get(key, 0)

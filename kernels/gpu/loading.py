@@ -22,23 +22,23 @@ PIECE_BYTES = 4 << 20
 MAX_READERS = 8
 
 
-class Piece(NamedTuple):
+class FileRows(NamedTuple):
     matrix: Matrix
     first_row: int
     rows: int
     nbytes: int
 
 
-def _pieces(matrix: Matrix) -> Iterator[Piece]:
+def _pieces(matrix: Matrix) -> Iterator[FileRows]:
     size, total = row_bytes(matrix.type, matrix.columns), matrix.experts * matrix.rows
     step = max(1, PIECE_BYTES // size)
     for first in range(0, total, step):
         rows = min(step, total - first)
-        yield Piece(matrix, first, rows, rows * size)
+        yield FileRows(matrix, first, rows, rows * size)
 
 
-def _read(piece: Piece, slot: Pinned) -> None:
-    slot.bytes[: piece.nbytes] = piece.matrix.read(piece.first_row, piece.rows).reshape(-1)
+def _read(piece: FileRows, pinned: Pinned) -> None:
+    pinned.bytes[: piece.nbytes] = piece.matrix.read(piece.first_row, piece.rows).reshape(-1)
 
 
 def load_matrices(device: Device, matrices: Sequence[Matrix], progress: Callable[[int], None]) -> None:
@@ -65,14 +65,14 @@ def load_matrices(device: Device, matrices: Sequence[Matrix], progress: Callable
         reading: deque[tuple[Pinned, Future[None]]] = deque()
         for piece, repack in zip(pieces, repacks.calls, strict=True):
             while unread and len(reading) < readers + readers // 2:
-                slot = free.popleft()
-                driver.wait(slot.released)
-                reading.append((slot, pool.submit(_read, unread.popleft(), slot)))
-            slot, read = reading.popleft()
+                pinned = free.popleft()
+                driver.wait(pinned.released)
+                reading.append((pinned, pool.submit(_read, unread.popleft(), pinned)))
+            pinned, read = reading.popleft()
             read.result()
-            driver.upload(device.address(staged), slot.address, piece.nbytes)
-            driver.record(slot.released)
+            driver.upload(device.address(staged), pinned.address, piece.nbytes)
+            driver.record(pinned.released)
             driver.launch(repack)
-            free.append(slot)
+            free.append(pinned)
             progress(piece.nbytes)
         driver.synchronize()

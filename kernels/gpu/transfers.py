@@ -16,8 +16,8 @@ from .drivers.base import Driver
 
 SEGMENT_BYTES = 1 << 20
 SEGMENTS = 4
-SMALLEST_SLOT = 1 << 14
-LARGEST_SLOT = 1 << 22
+SMALLEST_PINNED = 1 << 14
+LARGEST_PINNED = 1 << 22
 
 
 class Pinned:
@@ -55,7 +55,7 @@ class Uploads:
 
 
 class Downloads:
-    """Pools of slots by size, since results may be awaited in any order, or never."""
+    """Pools of pinned buffers by size, since results may be awaited in any order, or never."""
 
     def __init__(self, driver: Driver, owner: ExitStack) -> None:
         self._driver = driver
@@ -64,48 +64,48 @@ class Downloads:
         self.closed = False
 
     def fetch(self, address: int, result: NDArray[Any]) -> Callable[[], NDArray[Any]]:
-        """Starts filling `result`. A large one is filled here and now, a slot at a time."""
-        if result.nbytes <= LARGEST_SLOT:
+        """Starts filling `result`. A large one is filled here and now, a piece at a time."""
+        if result.nbytes <= LARGEST_PINNED:
             return _Download(self, address, result)
         data = result.reshape(-1).view(np.uint8)
-        for start in range(0, len(data), LARGEST_SLOT):
-            _Download(self, address + start, data[start : start + LARGEST_SLOT])()
+        for start in range(0, len(data), LARGEST_PINNED):
+            _Download(self, address + start, data[start : start + LARGEST_PINNED])()
         return lambda: result
 
     def start(self, address: int, nbytes: int) -> Pinned:
-        size = max(SMALLEST_SLOT, 1 << (nbytes - 1).bit_length())
+        size = max(SMALLEST_PINNED, 1 << (nbytes - 1).bit_length())
         pool = self._pools[size]
-        slot = pool.pop() if pool else Pinned(self._driver, size, self._owner)
+        pinned = pool.pop() if pool else Pinned(self._driver, size, self._owner)
         if nbytes:
-            self._driver.download(slot.address, address, nbytes)
-        self._driver.record(slot.released)
-        return slot
+            self._driver.download(pinned.address, address, nbytes)
+        self._driver.record(pinned.released)
+        return pinned
 
-    def finish(self, slot: Pinned, result: NDArray[Any]) -> None:
+    def finish(self, pinned: Pinned, result: NDArray[Any]) -> None:
         assert not self.closed, "the backend was closed before this result was read"
-        self._driver.wait(slot.released)
-        result.reshape(-1).view(np.uint8)[:] = slot.bytes[: result.nbytes]
+        self._driver.wait(pinned.released)
+        result.reshape(-1).view(np.uint8)[:] = pinned.bytes[: result.nbytes]
 
-    def give_back(self, slot: Pinned) -> None:
-        """Safe with a copy in flight: the slot's next copy follows it in the stream."""
-        self._pools[len(slot.bytes)].append(slot)
+    def give_back(self, pinned: Pinned) -> None:
+        """Safe with a copy in flight: the buffer's next copy follows it in the stream."""
+        self._pools[len(pinned.bytes)].append(pinned)
 
 
 class _Download:
-    _slot: Pinned | None = None
+    _pinned: Pinned | None = None
 
     def __init__(self, downloads: Downloads, address: int, result: NDArray[Any]) -> None:
         self._downloads = downloads
         self._result = result
-        self._slot = downloads.start(address, result.nbytes)
+        self._pinned = downloads.start(address, result.nbytes)
 
     def __call__(self) -> NDArray[Any]:
-        if self._slot is not None:
-            self._downloads.finish(self._slot, self._result)
-            self._downloads.give_back(self._slot)
-            self._slot = None
+        if self._pinned is not None:
+            self._downloads.finish(self._pinned, self._result)
+            self._downloads.give_back(self._pinned)
+            self._pinned = None
         return self._result
 
     def __del__(self) -> None:
-        if self._slot is not None:
-            self._downloads.give_back(self._slot)
+        if self._pinned is not None:
+            self._downloads.give_back(self._pinned)

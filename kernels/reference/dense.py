@@ -54,11 +54,11 @@ def experts(host: Host, op: ops.Experts) -> None:
     x, scores = host.live(op.x, op.live), host.live(op.scores, op.live)
     u = normalized(x, op.norm)
     chosen = np.argsort(-scores, kind="stable")[:, : op.used]
-    shares = softmax(np.take_along_axis(scores, chosen, 1))
+    mixing = softmax(np.take_along_axis(scores, chosen, 1))
     mix = np.zeros_like(u)
     for expert in np.unique(chosen):
-        rows, slots = np.nonzero(chosen == expert)
-        mix[rows] += shares[rows, slots, None] * swiglu(host, op.routed, u[rows], expert)
+        rows, ranks = np.nonzero(chosen == expert)
+        mix[rows] += mixing[rows, ranks, None] * swiglu(host, op.routed, u[rows], expert)
     if op.shared:
         mix += sigmoid(host.live(op.shared.score, op.live)) * swiglu(host, op.shared.weights, u)
     x[:] = x + mix

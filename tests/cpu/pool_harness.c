@@ -24,7 +24,7 @@ static void meet(const void *context, long index, int thread) {
 
 int main(int argc, char **argv) {
   long threads = atol(argv[1]), wrong = 0;
-  Pool *pool = pool_open(threads, NULL, 0);
+  ThreadPool *pool = pool_open(threads, NULL, 0);
   usleep(20000);
   parallel(pool, threads, meet, &threads);
   if (!strcmp(argv[2], "stalled")) {  // as if no worker ever got a core again

@@ -45,7 +45,7 @@ def test_transfers_keep_their_order_as_the_ring_wraps(gpu):
 
 
 def test_transfers_larger_than_the_pinned_memory_arrive_whole(gpu):
-    data = np.random.default_rng(0).integers(0, 256, 2 * transfers.LARGEST_SLOT + 5, np.uint8)
+    data = np.random.default_rng(0).integers(0, 256, 2 * transfers.LARGEST_PINNED + 5, np.uint8)
     source, destination = allocated(gpu, len(data)), allocated(gpu, len(data))
     gpu.write(source, data)
     gpu.copy(destination, source)

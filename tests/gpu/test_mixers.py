@@ -6,7 +6,7 @@ import pytest
 
 from samebit.kernels.checks import mixers
 from samebit.kernels.checks.mixers import Heads
-from samebit.kernels.checks.playback import LENGTHS, Piece, at_once
+from samebit.kernels.checks.playback import LENGTHS, SequenceRows, at_once
 from samebit.kernels.gpu.launch import Lowering
 from samebit.kernels.gpu.lowering import lower
 from samebit.kernels.gpu.mixers import segments
@@ -42,7 +42,10 @@ def digests_of_every_shape(monkeypatch, check):
 
 def test_every_attention_shape_gives_the_same_bits(gpu, monkeypatch):
     lengths = (150, 70)
-    use_schedules(monkeypatch, [[Piece(0, 140), Piece(1, 66)], [Piece(1, 1, 3), Piece(0, 10)]])
+    use_schedules(
+        monkeypatch,
+        [[SequenceRows(0, 140), SequenceRows(1, 66)], [SequenceRows(1, 1, 3), SequenceRows(0, 10)]],
+    )
     digests = digests_of_every_shape(monkeypatch, lambda: mixers._attention(SMALL, lengths, gpu))
     assert len(digests) >= 4
     assert len(set(digests)) == 1
@@ -56,29 +59,29 @@ def test_every_cut_of_delta_net_gives_the_same_bits(gpu, monkeypatch):
 
 
 @pytest.mark.parametrize("spare_places", [0, 7, 1000])
-def test_sequences_are_walked_once_spare_places_run_out(gpu, monkeypatch, spare_places):
+def test_sequences_stay_unsplit_once_spare_places_run_out(gpu, monkeypatch, spare_places):
     lengths = (700, 140, 200, 135)
     places = bucket_for(3 * len(lengths)) + spare_places  # each of the decoders' rows has its own
     monkeypatch.setattr(segments, "SUMS_BYTES", places * SMALL.heads * SMALL.dim * 4)
-    prompts = [Piece(sequence, length - 3) for sequence, length in enumerate(lengths)]
-    decoders = [Piece(sequence, 1, 2) for sequence in (1, 0, 2, 3)]
+    prompts = [SequenceRows(sequence, length - 3) for sequence, length in enumerate(lengths)]
+    decoders = [SequenceRows(sequence, 1, 2) for sequence in (1, 0, 2, 3)]
     use_schedules(monkeypatch, at_once(lengths), [prompts, decoders])
     passing_digest(mixers._attention(SMALL, lengths, gpu))
 
 
 def test_a_step_may_hold_more_sequences_than_a_wave_has_lanes(gpu, monkeypatch):
     lengths = [66 if sequence % 8 == 0 else 3 for sequence in range(70)]
-    prompts = [Piece(sequence, length - 1) for sequence, length in enumerate(lengths)]
-    use_schedules(monkeypatch, at_once(lengths), [prompts, [Piece(s, 1) for s in reversed(range(70))]])
+    prompts = [SequenceRows(sequence, length - 1) for sequence, length in enumerate(lengths)]
+    use_schedules(monkeypatch, at_once(lengths), [prompts, [SequenceRows(s, 1) for s in reversed(range(70))]])
     passing_digest(mixers._attention(SMALL, lengths, gpu))
 
 
 def test_a_chunk_may_follow_drafts_and_end_in_them(gpu, monkeypatch):
     """Its records then land on those that it replays, and its inputs on those that it convolves."""
     steps = [
-        [Piece(0, 1, 3), Piece(1, 1, 2, 1)],
-        [Piece(0, 92, 2, 1), Piece(1, 40), Piece(2, 5, 1, 2)],
-        [Piece(0, 43), Piece(1, 27), Piece(2, 3)],
+        [SequenceRows(0, 1, 3), SequenceRows(1, 1, 2, 1)],
+        [SequenceRows(0, 92, 2, 1), SequenceRows(1, 40), SequenceRows(2, 5, 1, 2)],
+        [SequenceRows(0, 43), SequenceRows(1, 27), SequenceRows(2, 3)],
     ]
     use_schedules(monkeypatch, at_once(LENGTHS), steps)
     passing_digest(mixers._delta_net(1, 2, 3, gpu))

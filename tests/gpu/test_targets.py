@@ -8,7 +8,7 @@ import pytest
 from samebit.engine.files.synthetic import write_header_only
 from samebit.engine.options import EngineOptions
 from samebit.engine.startup.programs import programs_for
-from samebit.kernels.gpu.arguments import pack
+from samebit.kernels.gpu.arguments import type_of
 from samebit.kernels.gpu.compiler.build import _Workers
 from samebit.kernels.gpu.compiler.resources import resources
 from samebit.kernels.gpu.compiler.source import HIP, translation_unit
@@ -32,11 +32,11 @@ def fits_the_register_file(arch, threads, registers):
     return round_up(threads, 128) // 128 * round_up(registers, step) <= size
 
 
-def blank(argument):
-    """An argument of the same layout that needs no memory, nor the true sizes of the caches."""
-    if isinstance(argument, tuple):
-        return tuple(map(blank, argument))
-    return 0 if isinstance(argument, int | float) else None
+def packed_size(arguments):
+    size = 0
+    for kind in map(type_of, arguments):
+        size = round_up(size, kind.alignment) + kind.size
+    return size
 
 
 @pytest.mark.parametrize(("arch", "shape"), CASES)
@@ -57,7 +57,7 @@ def test_a_model_compiles_with_no_spill_or_scratch(arch, shape, request, tmp_pat
     assert {kernel.label: report.resources for kernel, report in reports.items() if unfit(report)} == {}
     for launch in {launch.kernel: launch for launch in launches_for(gpu, programs)}.values():
         declared = reports[launch.kernel].resources.argument_bytes
-        assert len(pack(blank(launch.arguments), {})) == declared, launch.kernel.label
+        assert packed_size(launch.arguments) == declared, launch.kernel.label
     for launch in launches_for(gpu, programs) if gpu.vendor == "amd" else ():
         registers = reports[launch.kernel].resources.registers
         assert fits_the_register_file(arch, launch.threads, registers), launch.kernel.label
@@ -81,11 +81,11 @@ def test_the_widest_kernels_fit_each_other_target(arch, request, tmp_path, monke
             assert fits_the_register_file(arch, widest[entry].threads, used.registers), kernel.label
 
 
-def test_a_vendors_instructions_stay_in_the_portability_headers():
+def test_a_vendors_instructions_stay_in_the_portability_header():
     own = re.compile(r"\b(__)?asm(__)?\b|__builtin_amdgcn|__nvvm")
     holders = {str(path.relative_to(HIP)) for path in HIP.rglob("*.h*") if own.search(path.read_text())}
     tiles = {"mixers/tiles.h", *(f"matmul/tile_{name}.h" for name in ("amd", "nvidia", "halves"))}
-    assert holders == {"port.h", "mixers/vendor.h", "matmul/instructions.h", *tiles}
+    assert holders == {"port.h", *tiles}
 
 
 def test_a_step_needs_no_more_scratch_than_its_hungriest_op(tmp_path):

@@ -9,24 +9,18 @@ import pytest
 
 from samebit.engine.step.tables import SAMPLE_RECORD
 from samebit.kernels import table
+from samebit.kernels.cpu.header import header
 from samebit.kernels.errors import SamebitError
 from samebit.kernels.reference.sampling import gumbel
 from samebit.kernels.storage import cached_build, replacing
 
-RECORDS = {
-    name: getattr(table, name.upper())
-    for name in ("Counts", "Row", "Sequence", "Sample", "Adjustment", "Result")
-}
-
 
 def test_the_c_header_and_numpy_agree_on_every_field(tmp_path):
     expected = {name: getattr(table, name) for name in ("PAGE_TOKENS", "MAX_TOP_LOGPROBS", "MAX_DRAFTS")}
-    for name, record in RECORDS.items():
+    for name, record in table.RECORDS.items():
         expected[f"sizeof({name})"] = record.itemsize
         expected |= {f"__builtin_offsetof({name}, {field})": at for field, (_, at) in record.fields.items()}
-    source = (
-        f'#include "{Path(table.__file__).with_suffix(".h")}"\nlong values[] = {{{", ".join(expected)}}};'
-    )
+    source = f"{header()}\nlong values[] = {{{', '.join(expected)}}};"
     subprocess.run(
         ["cc", "-shared", "-xc", "-", "-o", tmp_path / "t.so"], input=source, text=True, check=True
     )

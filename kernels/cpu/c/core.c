@@ -11,12 +11,12 @@
 #include "ops/store_kv.c"
 
 typedef struct {
-  void (*op)(Pool *pool, const void *arguments);
+  void (*op)(ThreadPool *pool, const void *arguments);
   const void *arguments;
 } Call;
 
 // Runs a plan. The clock is read only when there is a place for each call's `seconds`.
-void run_calls(Pool *pool, const Call *calls, long count, double *seconds) {
+void run_calls(ThreadPool *pool, const Call *calls, long count, double *seconds) {
   pool_enter(pool);
   for (long i = 0; i < count; i++) {
     double start = seconds ? seconds_now() : 0;
@@ -26,29 +26,18 @@ void run_calls(Pool *pool, const Call *calls, long count, double *seconds) {
   pool_leave(pool);
 }
 
-// Repacks whole panels' worth of the file's rows, or those up to the end of an expert.
-typedef struct {
-  Matrix matrix;
-  long expert, first_row, rows;
-  const uint8_t *file_rows;
-} Repack;
-
 static void repack_task(const void *context, long index, int thread) {
   const Repack *op = context;
-  const Matrix *matrix = &op->matrix;
+  const PanelMatrix *matrix = &op->matrix;
   matrix->codec->repack(op->file_rows + index * matrix->panel_bytes, min_of(PANEL, op->rows - index * PANEL),
                         matrix->columns, panel_at(matrix, op->expert, op->first_row / PANEL + index));
 }
 
-void op_repack(Pool *pool, const Repack *op) { parallel(pool, divide_up(op->rows, PANEL), repack_task, op); }
+void op_repack(ThreadPool *pool, const Repack *op) {
+  parallel(pool, divide_up(op->rows, PANEL), repack_task, op);
+}
 
 // Reads memory as the matrix loops do, to measure the bandwidth.
-typedef struct {
-  uint8_t *start;
-  long pieces, piece_bytes;
-  float *sums;  // for each piece, so that the reads cannot be left out
-} ReadThrough;
-
 static void read_task(const void *context, long index, int thread) {
   const ReadThrough *op = context;
   const uint8_t *piece = op->start + index * op->piece_bytes;
@@ -60,4 +49,4 @@ static void read_task(const void *context, long index, int thread) {
   op->sums[index] = largest_int((Ints)seen);
 }
 
-void op_read_through(Pool *pool, const ReadThrough *op) { parallel(pool, op->pieces, read_task, op); }
+void op_read_through(ThreadPool *pool, const ReadThrough *op) { parallel(pool, op->pieces, read_task, op); }

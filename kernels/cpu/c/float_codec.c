@@ -11,7 +11,7 @@ static void repack(const uint8_t *file_rows, long rows, long columns, uint8_t *p
       memcpy(panel + (column * PANEL + row) * size, file_rows + (row * columns + column) * size, size);
 }
 
-static void multiply(const Matrix *matrix, const uint8_t *panel, Input input, float sums[][PANEL]) {
+static void multiply(const PanelMatrix *matrix, const uint8_t *panel, Input input, float sums[][PANEL]) {
   for (long column = 0; column < matrix->columns; column += RUN) {
     const uint8_t *run = panel + column * PANEL * element_bytes(ELEMENT);
     FloatProduct product = {
@@ -28,7 +28,7 @@ static void multiply(const Matrix *matrix, const uint8_t *panel, Input input, fl
   }
 }
 
-static void read_row(const Matrix *matrix, const uint8_t *panel, int row, float *out) {
+static void read_row(const PanelMatrix *matrix, const uint8_t *panel, int row, float *out) {
   for (long column = 0; column < matrix->columns; column++)
     out[column] = load_elements(ELEMENT, panel, column * PANEL + row - row % LANES)[row % LANES];
 }

@@ -5,23 +5,23 @@
 // lane then owns a row, and a decoder reads like scalar code on the file's own format.
 #pragma once
 
+#include "declared.h"
 #include "simd.h"
 
-#define PANEL 32
-#define PART 32           // columns that share an activation scale
-#define MAX_GROUP 64      // tokens that meet a panel in one pass
-#define FLOAT_PADDING 16  // keeps staged rows out of each other's cache sets
+#define PART ACTIVATION_BLOCK  // columns that share an activation scale
+#define MAX_GROUP 64           // tokens that meet a panel in one pass
 #define CACHE_LINE 64
 #define PREFETCH_AHEAD 4096  // bytes
 
 // PART activations of one token, as int8, with the sums that undo the weights' offsets.
-typedef struct __attribute__((aligned(CACHE_LINE))) {
+typedef struct __attribute__((aligned(CACHE_LINE))) Quantized {
   int32_t codes[PART / 4];
   float scale;
   float sum, half_sums[2];  // of the codes, times the scale
   int32_t less_32[2];       // -32 times each half's sum; without dot4, split as dot2 would split it
   int32_t less_128, first_half_less_128;
 } Quantized;
+static_assert(sizeof(Quantized) == QUANTIZED_BYTES, "scratch.py reserves this much");
 
 // A group of tokens, in the forms that its matrices need.
 typedef struct {
@@ -31,35 +31,26 @@ typedef struct {
 } Input;
 
 // The tables of a type whose codes are looked up; codebooks.py makes them.
-typedef struct {
+typedef struct Codebook {
   uint8_t levels[16], low_nibbles[16], high_nibbles[16];
   uint16_t grid[];
 } Codebook;
 
-typedef struct Matrix Matrix;
-typedef void Multiply(const Matrix *matrix, const uint8_t *panel, Input input, float sums[][PANEL]);
+typedef void Multiply(const PanelMatrix *matrix, const uint8_t *panel, Input input, float sums[][PANEL]);
 
 // One tensor type's kernels, for one route.
-typedef struct {
+typedef struct Codec {
   const char *name;
   // Turns `rows` of the file's rows, PANEL at most, into one panel.
   void (*repack)(const uint8_t *file_rows, long rows, long columns, uint8_t *panel);
   Multiply *multiply;
   Multiply *estimate;  // from the codes' top bits alone, for a type that stores those apart
-  void (*read_row)(const Matrix *matrix, const uint8_t *panel, int row, float *out);
+  void (*read_row)(const PanelMatrix *matrix, const uint8_t *panel, int row, float *out);
 } Codec;
 
-struct Matrix {
-  const Codec *codec;
-  uint8_t *data;
-  const Codebook *codebook;
-  const float *scales;  // one for each expert, or null
-  long rows, columns, panel_bytes;
-};
+INLINE long panels_of(const PanelMatrix *matrix) { return (matrix->rows + PANEL - 1) / PANEL; }
 
-INLINE long panels_of(const Matrix *matrix) { return (matrix->rows + PANEL - 1) / PANEL; }
-
-INLINE uint8_t *panel_at(const Matrix *matrix, long expert, long panel) {
+INLINE uint8_t *panel_at(const PanelMatrix *matrix, long expert, long panel) {
   return matrix->data + (expert * panels_of(matrix) + panel) * matrix->panel_bytes;
 }
 

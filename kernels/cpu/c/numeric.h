@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+#include "declared.h"
 #include "simd.h"
 
 #define SUM_LANES 16
@@ -68,20 +69,15 @@ static inline float sum_of_squares(const float *x, long count) {
   return squares;
 }
 
-typedef struct {
-  const float *weight;  // null for no norm
-  double eps;
-} Norm;
-
-INLINE float norm_factor(Norm norm, const float *x, long count) {
+INLINE float norm_factor(RmsNorm norm, const float *x, long count) {
   return norm.weight ? 1.0f / sqrtf(sum_of_squares(x, count) / count + (float)norm.eps) : 1.0f;
 }
 
-INLINE Floats normalized(Norm norm, float factor, const float *x, long i) {
+INLINE Floats normalized(RmsNorm norm, float factor, const float *x, long i) {
   return norm.weight ? load(x + i) * factor * load(norm.weight + i) : load(x + i);
 }
 
-static inline void normalize(Norm norm, const float *x, long count, float *out) {
+static inline void normalize(RmsNorm norm, const float *x, long count, float *out) {
   float factor = norm_factor(norm, x, count);
   long i = 0;
   for (; i + LANES <= count; i += LANES) store(out + i, normalized(norm, factor, x, i));

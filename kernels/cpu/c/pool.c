@@ -29,12 +29,12 @@ typedef struct APART {
   // The thread's own run of tasks, as end << 32 | next. Consecutive tasks read consecutive weights,
   // so a thread that keeps to its run finds each task's start prefetched.
   _Atomic uint64_t tasks;
-  Pool *pool APART;
+  ThreadPool *pool APART;
   pthread_t handle;
   cpu_set_t cpus;  // empty to leave it unpinned
 } Thread;
 
-struct Pool {
+struct ThreadPool {
   Signal posted, done;
   Task *task APART;
   const void *context;
@@ -89,7 +89,7 @@ static void advance(Signal *signal, unsigned amount) {
 }
 
 // Takes tasks from the thread's own run, then from the others'. Gives the number that it did.
-static unsigned take_tasks(Pool *pool, int thread) {
+static unsigned take_tasks(ThreadPool *pool, int thread) {
   unsigned count = 0;
   for (int offset = 0; offset < pool->size; offset++) {
     _Atomic uint64_t *tasks = &pool->threads[(thread + offset) % pool->size].tasks;
@@ -103,7 +103,7 @@ static unsigned take_tasks(Pool *pool, int thread) {
   return count;
 }
 
-void parallel(Pool *pool, long count, Task *task, const void *context) {
+void parallel(ThreadPool *pool, long count, Task *task, const void *context) {
   if (count <= 1 || pool->size == 1) {
     for (long index = 0; index < count; index++) task(context, index, 0);
     return;
@@ -126,7 +126,7 @@ static bool pin(const cpu_set_t *cpus) {
 
 static void *work(void *argument) {
   Thread *self = argument;
-  Pool *pool = self->pool;
+  ThreadPool *pool = self->pool;
   pthread_setname_np(pthread_self(), "samebit-cpu");
   pin(&self->cpus);
   swap_rounding(FLUSH_DENORMALS);
@@ -138,21 +138,21 @@ static void *work(void *argument) {
   return NULL;
 }
 
-int pool_threads(const Pool *pool) { return pool->size; }
+int pool_threads(const ThreadPool *pool) { return pool->size; }
 
 // The caller is pinned only while it leads, so that the threads and processes it starts are not.
-void pool_enter(Pool *pool) {
+void pool_enter(ThreadPool *pool) {
   bool known = !sched_getaffinity(0, sizeof pool->caller_cpus, &pool->caller_cpus);
   pool->caller_moved = known && pin(&pool->threads[0].cpus);
   pool->caller_rounding = swap_rounding(FLUSH_DENORMALS);
 }
 
-void pool_leave(Pool *pool) {
+void pool_leave(ThreadPool *pool) {
   swap_rounding(pool->caller_rounding);
   if (pool->caller_moved) pin(&pool->caller_cpus);
 }
 
-void pool_close(Pool *pool) {
+void pool_close(ThreadPool *pool) {
   atomic_store(&pool->closing, true);
   advance(&pool->posted, 1);
   for (int thread = 1; thread < pool->size; thread++) pthread_join(pool->threads[thread].handle, NULL);
@@ -160,9 +160,9 @@ void pool_close(Pool *pool) {
 }
 
 // `places` has `count` pairs (thread, CPU that it may use). Gives null if the threads cannot start.
-Pool *pool_open(long size, const long *places, long count) {
-  size_t bytes = sizeof(Pool) + size * sizeof(Thread);
-  Pool *pool = aligned_alloc(_Alignof(Pool), bytes);
+ThreadPool *pool_open(long size, const long *places, long count) {
+  size_t bytes = sizeof(ThreadPool) + size * sizeof(Thread);
+  ThreadPool *pool = aligned_alloc(_Alignof(ThreadPool), bytes);
   if (!pool) return NULL;
   memset(pool, 0, bytes);
   pool->size = size;

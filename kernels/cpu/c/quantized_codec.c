@@ -140,12 +140,12 @@ INLINE void meet_tokens(const Part weights[2], const Quantized *x, long tokens, 
   } while (++x < end);
 }
 
-INLINE void multiply_blocks(const Matrix *matrix, const uint8_t *panel, Input input, float sums[][PANEL],
+INLINE void multiply_blocks(const PanelMatrix *matrix, const uint8_t *panel, Input input, float sums[][PANEL],
                             bool top_bits_only) {
   const int passes = PANEL / (TILES * LANES);
-  // Each part prefetches its share of a later block. A decoder may start anywhere in a block.
+  // Each part prefetches its slice of a later block. A decoder may start anywhere in a block.
   const int skipped = top_bits_only ? PANEL * 4 * FORMAT.top_bits_word : 0;
-  const int share = (PANEL_BLOCK_BYTES - skipped) / passes / PARTS;
+  const int slice = (PANEL_BLOCK_BYTES - skipped) / passes / PARTS;
   const int ahead = top_bits_only ? 2 * PANEL_BLOCK_BYTES + PANEL * FORMAT.short_bytes + skipped
                                   : (PANEL_BLOCK_BYTES + PREFETCH_AHEAD) / CACHE_LINE * CACHE_LINE;
   const Codebook *codebook = matrix->codebook;
@@ -160,7 +160,7 @@ INLINE void multiply_blocks(const Matrix *matrix, const uint8_t *panel, Input in
         blocks[tile].top_bits_only = top_bits_only;
       }
       FOR_PARTS(int part = 0; part < PARTS; part++) {
-        prefetch(panel + ahead + (pass * PARTS + part) * share, share);
+        prefetch(panel + ahead + (pass * PARTS + part) * slice, slice);
         Part weights[2];
         EACH_TILE(tile) weights[tile] = decode(blocks[tile], part, BY_NIBBLES);
         meet_tokens(weights, x + part * input.stride, input.tokens, sums[0] + row);
@@ -169,15 +169,15 @@ INLINE void multiply_blocks(const Matrix *matrix, const uint8_t *panel, Input in
   }
 }
 
-static void multiply(const Matrix *matrix, const uint8_t *panel, Input input, float sums[][PANEL]) {
+static void multiply(const PanelMatrix *matrix, const uint8_t *panel, Input input, float sums[][PANEL]) {
   multiply_blocks(matrix, panel, input, sums, false);
 }
 
-static void estimate(const Matrix *matrix, const uint8_t *panel, Input input, float sums[][PANEL]) {
+static void estimate(const PanelMatrix *matrix, const uint8_t *panel, Input input, float sums[][PANEL]) {
   if (FORMAT.top_bits_word) multiply_blocks(matrix, panel, input, sums, true);
 }
 
-static void read_row(const Matrix *matrix, const uint8_t *panel, int row, float *out) {
+static void read_row(const PanelMatrix *matrix, const uint8_t *panel, int row, float *out) {
   const int lane = row % LANES;
   for (long part = 0; part < matrix->columns / PART; part++) {
     Block block = block_at(panel + part / PARTS * PANEL_BLOCK_BYTES, row - lane, matrix->codebook);

@@ -7,6 +7,8 @@ from functools import cache
 from pathlib import Path
 
 from ...storage import digest
+from ...structs import HEADER_NAME
+from ..header import header
 from ..launch import Kernel
 
 KERNELS = Path(__file__).resolve().parents[2]
@@ -23,13 +25,13 @@ def translation_unit(kernel: Kernel) -> str:
 def source_digest() -> str:
     """Covers every GPU kernel's source, and the Python that picks its macros."""
     files = [path for path in HIP.parent.rglob("*") if path.suffix in (".h", ".hip", ".py")]
-    return digest(*(path.read_bytes() for path in sorted([*files, KERNELS / "table.h"])))
+    return digest(*(path.read_bytes() for path in sorted(files)), header())
 
 
 @cache
 def _expanded(path: Path) -> str:
     name = path.relative_to(KERNELS).as_posix()
-    lines = path.read_text(encoding="utf-8").splitlines()
+    lines = (header() if path.name == HEADER_NAME else path.read_text(encoding="utf-8")).splitlines()
     pieces = [f'#line 1 "{name}"']
     for number, line in enumerate(lines, 1):
         if included := INCLUDE.match(line):
@@ -43,7 +45,9 @@ def _expanded(path: Path) -> str:
 
 
 def _locate(name: str, includer: Path) -> Path:
-    for folder in (includer.parent, HIP, KERNELS):
+    if name == HEADER_NAME:
+        return HIP / name
+    for folder in (includer.parent, HIP):
         if (folder / name).is_file():
             return (folder / name).resolve()
     raise FileNotFoundError(f"{includer} includes {name}, which does not exist")

@@ -1,7 +1,7 @@
 // Rotary angles. TURNS lists each frequency in 2^-64 turns a position, so the phase wraps exactly
 // and a far position is as accurate as a near one.
 #include "numeric.h"
-#include "table.h"
+#include "declared.h"
 
 static __device__ const u64 turns[] = {TURNS};
 constexpr int FREQUENCIES = sizeof(turns) / sizeof(turns[0]);
@@ -14,17 +14,17 @@ template <int POWER> DEV float series(float x) {
   return sum;
 }
 
-KERNEL(WAVE) angles(const Counts* counts, const Row* rows, float* out, int stride) {
+KERNEL(WAVE) angles(const Angles op) {
   await_inputs();
   int row = blockIdx.x;
-  if (row >= counts->rows) return;
+  if (row >= op.table.counts->rows) return;
   for (int i = threadIdx.x; i < FREQUENCIES; i += WAVE) {
-    u32 phase = turns[i] * (u32)rows[row].position >> 32;
+    u32 phase = turns[i] * (u32)op.table.rows[row].position >> 32;
     u32 quarter = (phase + (1u << 29)) >> 30;
     float x = (int)(phase - (quarter << 30)) * RADIANS_PER_UNIT;
     float cosine = series<0>(x), sine = x * series<1>(x);
     float sign = quarter & 2 ? -1.0f : 1.0f;
-    out[row * stride + i] = sign * (quarter & 1 ? -sine : cosine);
-    out[row * stride + FREQUENCIES + i] = sign * (quarter & 1 ? cosine : sine);
+    op.out[row][i] = sign * (quarter & 1 ? -sine : cosine);
+    op.out[row][FREQUENCIES + i] = sign * (quarter & 1 ? cosine : sine);
   }
 }

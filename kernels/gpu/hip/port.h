@@ -2,6 +2,10 @@
 // A wave is 32 lanes on every target, and all of them take part in a shuffle.
 // power_of_two, log_two, reciprocal and inverse_sqrt are single instructions, good to about 2 ulp,
 // that treat denormals as zero. larger and smaller ignore a NaN.
+//
+// BOUNDED_KERNEL caps the registers so that `resident` workgroups fit on a unit. What is computed from
+// `unhoisted(x)` stays inside its loop, instead of holding registers throughout. A `broadcast` takes
+// the same lane in every lane, and lets the compiler know that all agree.
 #pragma once
 
 typedef signed char i8;
@@ -20,6 +24,7 @@ struct alignas(16) Floats4 { float at[4]; };
 #define DEV __device__ inline __attribute__((always_inline))
 #define KERNEL(threads) extern "C" __global__ __launch_bounds__(threads) void
 #define UNROLL _Pragma("unroll")
+#define NO_UNROLL _Pragma("unroll 1")
 
 #if defined(__AMDGCN__)
 
@@ -81,6 +86,54 @@ DEV void barrier_after_stores() {
 
 DEV void await_inputs() {}
 
+#define BOUNDED_KERNEL(threads, resident) KERNEL(threads)
+
+// RDNA has neither prefetches nor asynchronous copies. Loads complete in order, so registers can be
+// filled well ahead of their use, and other waves fill the wait.
+constexpr bool ASYNC_COPIES = false;
+DEV void copy_async(void* shared, const void* global) { *(Words4*)shared = *(const Words4*)global; }
+DEV void end_copy_group() {}
+template <int PENDING> DEV void await_copies() {}
+DEV void prefetch(const void*, int = 0) {}
+DEV Words4 load_weights(const u8* at) { return *(const Words4*)at; }
+
+DEV void store4(float* at, Floats4 values) { *(Floats4*)at = values; }
+DEV int broadcast(int value, int lane) { return __builtin_amdgcn_readlane(value, lane); }
+DEV int unhoisted(int value) {
+  asm volatile("" : "+v"(value));
+  return value;
+}
+
+// The empty asm keeps the conversion from merging with a multiply in some kernels and not in others.
+DEV u16 rounded_half(float value) {
+  asm("" : "+v"(value));
+  return to_half(value);
+}
+
+typedef _Float16 Halves2 __attribute__((ext_vector_type(2)));
+DEV u32 add_halves(u32 a, u32 b) {
+  return __builtin_bit_cast(u32, __builtin_bit_cast(Halves2, a) + __builtin_bit_cast(Halves2, b));
+}
+DEV u32 multiply_halves(u32 a, u32 b) {
+  return __builtin_bit_cast(u32, __builtin_bit_cast(Halves2, a) * __builtin_bit_cast(Halves2, b));
+}
+
+// scale * (byte `index` of `word` - zero), exactly.
+DEV float scaled_byte(u32 word, int index, float scale, float zero = 0) {
+  const float byte = (float)(word >> 8 * index & 255);
+  return zero ? fused(byte, scale, -zero * scale) : byte * scale;
+}
+
+// Where a word keeps the 4-bit index for byte `member` of `look_up(table, word, half)`.
+// A table's sixteen signed bytes are negative in its even words, and in those alone.
+DEV int index_shift(int half, int member) { return 8 * member + 4 * half; }
+DEV u32 look_up(const Words4& table, u32 word, int half) {
+  const u32 indices = word >> 4 * half, within = indices & 0x07070707;
+  const u32 low = __builtin_amdgcn_perm(table.at[1], table.at[0], within);
+  const u32 high = __builtin_amdgcn_perm(table.at[3], table.at[2], within);
+  return __builtin_amdgcn_perm(high, low, (indices >> 1 & 0x04040404) | 0x03020100);
+}
+
 #else
 
 DEV float as_float(u32 bits) { return __uint_as_float(bits); }
@@ -133,8 +186,81 @@ DEV void await_inputs() {
 #endif
 }
 
+#define BOUNDED_KERNEL(threads, resident) extern "C" __global__ __launch_bounds__(threads, resident) void
+
+// Waiting for one load here waits for later ones too. So `copy_async` starts 16 bytes on their way to
+// shared memory, and `await_copies` waits for all but this thread's last PENDING groups of copies.
+constexpr bool ASYNC_COPIES = true;
+DEV void copy_async(void* shared, const void* global) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"((u32)__cvta_generic_to_shared(shared)),
+               "l"(global)
+               : "memory");
+}
+DEV void end_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+template <int PENDING> DEV void await_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+}
+
+// Into the second-level cache: one line, or a run whose start and length are multiples of 16.
+DEV void prefetch(const void* at) { asm volatile("prefetch.global.L2 [%0];" ::"l"(at)); }
+DEV void prefetch(const void* at, int bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(at), "r"(bytes));
+}
+
+// Weights pass through once, so they leave the first-level cache to the activations.
+DEV Words4 load_weights(const u8* at) {
+  Words4 words;
+  asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0,%1,%2,%3}, [%4];"
+               : "=r"(words.at[0]), "=r"(words.at[1]), "=r"(words.at[2]), "=r"(words.at[3])
+               : "l"(at));
+  return words;
+}
+
+// To global memory. Left to itself, the compiler often makes four stores of it.
+DEV void store4(float* at, Floats4 x) {
+  asm volatile("st.global.v4.f32 [%0], {%1, %2, %3, %4};"
+               ::"l"(at), "f"(x.at[0]), "f"(x.at[1]), "f"(x.at[2]), "f"(x.at[3]) : "memory");
+}
+DEV int broadcast(int value, int lane) { return (int)shuffle((u32)value, lane); }
+DEV int unhoisted(int value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
+DEV u16 rounded_half(float value) { return to_half(value); }
+DEV u32 add_halves(u32 a, u32 b) {
+  asm("add.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+DEV u32 multiply_halves(u32 a, u32 b) {
+  asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+
+DEV u32 select_bytes(u32 low, u32 high, u32 nibbles) {
+  u32 bytes;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(bytes) : "r"(low), "r"(high), "r"(nibbles));
+  return bytes;
+}
+
+// The byte is dropped into the mantissa of 32768, which is cheaper than a conversion.
+DEV float scaled_byte(u32 word, int index, float scale, float zero = 0) {
+  return fused(as_float(select_bytes(word, 0x47000000, 0x7404 | index << 4)), scale, -(32768 + zero) * scale);
+}
+
+DEV int index_shift(int half, int member) { return 4 * member + 16 * half; }
+
+// An index with its top bit set gives the sign of the byte that its other bits select. So each half of
+// the table gives its entry or else a sign, and that is zero for all but the table's first word.
+DEV u32 look_up(const Words4& table, u32 word, int half) {
+  const u32 indices = word >> 16 * half;
+  return select_bytes(table.at[0], table.at[1], indices) ^
+         select_bytes(~table.at[2], table.at[3], indices ^ 0x8888);
+}
+
 #endif
 
+DEV int wave_index() { return broadcast(threadIdx.x / WAVE, 0); }
 DEV float shuffle(float value, int lane) { return as_float(shuffle(as_bits(value), lane)); }
 DEV float shuffle_xor(float value, int mask) { return as_float(shuffle_xor(as_bits(value), mask)); }
 DEV int shuffle(int value, int lane) { return (int)shuffle((u32)value, lane); }

@@ -2,18 +2,14 @@
 // A workgroup has some of one token's values. `raw` may be `out`.
 #include "matmul/batch.h"
 
-#define THREADS 256
-
-KERNEL(THREADS)
-rescale(const Batch batch, const float* raw, int raw_stride, float* out, int out_stride, const float* scales,
-        const float* bias, int width, int shared_expert, int accumulate) {
+KERNEL(ROW_THREADS) rescale(const RescaleArguments given) {
   await_inputs();
-  const TokenRun<GROUPED> token(batch, blockIdx.z, blockIdx.x, 1);
-  const int column = blockIdx.y * THREADS + threadIdx.x;
-  if (token.live_count() <= 0 || token.shared != shared_expert || column >= width) return;
-  const u64 row = token.output_row(0);
-  float value = raw[row * raw_stride + column] * scales[token.expert];
-  if (bias) value += bias[column];
-  float& result = out[row * out_stride + column];
-  result = accumulate ? value + result : value;
+  const TokenRun<GROUPED> token(given.batch, blockIdx.z, blockIdx.x, 1);
+  const int column = blockIdx.y * ROW_THREADS + threadIdx.x;
+  if (token.live_count() <= 0 || token.shared != given.shared_expert || column >= given.width) return;
+  const int row = token.output_row(0);
+  float value = given.raw[row][column] * given.scales[token.expert];
+  if (given.bias) value += given.bias[column];
+  float& result = given.out[row][column];
+  result = given.accumulate ? value + result : value;
 }

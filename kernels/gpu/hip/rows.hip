@@ -1,70 +1,63 @@
 // Ops that copy or normalise whole rows, with a workgroup for each row.
-// Widths and strides count Floats4.
+// The helpers' widths count Floats4.
 #include "numeric.h"
-#include "table.h"
+#include "declared.h"
 
-#define THREADS 256
-
-struct Norm { const Floats4* weight; float eps; };
-struct Rows {
-  Floats4* data;
-  int stride;
-  DEV Floats4* operator[](int row) const { return data + (i64)row * stride; }
-};
+DEV Floats4* fours(const Rows& rows, int row) { return (Floats4*)rows[row]; }
 
 DEV void copy_row(Floats4* out, const Floats4* x, int width) {
-  _Pragma("unroll 4") for (int i = threadIdx.x; i < width; i += THREADS) out[i] = x[i];
+  _Pragma("unroll 4") for (int i = threadIdx.x; i < width; i += ROW_THREADS) out[i] = x[i];
 }
 
-DEV void normalize_row(Floats4* out, const Floats4* x, int width, Norm norm) {
+DEV void normalize_row(Floats4* out, const Floats4* x, int width, RmsNorm norm) {
   float squares = 0.0f;
-  _Pragma("unroll 4") for (int i = threadIdx.x; i < width; i += THREADS) {
+  _Pragma("unroll 4") for (int i = threadIdx.x; i < width; i += ROW_THREADS) {
     Floats4 values = x[i];
     UNROLL for (int j = 0; j < 4; j++) squares = fused(values.at[j], values.at[j], squares);
   }
-  float scale = rms_scale(group_sum<THREADS>(squares), 4 * width, norm.eps);
-  _Pragma("unroll 4") for (int i = threadIdx.x; i < width; i += THREADS) {
-    Floats4 values = x[i], weights = norm.weight[i];
+  float scale = rms_scale(group_sum<ROW_THREADS>(squares), 4 * width, norm.eps);
+  _Pragma("unroll 4") for (int i = threadIdx.x; i < width; i += ROW_THREADS) {
+    Floats4 values = x[i], weights = ((const Floats4*)norm.weight)[i];
     UNROLL for (int j = 0; j < 4; j++) values.at[j] = values.at[j] * scale * weights.at[j];
     out[i] = values;
   }
 }
 
-KERNEL(THREADS) normalize(const int* live, Rows x, Norm norm, Rows out, int width) {
+KERNEL(ROW_THREADS) normalize(const Normalize op) {
   await_inputs();
   int row = blockIdx.x;
-  if (row < *live) normalize_row(out[row], x[row], width, norm);
+  if (row < *op.live) normalize_row(fours(op.out, row), fours(op.x, row), op.x.width / 4, op.norm);
 }
 
-KERNEL(THREADS) gather(const Counts* counts, const Sample* samples, Rows x, Rows out, int width) {
+KERNEL(ROW_THREADS) gather(const Gather op) {
   await_inputs();
-  int row = blockIdx.x;
-  if (row < counts->logit_rows) copy_row(out[row], x[samples[row].row], width);
+  int row = blockIdx.x, width = (op.x.width + 3) / 4;  // a row's padding belongs to no other buffer
+  if (row < op.table.counts->logit_rows)
+    copy_row(fours(op.out, row), fours(op.x, op.table.samples[row].row), width);
 }
 
-KERNEL(THREADS) remember(const Counts* counts, const Row* rows, const Sequence* sequences, Rows x, Rows ring,
-                         int length, int width) {
+KERNEL(ROW_THREADS) remember(const Remember op) {
   await_inputs();
-  int row = blockIdx.x;
-  if (row >= counts->rows) return;
-  Sequence sequence = sequences[rows[row].sequence];
-  if (sequence.first_row + sequence.rows - row > length) return;
-  copy_row(ring[sequence.slot] + rows[row].position % length * width, x[row], width);
+  int row = blockIdx.x, width = op.x.width / 4;
+  if (row >= op.table.counts->rows) return;
+  const Row& at = op.table.rows[row];
+  Sequence sequence = op.table.sequences[at.sequence];
+  if (sequence.first_row + sequence.rows - row > op.length) return;
+  copy_row(fours(op.ring, sequence.slot) + at.position % op.length * width, fours(op.x, row), width);
 }
 
 // blockIdx.y is the half of the output.
-KERNEL(THREADS) pair_with_previous(const Counts* counts, const Row* rows, const Sequence* sequences, Rows x,
-                                   Norm x_norm, Rows hidden, Norm hidden_norm, Rows ring, Rows out, int length,
-                                   int width) {
+KERNEL(ROW_THREADS) pair_with_previous(const PairWithPrevious op) {
   await_inputs();
-  int row = blockIdx.x;
-  if (row >= counts->rows) return;
-  if (blockIdx.y == 0) return normalize_row(out[row], x[row], width, x_norm);
-  Sequence sequence = sequences[rows[row].sequence];
-  if (row > sequence.first_row) return normalize_row(out[row] + width, hidden[row - 1], width, hidden_norm);
+  int row = blockIdx.x, width = op.x.width / 4;
+  if (row >= op.table.counts->rows) return;
+  Floats4* out = fours(op.out, row) + blockIdx.y * width;
+  if (blockIdx.y == 0) return normalize_row(out, fours(op.x, row), width, op.x_norm);
+  Sequence sequence = op.table.sequences[op.table.rows[row].sequence];
+  if (row > sequence.first_row) return normalize_row(out, fours(op.hidden, row - 1), width, op.hidden_norm);
   if (sequence.start > 0) {
-    const Floats4* remembered = ring[sequence.slot] + (sequence.start - 1) % length * width;
-    return normalize_row(out[row] + width, remembered, width, hidden_norm);
+    const Floats4* remembered = fours(op.ring, sequence.slot) + (sequence.start - 1) % op.ring_length * width;
+    return normalize_row(out, remembered, width, op.hidden_norm);
   }
-  for (int i = threadIdx.x; i < width; i += THREADS) out[row][width + i] = Floats4{};
+  for (int i = threadIdx.x; i < width; i += ROW_THREADS) out[i] = Floats4{};
 }

@@ -1,28 +1,51 @@
 """Experts: route, multiply each group of an expert's tokens, and mix the results in order of rank.
 
-Each of a token's choices, the shared expert last, is a slot with its own rows of hidden values and outputs.
+Each of a token's choices, the shared expert last, is a pick with its own rows of hidden values and outputs.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Annotated
 
 from ...errors import Unsupported
 from ...memory import Buffer
 from ...ops import Experts, SwiGlu
+from ...structs import SPLICED, Pointer
 from ..launch import Kernel, Launch, Lowering
 from .choices import group_size
 from .layout import ceil_div
-from .operand import NO_OPERAND, new_operand, operand_for_next
-from .parts import SHARED, Batch, Part, Source, quantised
-from .products import emit_row_pass, multiply, multiply_gated, rows_argument, scratch_rows, source_for
+from .operand import NO_OPERAND, Operand, new_operand, operand_for_next
+from .parts import SHARED, Activations, ProductPart, RowSet, quantised
+from .products import emit_row_pass, multiply, multiply_gated, scratch_rows, source_for
 from .shapes import WAVE
 
 GROUP_HEAD = 2
 CHOOSE_THREADS = 128
 GROUP_THREADS = 1024
-MAX_USED = WAVE - 1  # a lane for each slot
+MAX_USED = WAVE - 1  # a lane for each pick
+
+
+@dataclass(frozen=True)
+class RoutingArguments:
+    op: Annotated[Experts, SPLICED]
+    chosen: Annotated[Buffer, Pointer("int")]  # [pick]: an expert
+    mixing: Annotated[Buffer, Pointer("float")]  # [pick]: its weight in the mix
+    groups: Annotated[Buffer, Pointer("int")]
+    rows: int  # of the bucket
+    experts: int
+    group_size: int
+    group_count: int
+
+
+@dataclass(frozen=True)
+class MixArguments:
+    op: Annotated[Experts, SPLICED]
+    picks_per_token: int
+    outputs: Buffer
+    mixing: Annotated[Buffer, Pointer("const float")]
+    operand: Operand
 
 
 def lower_experts(lowering: Lowering, op: Experts) -> None:
@@ -31,62 +54,66 @@ def lower_experts(lowering: Lowering, op: Experts) -> None:
     banks = {0: op.routed} | ({SHARED: op.shared.weights} if op.shared else {})
     first_matrices = [matrix for bank in banks.values() for matrix in (bank.gate, bank.up)]
     source = source_for(lowering, op.live, op.x, op.norm, first_matrices)
-    batch, shares = _route(lowering, op)
-    outputs = scratch_rows(lowering, "expert outputs", batch.rows * batch.slots_per_token, op.x.width)
+    batch, mixing = _route(lowering, op)
+    outputs = scratch_rows(lowering, "expert outputs", batch.rows * batch.picks_per_token, op.x.width)
 
     # The shared expert joins the others' launches if it is as wide, and quantised where they are.
     forms = {(bank.gate.rows, *map(quantised, (bank.gate, bank.up, bank.down))) for bank in banks.values()}
     for together in [banks] if len(forms) == 1 else [{place: bank} for place, bank in banks.items()]:
         _feed_forward(lowering, batch, source, together, outputs)
 
-    mixed = (
-        rows_argument(outputs),
-        shares,
-        rows_argument(op.x),
-        op.x.width,
-        operand_for_next(lowering, op.x),
-    )
-    emit_row_pass(lowering, "mix_experts", batch.rows, op.x.width, op.live, batch.slots_per_token, *mixed)
+    operand = operand_for_next(lowering, op.x)
+    arguments = MixArguments(op, batch.picks_per_token, outputs=outputs, mixing=mixing, operand=operand)
+    emit_row_pass(lowering, "mix_experts", batch.rows, op.x.width, arguments)
 
 
 def _feed_forward(
-    lowering: Lowering, batch: Batch, source: Source, banks: Mapping[int, SwiGlu], outputs: Buffer
+    lowering: Lowering, batch: RowSet, source: Activations, banks: Mapping[int, SwiGlu], outputs: Buffer
 ) -> None:
     down = next(iter(banks.values())).down
     if quantised(down):
         operand = new_operand(lowering.scratch, outputs.rows, down.columns, None)
-        hidden, output = Source(None, operand, by_slot=True), operand.argument
+        hidden, output = Activations(None, operand, by_pick=True), operand
     else:
         values = scratch_rows(lowering, "expert hidden", outputs.rows, down.columns)
-        hidden, output = Source(values, None, by_slot=True), NO_OPERAND
+        hidden, output = Activations(values, None, by_pick=True), NO_OPERAND
     pairs = {place: (bank.gate, bank.up) for place, bank in banks.items()}
     multiply_gated(lowering, batch, source, pairs, hidden.x, output)
-    multiply(lowering, batch, hidden, {place: Part(bank.down, outputs) for place, bank in banks.items()})
+    multiply(
+        lowering, batch, hidden, {place: ProductPart(bank.down, outputs) for place, bank in banks.items()}
+    )
 
 
-def _route(lowering: Lowering, op: Experts) -> tuple[Batch, Buffer]:
-    """Emits the routing, and gives the groups that it will form and each slot's share."""
-    rows, experts, slots_per_token = op.x.rows, op.routed.gate.experts, op.used + bool(op.shared)
+def _route(lowering: Lowering, op: Experts) -> tuple[RowSet, Buffer]:
+    """Emits the routing, and gives the groups that it will form and each pick's weight."""
+    rows, experts, picks_per_token = op.x.rows, op.routed.gate.experts, op.used + bool(op.shared)
     size = group_size(lowering.gpu, rows, op.used, experts)
-    # At worst, every expert has a group with just one slot.
+    # At worst, every expert has a group with just one pick.
     count = min(rows * op.used, (rows * op.used + experts * (size - 1)) // size)
     count += ceil_div(rows, size) if op.shared else 0
     groups = replace(lowering.scratch.take("expert groups", 4 * count * (GROUP_HEAD + size)), rows=count)
-    chosen, shares = (
-        lowering.scratch.take(name, 4 * rows * slots_per_token) for name in ("chosen", "shares")
+    chosen, mixing = (
+        lowering.scratch.take(name, 4 * rows * picks_per_token) for name in ("chosen", "mixing")
     )
 
-    score = op.shared.score if op.shared else None
-    strides = (op.scores.stride // 4, score.stride // 4 if score else 0)
-    routing = (op.live, op.scores, score, chosen, shares, groups, *strides, experts, op.used, size, count)
+    routing = RoutingArguments(
+        op,
+        chosen=chosen,
+        mixing=mixing,
+        groups=groups,
+        rows=rows,
+        experts=experts,
+        group_size=size,
+        group_count=count,
+    )
 
-    def emit(entry: str, workgroups: int, threads: int, *extra: int) -> None:
+    def emit(entry: str, workgroups: int, threads: int) -> None:
         kernel = Kernel.of("matmul/routing.hip", entry, LANE_EXPERTS=ceil_div(experts, WAVE))
-        lowering.emit(Launch(kernel, (workgroups, 1, 1), threads, (routing, *extra)))
+        lowering.emit(Launch(kernel, (workgroups, 1, 1), threads, (routing,)))
 
     if rows * WAVE <= GROUP_THREADS:
-        emit("choose_and_group", 1, min(GROUP_THREADS, WAVE * max(rows, experts // WAVE + 1)), rows)
+        emit("choose_and_group", 1, min(GROUP_THREADS, WAVE * max(rows, experts // WAVE + 1)))
     else:
         emit("choose_experts", ceil_div(rows * WAVE, CHOOSE_THREADS), CHOOSE_THREADS)
         emit("group_choices", 1, GROUP_THREADS)
-    return Batch(op.live, rows, groups, size, experts, slots_per_token, op.used), shares
+    return RowSet(op.live, rows, groups, size, experts, picks_per_token, op.used), mixing

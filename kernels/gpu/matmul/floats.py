@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from ...memory import Matrix, TensorType
-from ..launch import Argument, Kernel, Launch, Lowering
+from ..launch import Kernel, Launch, Lowering
 from .layout import ceil_div
-from .parts import Batch, Parts, Source, batch_argument, cost_of, targets_argument
+from .parts import Activations, FloatInput, Parts, RowSet, batch_argument, cost_of, targets_argument
 
 THREADS = 128
 FLOAT_WAVES = 4
@@ -18,7 +18,7 @@ def _rounds_input(matrix: Matrix) -> bool:
     return matrix.type != TensorType.F32 and matrix.rows > FEW_ROWS
 
 
-def multiply_floats(lowering: Lowering, batch: Batch, source: Source, parts: Parts, add: bool) -> None:
+def multiply_floats(lowering: Lowering, batch: RowSet, source: Activations, parts: Parts, add: bool) -> None:
     routes = {place: (part.matrix.type, _rounds_input(part.matrix)) for place, part in parts.items()}
     for route in dict.fromkeys(routes.values()):
         kind, rounds = route
@@ -26,14 +26,13 @@ def multiply_floats(lowering: Lowering, batch: Batch, source: Source, parts: Par
         (_emit_half_product if rounds else _emit_float_product)(lowering, batch, source, kind, chosen, add)
 
 
-def _input_argument(source: Source) -> Argument:
-    x, norm = source.x, source.norm
-    assert x
-    return (x, norm.weight if norm else None, x.stride // 4, x.width, norm.eps if norm else 0.0)
+def _input_argument(source: Activations) -> FloatInput:
+    assert source.x
+    return FloatInput(source.x, source.norm)
 
 
 def _emit_float_product(
-    lowering: Lowering, batch: Batch, source: Source, kind: TensorType, parts: Parts, add: bool
+    lowering: Lowering, batch: RowSet, source: Activations, kind: TensorType, parts: Parts, add: bool
 ) -> None:
     tokens, wave_rows = (1, 1) if batch.tokens == 1 else (4, 2) if batch.tokens <= 128 else (8, 8)
     grouped = int(bool(batch.groups))
@@ -61,7 +60,7 @@ def _half_tiling(vendor: str, tokens: int) -> dict[str, int]:
 
 
 def _emit_half_product(
-    lowering: Lowering, batch: Batch, source: Source, kind: TensorType, parts: Parts, add: bool
+    lowering: Lowering, batch: RowSet, source: Activations, kind: TensorType, parts: Parts, add: bool
 ) -> None:
     assert source.x
     tiling = _half_tiling(lowering.gpu.vendor, batch.tokens)

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import cache
 from itertools import accumulate
+from typing import Annotated
 
 import numpy as np
 from gguf import GGML_QUANT_SIZES, quants
 
 from ...memory import FLOAT_TYPES, Buffer, Matrix, TensorType, Vector, round_up, row_bytes
 from ...ops import Embed
-from ..launch import Argument, Gpu, Kernel, Launch, Lowering
+from ...structs import Pointer
+from ..launch import Gpu, Kernel, Launch, Lowering
 from .operand import BLOCK, block_count
 
 BAND_ROWS = 16
@@ -50,9 +53,10 @@ def packed_bytes(gpu: Gpu, matrix: Matrix) -> int:
     return bands * _band_bytes(matrix.type, matrix.columns) + overrun
 
 
-def packed_matrix(matrix: Matrix) -> Argument:
+def band_stride(matrix: Matrix) -> int:
+    """The bytes from one band to the next, or for float weights from one plain row to the next."""
     step = row_bytes if matrix.type in FLOAT_TYPES else _band_bytes
-    return (matrix, step(matrix.type, matrix.columns), matrix.rows)
+    return step(matrix.type, matrix.columns)
 
 
 @cache
@@ -80,34 +84,33 @@ def _kernel(entry: str, kind: TensorType) -> Kernel:
     return Kernel.of("matmul/weights.hip", entry, TYPE=kind.name, QUANTISED=int(kind not in FLOAT_TYPES))
 
 
+@dataclass(frozen=True)
+class RepackArguments:
+    matrix: Matrix
+    staged: Annotated[Buffer, Pointer("const u8")]
+    first_row: int
+    count: int
+    row_bytes: int
+    block_count: int
+
+
 def repack_launch(gpu: Gpu, matrix: Matrix, staged: Buffer, first_row: int, count: int) -> Launch:
     """Puts any run of the file's rows, which `staged` holds, in its place."""
     size, blocks = row_bytes(matrix.type, matrix.columns), block_count(matrix.columns)
-    arguments: tuple[Argument, ...]
-    if matrix.type in FLOAT_TYPES:
-        threads, arguments = count * size // 16, (matrix, staged, first_row, count, size)
-    else:
-        threads, arguments = (
-            count * blocks * 4,
-            (packed_matrix(matrix), staged, first_row, count, size, blocks),
-        )
-    return Launch(_kernel("repack", matrix.type), (ceil_div(threads, THREADS), 1, 1), THREADS, arguments)
+    threads = count * size // 16 if matrix.type in FLOAT_TYPES else count * blocks * 4
+    arguments = RepackArguments(matrix, staged, first_row, count, row_bytes=size, block_count=blocks)
+    return Launch(_kernel("repack", matrix.type), (ceil_div(threads, THREADS), 1, 1), THREADS, (arguments,))
 
 
 def lower_embed(lowering: Lowering, op: Embed) -> None:
     matrix, out = op.weight, op.out
-    weights: tuple[Argument, ...]
-    if matrix.type in FLOAT_TYPES:
-        threads, weights = matrix.columns // 4, (matrix,)
-    else:
-        threads = block_count(matrix.columns) * 4
-        weights = (packed_matrix(matrix), codebooks_for([matrix.type]))
+    threads = matrix.columns // 4 if matrix.type in FLOAT_TYPES else block_count(matrix.columns) * 4
     lowering.emit(
         Launch(
             _kernel("embed", matrix.type),
             (ceil_div(threads, THREADS), out.rows, 1),
             THREADS,
-            (*weights, op.table.live_rows, op.table.rows, op.sampled, out, out.stride // 4, matrix.columns),
+            (op, codebooks_for([matrix.type])),
             nbytes=out.rows * row_bytes(matrix.type, matrix.columns),
         )
     )

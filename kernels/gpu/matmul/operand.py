@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Annotated
 
 from ...memory import FLOAT_TYPES, Buffer, Vector
 from ...ops import Experts, GatedProject, Op, Project, RmsNorm
-from ..launch import Area, Argument, Lowering
+from ...structs import Pointer
+from ..launch import Area, Lowering
 
 BLOCK = 256
 BLOCK_BYTES = 320
 GROUP = 32
-
-NO_OPERAND: Argument = (None, None, None, 0, 0)
 
 
 def block_count(columns: int) -> int:
@@ -21,14 +21,19 @@ def block_count(columns: int) -> int:
 
 @dataclass(frozen=True)
 class Operand:
-    blocks: Buffer
-    squares: Buffer | None
-    gain: Vector | None
+    blocks: Annotated[Buffer | None, Pointer("u8")]  # [row][block]; None when nothing will read it
+    squares: Annotated[Buffer | None, Pointer("float")]  # [row][group], with a norm
+    gain: Vector | None  # the norm's weights
     columns: int
 
+    DERIVED = ("block_count",)
+
     @property
-    def argument(self) -> Argument:
-        return (self.blocks, self.squares, self.gain, self.columns, block_count(self.columns))
+    def block_count(self) -> int:
+        return block_count(self.columns)
+
+
+NO_OPERAND = Operand(None, None, None, 0)
 
 
 def new_operand(area: Area, rows: int, columns: int, norm: RmsNorm | None) -> Operand:
@@ -52,7 +57,7 @@ def _needs_operand(op: Op) -> bool:
     return any(matrix.type not in FLOAT_TYPES for matrix in matrices)
 
 
-def operand_for_next(lowering: Lowering, out: Buffer) -> Argument:
+def operand_for_next(lowering: Lowering, out: Buffer) -> Operand:
     """The `Operand` argument for the kernel that writes `out`.
 
     If its `blocks` is not null, a later op relies on that kernel to `store_operand` every live row.
@@ -62,7 +67,7 @@ def operand_for_next(lowering: Lowering, out: Buffer) -> Argument:
         if isinstance(op, Project | GatedProject | Experts) and op.x == out and _needs_operand(op):
             operand = new_operand(lowering.next_operand_area(), out.rows, out.width, op.norm)
             lowering.handoffs["operand", index] = operand
-            return operand.argument
+            return operand
         if not _passes_through(op, out):
             break
     return NO_OPERAND

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Annotated
 
 from ...memory import FLOAT_TYPES, Buffer, Matrix, TensorType, Vector, round_up
-from ...ops import RmsNorm
-from ..launch import Argument
-from .layout import ceil_div, packed_matrix
+from ...ops import LiveCount, RmsNorm
+from ...structs import Length, Pointer
+from .layout import ceil_div
 from .operand import Operand
 from .shapes import MOST_STAGED_SLABS
 
@@ -18,7 +19,7 @@ NEVER = 2**31 - 1
 
 
 @dataclass(frozen=True)
-class Batch:
+class RowSet:
     """Which rows are multiplied together (hip/matmul/batch.h): a step's, or groups of an expert's."""
 
     live: Buffer
@@ -26,7 +27,7 @@ class Batch:
     groups: Buffer | None = None
     group_size: int = 0
     experts: int = 0
-    slots_per_token: int = 1
+    picks_per_token: int = 1
     used: int = 1
 
     @property
@@ -39,23 +40,63 @@ class Batch:
 
 
 @dataclass(frozen=True)
-class Source:
-    """Activations with a row for each token, or for each slot, in the forms that some weights need."""
+class Activations:
+    """Activations with a row for each token, or for each pick, in the forms that some weights need."""
 
     x: Buffer | None
     operand: Operand | None
     norm: RmsNorm | None = None
-    by_slot: bool = False
+    by_pick: bool = False
 
 
 @dataclass(frozen=True)
-class Part:
+class ProductPart:
     matrix: Matrix
     out: Buffer | None
     bias: Vector | None = None
 
 
-Parts = Mapping[int, Part]  # by their places among a launch's targets
+Parts = Mapping[int, ProductPart]  # by their places among a launch's targets
+
+
+@dataclass(frozen=True)
+class ProductTarget:
+    matrix: Matrix  # float weights have plain rows, `band_bytes` apart
+    out: Annotated[Buffer | None, Pointer("float")]
+    bias: Vector | None
+    out_stride: int
+    type: int  # its place in the kernel's list of types
+
+
+@dataclass(frozen=True)
+class Targets:
+    """Work is dealt in slabs of rows. Without experts, the targets' slabs follow one another.
+
+    With them, the routed matrices start at target 0 and the shared ones at 2. Gate and up slabs alternate.
+    """
+
+    at: Annotated[tuple[ProductTarget | None, ...], Length(MAX_TARGETS)]
+    ends: Annotated[tuple[int, ...], Length(MAX_TARGETS - 1)]  # in slabs
+    gated: bool
+    accumulate: bool
+
+
+@dataclass(frozen=True)
+class TokenBatch:
+    live: LiveCount
+    groups: Annotated[Buffer | None, Pointer("const int")]
+    capacity: int  # the bucket's rows, or a group's choices
+    picks_per_token: int
+    input_by_pick: bool
+    experts: int  # the shared one has this number
+
+
+@dataclass(frozen=True)
+class FloatInput:
+    """What float weights multiply."""
+
+    x: Buffer
+    norm: RmsNorm | None
 
 
 def quantised(matrix: Matrix) -> bool:
@@ -68,8 +109,8 @@ def fuses(matrix: Matrix) -> bool:
 
 
 def targets_argument(
-    batch: Batch, parts: Parts, kinds: Sequence[TensorType], slab_rows: int, gated: bool, add: bool
-) -> tuple[Argument, int]:
+    batch: RowSet, parts: Parts, kinds: Sequence[TensorType], slab_rows: int, gated: bool, add: bool
+) -> tuple[Targets, int]:
     """The `Targets` argument (hip/matmul/targets.h), and how many slabs it has."""
     slabs = [ceil_div(part.matrix.rows, slab_rows) for part in parts.values()]
     if batch.groups and not gated:
@@ -79,18 +120,12 @@ def targets_argument(
     else:
         parts = dict(enumerate(parts.values()))
         *ends, total = _slab_ends(slabs, [part.matrix.type for part in parts.values()])
-    targets: list[Argument] = [((None, 0, 0), None, None, 0, 0)] * MAX_TARGETS
+    targets: list[ProductTarget | None] = [None] * MAX_TARGETS
     for place, part in parts.items():
-        stride = part.out.stride // 4 if part.out else 0
-        targets[place] = (
-            packed_matrix(part.matrix),
-            part.out,
-            part.bias,
-            stride,
-            kinds.index(part.matrix.type),
-        )
+        stride, kind = part.out.stride // 4 if part.out else 0, kinds.index(part.matrix.type)
+        targets[place] = ProductTarget(part.matrix, part.out, part.bias, out_stride=stride, type=kind)
     ends += [NEVER] * (MAX_TARGETS - 1 - len(ends))
-    return (*targets, *ends, int(gated), int(add)), total
+    return Targets(tuple(targets), tuple(ends), gated=gated, accumulate=add), total
 
 
 def _slab_ends(slabs: Sequence[int], kinds: Sequence[TensorType]) -> list[int]:
@@ -101,11 +136,18 @@ def _slab_ends(slabs: Sequence[int], kinds: Sequence[TensorType]) -> list[int]:
     return ends[1:]
 
 
-def batch_argument(batch: Batch, source: Source) -> Argument:
-    return (batch.live, batch.groups, batch.tokens, batch.slots_per_token, int(source.by_slot), batch.experts)
+def batch_argument(batch: RowSet, source: Activations) -> TokenBatch:
+    return TokenBatch(
+        live=batch.live,
+        groups=batch.groups,
+        capacity=batch.tokens,
+        picks_per_token=batch.picks_per_token,
+        input_by_pick=source.by_pick,
+        experts=batch.experts,
+    )
 
 
-def cost_of(batch: Batch, parts: Parts) -> tuple[int, int]:
+def cost_of(batch: RowSet, parts: Parts) -> tuple[int, int]:
     """Bytes and operations, when a full bucket's choices spread evenly over the experts."""
     nbytes = operations = 0
     for matrix in (part.matrix for part in parts.values()):

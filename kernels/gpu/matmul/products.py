@@ -3,30 +3,74 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Annotated
 
-from ...memory import F32, Buffer, Matrix, round_up
-from ...ops import RmsNorm
+from ...memory import F32, Buffer, Matrix, Vector, round_up
+from ...ops import LiveCount, RmsNorm
+from ...structs import SPLICED, Pointer
 from ..launch import Argument, Kernel, Launch, Lowering
 from .choices import shapes_for
 from .floats import multiply_floats
 from .layout import ceil_div, codebooks_for
-from .operand import NO_OPERAND, block_count, handed_operand, new_operand
+from .operand import NO_OPERAND, Operand, block_count, handed_operand, new_operand
 from .parts import (
     SHARED,
-    Batch,
-    Part,
+    Activations,
     Parts,
-    Source,
+    ProductPart,
+    RowSet,
+    Targets,
+    TokenBatch,
     batch_argument,
     cost_of,
     fuses,
     quantised,
     targets_argument,
 )
-from .shapes import NEVER_STAGED_TOKENS, SLAB_ROWS, Problem
+from .shapes import NEVER_STAGED_TOKENS, SLAB_ROWS, ColumnCut, Problem
 
 ROW_THREADS = 256
+
+
+@dataclass(frozen=True)
+class Product:
+    targets: Targets
+    batch: TokenBatch
+    input: Operand
+    output: Operand
+    codebooks: Annotated[Vector | None, Pointer("const u32")]
+    eps: float
+    cut: Annotated[ColumnCut, SPLICED]
+
+
+@dataclass(frozen=True)
+class QuantiseArguments:
+    live: LiveCount
+    x: Buffer
+    operand: Operand
+
+
+@dataclass(frozen=True)
+class GateArguments:
+    live: LiveCount
+    picks_per_token: int
+    gates: Buffer
+    ups: Buffer
+    out: Buffer | None
+    operand: Operand
+
+
+@dataclass(frozen=True)
+class RescaleArguments:
+    batch: TokenBatch
+    raw: Buffer | None
+    out: Buffer | None
+    scales: Vector | None
+    bias: Vector | None
+    width: int
+    shared_expert: bool
+    accumulate: bool
 
 
 def scratch_rows(lowering: Lowering, name: str, rows: int, width: int) -> Buffer:
@@ -36,34 +80,30 @@ def scratch_rows(lowering: Lowering, name: str, rows: int, width: int) -> Buffer
     )
 
 
-def rows_argument(buffer: Buffer | None) -> tuple[Buffer | None, int]:
-    return (buffer, buffer.stride // 4 if buffer else 0)
-
-
-def emit_row_pass(lowering: Lowering, entry: str, rows: int, columns: int, *arguments: Argument) -> None:
+def emit_row_pass(lowering: Lowering, entry: str, rows: int, columns: int, arguments: Argument) -> None:
     grid = (rows, ceil_div(columns, 4 * ROW_THREADS), 1)
-    lowering.emit(Launch(Kernel.of("matmul/rows.hip", entry), grid, ROW_THREADS, arguments))
+    lowering.emit(Launch(Kernel.of("matmul/rows.hip", entry), grid, ROW_THREADS, (arguments,)))
 
 
 def source_for(
     lowering: Lowering, live: Buffer, x: Buffer, norm: RmsNorm | None, matrices: Sequence[Matrix]
-) -> Source:
+) -> Activations:
     """The op's input, quantised now unless nothing needs that or an earlier op has done it."""
     operand = handed_operand(lowering)
     if operand is None and any(map(quantised, matrices)):
         operand = new_operand(lowering.next_operand_area(), x.rows, x.width, norm)
-        emit_row_pass(lowering, "quantise", x.rows, x.width, live, rows_argument(x), operand.argument)
-    return Source(x, operand, norm)
+        emit_row_pass(lowering, "quantise", x.rows, x.width, QuantiseArguments(live, x, operand))
+    return Activations(x, operand, norm)
 
 
 def multiply(
     lowering: Lowering,
-    batch: Batch,
-    source: Source,
+    batch: RowSet,
+    source: Activations,
     parts: Parts,
     *,
     add: bool = False,
-    output: Argument = NO_OPERAND,
+    output: Operand = NO_OPERAND,
 ) -> None:
     """One launch for the quantised matrices, which may also store `output`, and others for the floats."""
     scaled = {place: part for place, part in parts.items() if part.matrix.scales}
@@ -73,10 +113,10 @@ def multiply(
         _multiply_scaled(lowering, batch, source, scaled, add)
 
 
-def _multiply_scaled(lowering: Lowering, batch: Batch, source: Source, parts: Parts, add: bool) -> None:
+def _multiply_scaled(lowering: Lowering, batch: RowSet, source: Activations, parts: Parts, add: bool) -> None:
     """Few files have scales, so they take a pass of their own, and cost the product kernels nothing."""
     raw = {
-        place: Part(
+        place: ProductPart(
             part.matrix,
             scratch_rows(lowering, f"raw {place}", batch.rows, part.matrix.rows) if add else part.out,
         )
@@ -86,14 +126,21 @@ def _multiply_scaled(lowering: Lowering, batch: Batch, source: Source, parts: Pa
     kernel = Kernel.of("rescale.hip", "rescale", GROUPED=int(bool(batch.groups)))
     for place, part in parts.items():
         grid = (batch.tokens, ceil_div(part.matrix.rows, ROW_THREADS), max(1, batch.group_count))
-        buffers = (*rows_argument(raw[place].out), *rows_argument(part.out))
-        shared = bool(batch.groups) and place >= SHARED
-        arguments = (*buffers, part.matrix.scales, part.bias, part.matrix.rows, int(shared), int(add))
-        lowering.emit(Launch(kernel, grid, ROW_THREADS, (batch_argument(batch, source), *arguments)))
+        arguments = RescaleArguments(
+            batch=batch_argument(batch, source),
+            raw=raw[place].out,
+            out=part.out,
+            scales=part.matrix.scales,
+            bias=part.bias,
+            width=part.matrix.rows,
+            shared_expert=bool(batch.groups) and place >= SHARED,
+            accumulate=add,
+        )
+        lowering.emit(Launch(kernel, grid, ROW_THREADS, (arguments,)))
 
 
 def _multiply_unscaled(
-    lowering: Lowering, batch: Batch, source: Source, parts: Parts, add: bool, output: Argument
+    lowering: Lowering, batch: RowSet, source: Activations, parts: Parts, add: bool, output: Operand
 ) -> None:
     floats = {place: part for place, part in parts.items() if not quantised(part.matrix)}
     multiply_floats(lowering, batch, source, floats, add)
@@ -103,32 +150,40 @@ def _multiply_unscaled(
 
 def multiply_gated(
     lowering: Lowering,
-    batch: Batch,
-    source: Source,
+    batch: RowSet,
+    source: Activations,
     pairs: Mapping[int, tuple[Matrix, Matrix]],
     out: Buffer | None,
-    output: Argument,
+    output: Operand,
 ) -> None:
     """silu(gate u) * (up u), for a pair of matrices at place 0, at SHARED, or at both."""
     matrices = {place + side: pair[side] for place, pair in pairs.items() for side in (0, 1)}
     one_type = all(gate.type == up.type for gate, up in pairs.values())
     if all(map(fuses, matrices.values())) and (one_type or batch.tokens <= NEVER_STAGED_TOKENS):
-        parts = {place: Part(matrix, out) for place, matrix in matrices.items()}
+        parts = {place: ProductPart(matrix, out) for place, matrix in matrices.items()}
         _emit_product(lowering, batch, source, parts, True, False, output)
         return
-    rows, width = batch.rows * batch.slots_per_token, next(iter(matrices.values())).rows
+    rows, width = batch.rows * batch.picks_per_token, next(iter(matrices.values())).rows
     sides = [scratch_rows(lowering, name, rows, width) for name in ("gates", "ups")]
-    parts = {place: Part(matrix, sides[place % 2]) for place, matrix in matrices.items()}
+    parts = {place: ProductPart(matrix, sides[place % 2]) for place, matrix in matrices.items()}
     # A launch has room for one matrix of each expert.
     for sides_together in [(0,), (1,)] if batch.groups else [(0, 1)]:
         chosen = {place: part for place, part in parts.items() if place % 2 in sides_together}
         multiply(lowering, batch, source, chosen)
-    buffers = map(rows_argument, (*sides, out))
-    emit_row_pass(lowering, "gate", rows, width, batch.live, batch.slots_per_token, *buffers, width, output)
+    arguments = GateArguments(
+        batch.live, batch.picks_per_token, gates=sides[0], ups=sides[1], out=out, operand=output
+    )
+    emit_row_pass(lowering, "gate", rows, width, arguments)
 
 
 def _emit_product(
-    lowering: Lowering, batch: Batch, source: Source, parts: Parts, gated: bool, add: bool, output: Argument
+    lowering: Lowering,
+    batch: RowSet,
+    source: Activations,
+    parts: Parts,
+    gated: bool,
+    add: bool,
+    output: Operand,
 ) -> None:
     assert source.operand
     kinds = tuple(sorted({part.matrix.type for part in parts.values()}))
@@ -136,13 +191,15 @@ def _emit_product(
     blocks = block_count(source.operand.columns)
     problem = Problem(kinds, slabs, blocks, batch.tokens, batch.group_count, gated)
     shape = lowering.choose(problem.key, shapes_for(lowering.gpu, problem))
-    operands = (
-        source.operand.argument,
-        output,
-        codebooks_for(kinds),
-        source.norm.eps if source.norm else 0.0,
+    product = Product(
+        targets=targets,
+        batch=batch_argument(batch, source),
+        input=source.operand,
+        output=output,
+        codebooks=codebooks_for(kinds),
+        eps=source.norm.eps if source.norm else 0.0,
+        cut=shape.cut,
     )
-    product = (targets, batch_argument(batch, source), *operands, *shape.steps)
     lowering.emit(
         Launch(
             shape.kernel,

@@ -12,7 +12,9 @@ from .operand import BLOCK_BYTES
 WAVE = 32
 SLAB_ROWS = 32
 MAX_CODEBOOK_BYTES = 24 << 10
-MAX_SEGMENTS = 8  # as in product.hip
+MAX_SEGMENTS = 8
+TOKEN_STRIDE = SLAB_ROWS + 4  # floats from one token's sums to the next, in shared memory
+STAGED_TOKEN_BYTES = BLOCK_BYTES + 8
 # A staged workgroup's waves meet at barriers in their type's loop, so they must all have one type.
 MOST_STAGED_SLABS = 4
 NEVER_STAGED_TOKENS = 4
@@ -32,7 +34,7 @@ class Problem:
     groups: int  # 0 without experts
     gated: bool
 
-    def share(self, gpu: Gpu, tile_tokens: int) -> int:
+    def slabs_per_unit(self, gpu: Gpu, tile_tokens: int) -> int:
         """The most slabs, or gate and up pairs of them, that one compute unit gets with such tiles."""
         tiles = ceil_div(self.tokens, tile_tokens) * max(1, self.groups)
         return ceil_div(tiles * self.slabs // (1 + self.gated), gpu.units)
@@ -74,12 +76,23 @@ class Tiling:
 
 
 @dataclass(frozen=True)
-class Shape:
+class ColumnCut:
+    """How a product's columns are cut into segments and dealt to waves."""
+
+    segment_blocks: int  # the arithmetic's only parameter
+    segments: int
+    splits: int  # how many waves share a row's segments
+    split_segments: int  # and how many each takes
+    ahead: int  # blocks to prefetch beyond a wave's first, while it waits for its inputs
+
+
+@dataclass(frozen=True)
+class LaunchShape:
     kernel: Kernel
     grid: tuple[int, int, int]
     threads: int
     shared_bytes: int
-    steps: tuple[int, ...]  # the last members of the kernel's `Product`
+    cut: ColumnCut
     early: bool = True  # as in Launch
 
 
@@ -90,26 +103,24 @@ def _copied_codebooks(problem: Problem, tiling: Tiling) -> range:
     return span if pays else range(0)
 
 
-def shape_of(gpu: Gpu, problem: Problem, tiling: Tiling, ahead: int = 0, waves: int = 0) -> Shape:
+def shape_of(gpu: Gpu, problem: Problem, tiling: Tiling, ahead: int = 0, waves: int = 0) -> LaunchShape:
     """The tiling fitted to a problem with at most `waves` waves, which prefetch `ahead` blocks."""
     slab_waves, length = SLAB_ROWS // tiling.wave_rows, segment_blocks(problem.blocks)
     segments = ceil_div(problem.blocks, length)
     if tiling.stages:
         slabs, wave_segments, kept_segments = tiling.waves // slab_waves, segments, 1
         assert MOST_STAGED_SLABS % slabs == 0 and problem.tokens > NEVER_STAGED_TOKENS
-        stages = tiling.stages * tiling.tokens * (BLOCK_BYTES + 8)
+        stages = tiling.stages * tiling.tokens * STAGED_TOKEN_BYTES
     else:
         slabs, kept_segments, stages = 1 + problem.gated, segments, 0
         wave_segments = ceil_div(segments, max(1, (waves or tiling.waves) // (slabs * slab_waves)))
-    shared = stages + 4 * (
-        round_up(tiling.tokens, 4) + kept_segments * tiling.tokens * slabs * (SLAB_ROWS + 4)
-    )
+    shared = stages + 4 * (round_up(tiling.tokens, 4) + kept_segments * tiling.tokens * slabs * TOKEN_STRIDE)
     codebooks = _copied_codebooks(problem, tiling)
     splits = ceil_div(segments, wave_segments)
-    return Shape(
+    return LaunchShape(
         tiling.kernel(problem.kinds, problem.groups > 0, codebooks),
         (ceil_div(problem.tokens, tiling.tokens), ceil_div(problem.slabs, slabs), max(1, problem.groups)),
         slabs * slab_waves * splits * WAVE,
         shared + 4 * len(codebooks),
-        (length, segments, splits, wave_segments, ahead),
+        ColumnCut(length, segments, splits, wave_segments, ahead),
     )

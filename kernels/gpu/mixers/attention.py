@@ -3,26 +3,45 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Annotated
 
 from ...arithmetic import log
-from ...ops import Attend, KvCache, RmsNorm, Rope, StoreKv
+from ...ops import Attend, KvCache, StoreKv
+from ...structs import SPLICED
 from ...table import PAGE_TOKENS
-from ..launch import Argument, Gpu, Kernel, Launch, Lowering
-from ..matmul.operand import operand_for_next
-from .common import NO_ROWS, WAVE, divide_up, rows
-from .segments import FIRST_PAGES, SPLIT_ROWS, partials
+from ..launch import Gpu, Kernel, Launch, Lowering
+from ..matmul.operand import Operand, operand_for_next
+from .common import WAVE, divide_up
+from .segments import FIRST_PAGES, SPLIT_ROWS, Partials, partials
 
 TILE = 16
 FEW_ROWS = 8  # a bucket this small mostly holds one sequence
-NO_NEW_ROWS: Argument = (NO_ROWS, NO_ROWS, (None, 0.0, NO_ROWS))
+_LN_2 = log(2)
 
 
 @dataclass(frozen=True)
-class Batch:
+class QueryBatch:
     """The queries that a workgroup takes, all of which share each read of the cache."""
 
     queries: int
     spread: int  # the workgroups for each unit that split sequences are dealt to
+
+
+@dataclass(frozen=True)
+class AttendArguments:
+    op: Annotated[Attend, SPLICED]
+    store: StoreKv | None  # the op before it, if this kernel does that too
+    partials: Partials
+    head_stride: int  # in `q`
+    log2_scale: float  # from a dot product to a power of two
+    split_tasks: int  # about how many the split sequences are cut into
+
+
+@dataclass(frozen=True)
+class MergeArguments:
+    op: Annotated[Attend, SPLICED]
+    partials: Partials
+    operand: Operand
 
 
 def lower_store_kv(lowering: Lowering, op: StoreKv) -> None:
@@ -42,10 +61,9 @@ def lower_attend(lowering: Lowering, op: Attend) -> None:
     if store and count * _group(op) > batch.queries:
         lowering.emit(replace(_store(store), choice=choice))
         store = None
-    step = (op.table.counts, op.table.sequences, op.table.sequences.rows)
     places = partials(lowering, op)
-    lowering.emit(replace(_attend(lowering.gpu, op, batch, store, step, places), choice=choice))
-    lowering.emit(_merge(lowering, op, step, places))
+    lowering.emit(replace(_attend(lowering.gpu, op, batch, store, places), choice=choice))
+    lowering.emit(_merge(lowering, op, places))
 
 
 def _pairs_with(store: StoreKv, op: Attend) -> bool:
@@ -58,13 +76,10 @@ def _group(op: Attend) -> int:
 
 def _store(op: StoreKv) -> Launch:
     kernel = Kernel.of("mixers/store_kv.hip", "store_kv", **_head_macros(op))
-    arguments = (op.table.counts, op.table.rows, _cache(op.cache), _new_rows(op))
-    return Launch(kernel, (op.cache.heads, op.k.rows, 1), 2 * WAVE, arguments)
+    return Launch(kernel, (op.cache.heads, op.k.rows, 1), 2 * WAVE, (op,))
 
 
-def _attend(
-    gpu: Gpu, op: Attend, batch: Batch, store: StoreKv | None, step: Argument, places: Argument
-) -> Launch:
+def _attend(gpu: Gpu, op: Attend, batch: QueryBatch, store: StoreKv | None, places: Partials) -> Launch:
     cache, count, dim = op.cache, op.out.rows, op.cache.head_dim
     threads, shared_bytes = _threads(dim), _shared_bytes(gpu, op.cache, batch.queries)
     kernel = Kernel.of(
@@ -75,38 +90,42 @@ def _attend(
         GROUP=_group(op),
         QUERIES=batch.queries,
         BLOCK_THREADS=threads,
-        SHARING=_sharing(batch.queries),
+        RESIDENT=_resident(batch.queries),
         SHARED_BYTES=shared_bytes,
     )
-    shares = max(gpu.units * batch.spread // cache.heads, 1)
+    tasks = max(gpu.units * batch.spread // cache.heads, 1)
     most_batches = count * _group(op) // batch.queries + min(op.table.sequences.rows, count)
-    scale = op.score_scale / log(2)
-    queries = (rows(op.q), _transform(op.norm, op.rope), op.q.width // op.heads, op.first_key, scale)
-    new_rows = _new_rows(store) if store else NO_NEW_ROWS
-    arguments = (step, op.table.pages, _cache(cache), new_rows, queries, places, shares)
-    grid = (cache.heads, shares + most_batches, 1)
-    # Long walks that start early crowd onto the units that fall free first.
-    return Launch(kernel, grid, threads, arguments, shared_bytes, early=count <= SPLIT_ROWS)
+    arguments = AttendArguments(
+        op,
+        store=store,
+        partials=places,
+        head_stride=op.q.width // op.heads,
+        log2_scale=op.score_scale / _LN_2,
+        split_tasks=tasks,
+    )
+    grid = (cache.heads, tasks + most_batches, 1)
+    # Long tasks that start early crowd onto the units that fall free first.
+    return Launch(kernel, grid, threads, (arguments,), shared_bytes, early=count <= SPLIT_ROWS)
 
 
-def _batches(gpu: Gpu, op: Attend) -> list[Batch]:
+def _batches(gpu: Gpu, op: Attend) -> list[QueryBatch]:
     """The shapes that fit, with the usual best for this bucket first."""
     count, group = op.out.rows, _group(op)
     sizes = [16, 32]
     if gpu.vendor == "nvidia" and _shared_bytes(gpu, op.cache, 64) <= gpu.shared_bytes:  # WMMA would spill
         sizes.append(64)
-    if count > SPLIT_ROWS:  # small batches walk more quickly, so long as all of them fit at once
-        best = TILE if count * op.heads <= TILE * _sharing(TILE) * gpu.units else sizes[-1]
+    if count > SPLIT_ROWS:  # small batches run more quickly, so long as all of them fit at once
+        best = TILE if count * op.heads <= TILE * _resident(TILE) * gpu.units else sizes[-1]
     else:  # the batch should hold one sequence's rows, which are mostly a token and three drafts
         queries = group * (count if count <= FEW_ROWS else 4)
         best = min((size for size in sizes if size >= queries), default=sizes[-1])
     others = [size for size in sizes if size != best and size < count * group + TILE]
-    usual = [Batch(size, _sharing(size)) for size in (best, *others)]
+    usual = [QueryBatch(size, _resident(size)) for size in (best, *others)]
     spreads = (1, 2, 4) if count <= SPLIT_ROWS else ()
-    return list(dict.fromkeys([*usual, *(Batch(best, spread) for spread in spreads)]))
+    return list(dict.fromkeys([*usual, *(QueryBatch(best, spread) for spread in spreads)]))
 
 
-def _sharing(queries: int) -> int:
+def _resident(queries: int) -> int:
     """The workgroups that fit on a unit at once."""
     return 1 if queries > 32 else 2
 
@@ -125,13 +144,12 @@ def _shared_bytes(gpu: Gpu, cache: KvCache, queries: int) -> int:
     return staged + queries * (2 * halves + 4 * floats)
 
 
-def _merge(lowering: Lowering, op: Attend, step: Argument, places: Argument) -> Launch:
+def _merge(lowering: Lowering, op: Attend, places: Partials) -> Launch:
     dim, count = op.cache.head_dim, op.out.rows
     # Few rows have long folds, whose loads want many units. Many rows want light threads.
     threads, batch = (WAVE, 32) if count <= FEW_ROWS else (128, 8)
     macros = {"DIM": dim, "FIRST_PAGES": FIRST_PAGES, "BLOCK_THREADS": threads, "BATCH": batch}
-    gates = rows(op.q.columns(op.q.width - dim, dim)) if op.gated else NO_ROWS
-    arguments = (step, places, op.heads, gates, rows(op.out), operand_for_next(lowering, op.out))
+    arguments = (MergeArguments(op, places, operand_for_next(lowering, op.out)),)
     grid = (divide_up(op.out.width, 4 * threads), count, 1)
     return Launch(Kernel.of("mixers/merge.hip", "merge_attention", **macros), grid, threads, arguments)
 
@@ -145,16 +163,3 @@ def _head_macros(op: StoreKv | Attend) -> dict[str, int]:
         "KEYS_Q8": int(op.cache.key_type == "q8_0"),
         "VALUES_Q8": int(op.cache.value_type == "q8_0"),
     }
-
-
-def _cache(cache: KvCache) -> Argument:
-    return (rows(cache.keys), rows(cache.values), cache.heads)
-
-
-def _transform(norm: RmsNorm | None, rope: Rope) -> Argument:
-    gain, eps = (norm.weight, float(norm.eps)) if norm else (None, 0.0)
-    return (gain, eps, rows(rope.angles))
-
-
-def _new_rows(op: StoreKv) -> Argument:
-    return (rows(op.k), rows(op.v), _transform(op.norm, op.rope))

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Annotated
 
 from ...ops import DELTA_DIM, DeltaNet, DeltaState
+from ...structs import SPLICED
 from ..launch import Argument, Gpu, Kernel, Launch, Lowering
 from ..matmul.operand import operand_for_next
-from .common import divide_up, rows
+from .common import divide_up
 
 COLUMN_LANES = 8
 STAGING_THREADS = 256
@@ -29,17 +31,23 @@ class Strips:
         return DELTA_DIM * COLUMN_LANES // (self.threads * self.columns)
 
 
+@dataclass(frozen=True)
+class DeltaArguments:
+    op: Annotated[DeltaNet, SPLICED]
+    long_rows: int  # a sequence with this many rows, and no drafts, is cut into strips; it never fits_ring
+
+
 def lower_delta_net(lowering: Lowering, op: DeltaNet) -> None:
     count = op.out.rows
     choice = f"delta_net {op.value_heads} {count}" if count > STRIP_BUCKET else None
     strips = lowering.choose(choice, _cuts(op.value_heads, lowering.gpu)) if choice else None
     # Strips are up to three times as quick for one sequence, but three fill the GPU without them.
-    net = _arguments(op, count // 3 + 1 if strips else count + 1)
+    net = DeltaArguments(op, count // 3 + 1 if strips else count + 1)
     operand = operand_for_next(lowering, op.out)
     launches = [_whole_heads(op, (net, operand), counts_work=not strips)]
     if strips:
         launches.append(_strips(op, strips, net))
-        launches.append(_tail(op, "delta_norm", op.out.width, count, (net, operand, op.table.rows)))
+        launches.append(_tail(op, "delta_norm", op.out.width, count, (net, operand)))
     for launch in launches:
         lowering.emit(replace(launch, choice=choice))
     if count > op.state.max_drafts + 1:
@@ -90,13 +98,3 @@ def _tail(op: DeltaNet, entry: str, width: int, height: int, arguments: tuple[Ar
 def _lengths(state: DeltaState) -> dict[str, int]:
     drafts = state.max_drafts
     return {"RING_LENGTH": state.ring_length(drafts), "LOG_LENGTH": state.log_length(drafts)}
-
-
-def _arguments(op: DeltaNet, long_rows: int) -> Argument:
-    state = op.state
-    return (
-        *(op.table.counts, op.table.sequences),
-        *map(rows, (op.qkv, op.z, op.alpha, op.beta, op.out, state.matrices, state.ring, state.log)),
-        *(op.conv, op.decay_rate, op.time_bias, op.norm.weight, float(op.norm.eps)),
-        *(op.key_heads, op.value_heads, long_rows),
-    )

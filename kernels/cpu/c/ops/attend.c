@@ -1,18 +1,22 @@
 // Attention over fixed segments of positions, each from an empty softmax state, merged in order.
 //
 // A tile is queries that read one KV head: a sequence's tokens times the heads of the group. A step
-// with many rows gives each task a tile, which walks its segments. One with few rows gives each task
-// one segment of a tile, and merges them afterwards, a wave at a time. The bits are the same.
+// with many rows gives each task a tile, and it takes the segments in turn. One with few rows gives each
+// task one segment of a tile (split-KV), and merges them afterwards, a wave at a time. The bits are the same.
+//
+//   positions   | segment | segment | segment |
+//   many rows   [--------- one task ----------]
+//   few rows    [  task   ][  task  ][  task  ] -> merge_task
 #include "attend_segment.h"
 
 typedef struct {
-  const Attend *op;
+  const AttendCall *op;
   const int *tiles_before;  // for each sequence
   long first_segment, segments;
 } Attention;
 
 static Tile tile_at(const Attention *job, long index) {
-  const Attend *op = job->op;
+  const AttendCall *op = job->op;
   long tiles = job->tiles_before[op->table.counts->sequences], number = index % tiles, s = 0;
   while (job->tiles_before[s + 1] <= number) s++;
   const Sequence *sequence = &op->table.sequences[s];
@@ -34,7 +38,7 @@ static void merge(Softmax *into, const Softmax *next, long size) {
   into->peak = peak;
 }
 
-static void finish(const Attend *op, long row, long head, const Softmax *state) {
+static void finish(const AttendCall *op, long row, long head, const Softmax *state) {
   const long size = op->cache.head_dim;
   float *out = (float *)row_at(op->out, row) + head * size;
   for (long i = 0; i < size; i += LANES) {
@@ -43,8 +47,8 @@ static void finish(const Attend *op, long row, long head, const Softmax *state) 
   }
 }
 
-static void walk_task(const void *context, long index, int thread) {
-  const Attend *op = ((const Attention *)context)->op;
+static void unsplit_task(const void *context, long index, int thread) {
+  const AttendCall *op = ((const Attention *)context)->op;
   const Tile tile = tile_at(context, index);
   const long size = op->cache.head_dim, stride = STATE_FLOATS(size);
   float queries[TILE][QUERY_STRIDE] ALIGNED;
@@ -60,14 +64,14 @@ static void walk_task(const void *context, long index, int thread) {
     finish(op, row_of(&tile, i), head_of(&tile, i), (Softmax *)(merged + i * stride));
 }
 
-INLINE Softmax *partial_at(const Attend *op, long row, long head, long index) {
+INLINE Softmax *partial_at(const AttendCall *op, long row, long head, long index) {
   long number = (row * op->heads + head) * (1 + op->wave) + index;
   return (Softmax *)(op->partials + number * STATE_FLOATS(op->cache.head_dim));
 }
 
 static void segment_task(const void *context, long index, int thread) {
   const Attention *job = context;
-  const Attend *op = job->op;
+  const AttendCall *op = job->op;
   const Tile tile = tile_at(job, index / job->segments);
   const long place = index % job->segments, stride = STATE_FLOATS(op->cache.head_dim);
   if ((job->first_segment + place) * SEGMENT >= keys_of(&tile, tile.count - 1)) return;
@@ -81,7 +85,7 @@ static void segment_task(const void *context, long index, int thread) {
 
 static void merge_task(const void *context, long index, int thread) {
   const Attention *job = context;
-  const Attend *op = job->op;
+  const AttendCall *op = job->op;
   const long row = index / op->heads, head = index % op->heads;
   const long left = op->table.rows[row].position / SEGMENT + 1 - job->first_segment;
   Softmax *merged = partial_at(op, row, head, 0);
@@ -91,7 +95,7 @@ static void merge_task(const void *context, long index, int thread) {
   if (0 < left && left <= job->segments) finish(op, row, head, merged);
 }
 
-void op_attend(Pool *pool, const Attend *op) {
+void op_attend(ThreadPool *pool, const AttendCall *op) {
   const Counts *counts = op->table.counts;
   int tiles_before[counts->sequences + 1];
   long segments = tiles_before[0] = 0;
@@ -103,7 +107,7 @@ void op_attend(Pool *pool, const Attend *op) {
   const long tiles = tiles_before[counts->sequences] * op->cache.heads;
   Attention job = {op, tiles_before, 0, 0};
   if (counts->rows > op->split_rows || segments == 1 || pool_threads(pool) == 1) {
-    parallel(pool, tiles, walk_task, &job);
+    parallel(pool, tiles, unsplit_task, &job);
     return;
   }
   for (; job.first_segment < segments; job.first_segment += op->wave) {

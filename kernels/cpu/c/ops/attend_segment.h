@@ -4,28 +4,14 @@
 #include "../float_panel.h"
 #include "kv_cache.h"
 
-#define SEGMENT 256
 #define TILE 32
-
-typedef struct {
-  Table table;
-  Buffer q;
-  Norm norm;
-  Rope rope;
-  KvCache cache;
-  long heads, gated;
-  Buffer out;
-  long first_key;
-  double divisor;  // of the scores
-  long split_rows, wave;  // the most rows, and segments of each, that `partials` has room for
-  float *partials;        // [rows][heads][1 + wave] softmax states; the first is the merge so far
-} Attend;
 
 // A query's softmax over some keys: the values' weighted sum is not yet divided by `weight`.
 typedef struct {
   float peak, weight;
   float values[] ALIGNED;
 } Softmax;
+static_assert(sizeof(Softmax) == SOFTMAX_HEADER_FLOATS * sizeof(float), "scratch.py reserves this much");
 
 typedef struct {
   const Sequence *sequence;
@@ -39,14 +25,14 @@ INLINE long row_of(const Tile *t, long i) { return t->sequence->first_row + (t->
 INLINE long head_of(const Tile *t, long i) { return t->kv_head * t->group + (t->first + i) % t->group; }
 INLINE long keys_of(const Tile *t, long i) { return t->sequence->start + (t->first + i) / t->group + 1; }
 
-INLINE const float *query_at(const Attend *op, long row, long head) {
+INLINE const float *query_at(const AttendCall *op, long row, long head) {
   return (float *)row_at(op->q, row) + head * op->cache.head_dim * (op->gated ? 2 : 1);
 }
 
 #define QUERY_STRIDE (MAX_HEAD_DIM + FLOAT_PADDING)
 #define SCORE_STRIDE (SEGMENT + FLOAT_PADDING)
 
-static void load_queries(const Attend *op, const Tile *tile, float queries[][QUERY_STRIDE]) {
+static void load_queries(const AttendCall *op, const Tile *tile, float queries[][QUERY_STRIDE]) {
   for (long i = 0; i < tile->count; i++) {
     const float *query = query_at(op, row_of(tile, i), head_of(tile, i));
     normalize_and_rotate(op->norm, &op->rope, row_of(tile, i), query, op->cache.head_dim, queries[i]);
@@ -76,7 +62,7 @@ static void multiply_cached(const CacheSide *side, const FloatProduct *product, 
     multiply_floats(ELEMENT_F16, product, rows);
 }
 
-INLINE const uint8_t *cached(const Attend *op, const Tile *tile, const CacheSide *side, long position) {
+INLINE const uint8_t *cached(const AttendCall *op, const Tile *tile, const CacheSide *side, long position) {
   long page = op->table.pages[tile->sequence->first_page + position / PAGE_TOKENS];
   return head_in_page(&op->cache, side, page, tile->kv_head);
 }
@@ -86,16 +72,16 @@ INLINE const uint8_t *upcoming(const uint8_t *page, const uint8_t *next, long of
   return offset < page_bytes ? page + offset : next + offset - page_bytes;
 }
 
-static void score_keys(const Attend *op, const Tile *tile, float queries[][QUERY_STRIDE], long start,
+static void score_keys(const AttendCall *op, const Tile *tile, float queries[][QUERY_STRIDE], long start,
                        long end, float scores[][SCORE_STRIDE]) {
-  const CacheSide *side = &op->cache.keys;
+  const CacheSide *side = KEYS(op->cache);
   const long size = op->cache.head_dim, panel_bytes = size / PANEL * square_bytes(side);
   float expanded[MAX_HEAD_DIM * PANEL] ALIGNED;
   for (long key = start; key < end; key += PANEL) {
     long next_page = key - key % PAGE_TOKENS + PAGE_TOKENS, offset = key % PAGE_TOKENS / PANEL * panel_bytes;
     const uint8_t *page = cached(op, tile, side, key);
     const uint8_t *next =
-        next_page < end ? cached(op, tile, side, next_page) : cached(op, tile, &op->cache.values, start);
+        next_page < end ? cached(op, tile, side, next_page) : cached(op, tile, VALUES(op->cache), start);
     FloatProduct product = {
         .panel = page + offset,
         .upcoming = upcoming(page, next, offset + panel_bytes, 2 * panel_bytes),
@@ -133,9 +119,9 @@ static void weigh(float *scores, long first, long end, float scale, Softmax *sta
 }
 
 // A query meets only the values that it may see: a weight of zero would not hide a NaN.
-static void sum_values(const Attend *op, const Tile *tile, float weights[][SCORE_STRIDE], long start,
+static void sum_values(const AttendCall *op, const Tile *tile, float weights[][SCORE_STRIDE], long start,
                        long end, float *sums, long stride) {
-  const CacheSide *side = &op->cache.values;
+  const CacheSide *side = VALUES(op->cache);
   const long strips = op->cache.head_dim / PANEL, panel_bytes = 2 * square_bytes(side);
   float expanded[PAGE_TOKENS * PANEL] ALIGNED;
   for (long base = start; base < end; base += PAGE_TOKENS) {
@@ -143,7 +129,7 @@ static void sum_values(const Attend *op, const Tile *tile, float weights[][SCORE
     const uint8_t *page = cached(op, tile, side, base);
     const uint8_t *next = page_end < end ? cached(op, tile, side, page_end) : page;
     if (page_end == end && end < keys_of(tile, tile->count - 1))
-      next = cached(op, tile, &op->cache.keys, end);
+      next = cached(op, tile, KEYS(op->cache), end);
     for (long strip = 0; strip < strips; strip++) {
       const uint8_t *panel = page + strip * panel_bytes;
       FloatProduct product = {
@@ -170,16 +156,18 @@ static void sum_values(const Attend *op, const Tile *tile, float weights[][SCORE
 }
 
 // Fills a softmax state for each query of the tile. One that sees no key here gets weight 0.
-static void attend_segment(const Attend *op, const Tile *tile, float queries[][QUERY_STRIDE], long segment,
-                           float *states) {
+static void attend_segment(const AttendCall *op, const Tile *tile, float queries[][QUERY_STRIDE],
+                           long segment, float *states) {
   const long size = op->cache.head_dim, stride = STATE_FLOATS(size), start = segment * SEGMENT;
   const long end = min_of(start + SEGMENT, keys_of(tile, tile->count - 1));
   float scores[TILE][SCORE_STRIDE] ALIGNED;
+  // Rounded as a divisor, so that the usual scale is exactly 1.0f / sqrtf(head_dim).
+  const float scale = 1.0f / (float)(1 / op->score_scale);
   memset(states, 0, tile->count * stride * sizeof(float));
   score_keys(op, tile, queries, start, end, scores);
   for (long i = 0; i < tile->count; i++) {
     long first = max_of(op->first_key - start, 0), seen = min_of(keys_of(tile, i), end) - start;
-    if (first < seen) weigh(scores[i], first, seen, 1.0f / (float)op->divisor, (Softmax *)(states + i * stride));
+    if (first < seen) weigh(scores[i], first, seen, scale, (Softmax *)(states + i * stride));
   }
   sum_values(op, tile, scores, start, end, ((Softmax *)states)->values, stride);
 }

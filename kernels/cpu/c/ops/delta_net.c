@@ -2,29 +2,21 @@
 //
 // A head's state is stored as strips [DIM keys][STRIP values]. Each lane owns a value, so nothing
 // is summed across lanes, and a strip stays in the L1 cache while a run of tokens passes through it.
+//
+// For each token:  S *= decay;  update = beta * (v - S' k);  S += k update';  output = S' q.
+// S is stored as it stands before the drafts, whose (k, update, decay) go to the log for the next step.
 #include "op.h"
 
-#define DIM 128
-#define TAPS 4
+#define DIM DELTA_DIM
+#define TAPS CONV_TAPS
 #define STRIP (2 * LANES)
 #define EACH_SIDE(side) FOR_UNROLLED(int side = 0; side < 2; side++)
 #define RUN 32  // tokens; more than MAX_DRAFTS, so that the last run can hold all drafts
 
 typedef struct {
-  Table table;
-  Buffer qkv, z, alpha, beta;
-  const float *conv;  // [TAPS][channels]
-  const float *decay_rate, *time_bias;
-  Norm norm;
-  long key_heads, value_heads;
-  Buffer matrices, ring, log;
-  long ring_length, log_length;
-  Buffer out;
-} DeltaNet;
-
-typedef struct {
   float key[DIM], update[DIM], decay, padding[3];
 } Record;
+static_assert(sizeof(Record) == DELTA_RECORD * sizeof(float), "ops.py reserves this much");
 
 // A run of tokens, for one value head.
 typedef struct {
@@ -33,16 +25,16 @@ typedef struct {
   float decays[RUN], betas[RUN];
 } Run;
 
-INLINE Record *record_at(const DeltaNet *op, const Sequence *sequence, long position, long head) {
-  return (Record *)row_at(op->log, sequence->slot) + position % op->log_length * op->value_heads + head;
+INLINE Record *record_at(const DeltaNetCall *op, const Sequence *sequence, long position, long head) {
+  return (Record *)row_at(op->state.log, sequence->slot) + position % op->log_length * op->value_heads + head;
 }
 
-INLINE float *in_ring(const DeltaNet *op, const Sequence *sequence, long position) {
-  return (float *)row_at(op->ring, sequence->slot) + position % op->ring_length * op->qkv.width;
+INLINE float *in_ring(const DeltaNetCall *op, const Sequence *sequence, long position) {
+  return (float *)row_at(op->state.ring, sequence->slot) + position % op->ring_length * op->qkv.width;
 }
 
 // Convolves DIM channels for `count` of the sequence's tokens, from its token `first`.
-static void convolve(const DeltaNet *op, const Sequence *sequence, long channel, long first, long count,
+static void convolve(const DeltaNetCall *op, const Sequence *sequence, long channel, long first, long count,
                      float out[][DIM]) {
   static const float zeros[DIM];
   const float *inputs[TAPS - 1 + RUN];
@@ -56,12 +48,12 @@ static void convolve(const DeltaNet *op, const Sequence *sequence, long channel,
     for (int i = 0; i < DIM; i += LANES) {
       Floats sum = splat(0);
       FOR_UNROLLED(int tap = 0; tap < TAPS; tap++)
-        sum = fused(load(op->conv + tap * op->qkv.width + channel + i), load(inputs[token + tap] + i), sum);
+        sum = fused(load(op->taps + tap * op->qkv.width + channel + i), load(inputs[token + tap] + i), sum);
       store(out[token] + i, silu(sum));
     }
 }
 
-static void remember_inputs(const DeltaNet *op, const Sequence *sequence, long channel) {
+static void remember_inputs(const DeltaNetCall *op, const Sequence *sequence, long channel) {
   for (long token = max_of(0, sequence->rows - sequence->drafts - (TAPS - 1)); token < sequence->rows;
        token++)
     memcpy(in_ring(op, sequence, sequence->start + token) + channel,
@@ -127,7 +119,7 @@ static void advance_strip(float *strip, Run *run, long column) {
   }
 }
 
-static void advance_head(const DeltaNet *op, const Sequence *sequence, long head, long first, Run *run) {
+static void advance_head(const DeltaNetCall *op, const Sequence *sequence, long head, long first, Run *run) {
   const long first_row = sequence->first_row + first;
   convolve(op, sequence, (2 * op->key_heads + head) * DIM, first, run->count, run->values);
   for (long token = 0; token < run->count; token++) {
@@ -136,7 +128,7 @@ static void advance_head(const DeltaNet *op, const Sequence *sequence, long head
     run->betas[token] = sigmoid(splat(((float *)row_at(op->beta, first_row + token))[head]))[0];
   }
   for (long column = 0; column < DIM; column += STRIP) {
-    float *strip = (float *)row_at(op->matrices, sequence->slot) + (head * DIM + column) * DIM;
+    float *strip = (float *)row_at(op->state.matrices, sequence->slot) + (head * DIM + column) * DIM;
     if (sequence->start + first == 0) memset(strip, 0, DIM * STRIP * sizeof(float));
     for (long back = first == 0 ? sequence->replay : 0; back > 0; back--)
       replay(strip, record_at(op, sequence, sequence->start - back, head), column);
@@ -158,7 +150,7 @@ static void advance_head(const DeltaNet *op, const Sequence *sequence, long head
 }
 
 static void delta_task(const void *context, long index, int thread) {
-  const DeltaNet *op = context;
+  const DeltaNetCall *op = context;
   const Sequence *sequence = &op->table.sequences[index / op->key_heads];
   const long key_head = index % op->key_heads;
   Run run;
@@ -178,6 +170,6 @@ static void delta_task(const void *context, long index, int thread) {
     remember_inputs(op, sequence, channel);
 }
 
-void op_delta_net(Pool *pool, const DeltaNet *op) {
+void op_delta_net(ThreadPool *pool, const DeltaNetCall *op) {
   parallel(pool, op->table.counts->sequences * op->key_heads, delta_task, op);
 }

@@ -1,38 +1,25 @@
 // Experts: the step's tokens are grouped by expert, so that each expert's weights are read once.
+//
+//   picks, by row      r0: e5 e2   r1: e2 e7        pick_task
+//   groups, by expert  e2: r0 r1   e5: r0   e7: r1  form_groups; each pick gets a staged row
+//
+// Then gate and up (expand_task), down (contract_task), and each row's sum in order of rank (mix_task).
 #include "staging.h"
 
 // One use of an expert by a row.
-typedef struct {
-  int expert, group, slot;
-  float share;
+typedef struct Pick {
+  int expert, group, staged_row;
+  float weight;
 } Pick;
-
-// The routed experts, or the shared one, which every row picks.
-typedef struct {
-  Matrix gate, up, down;
-  long experts, used;
-  Pick *picks;    // [rows][used]
-  Group *groups;  // as many as picks, at most
-  Staging input, hidden;
-  float *outputs;  // [slots][columns]
-} Bank;
+static_assert(sizeof(Pick) == PICK_BYTES, "scratch.py reserves this much");
 
 typedef struct {
-  const int *live;
-  Buffer x;
-  Norm norm;
-  Buffer scores, shared_score;
-  long bank_count;
-  Bank banks[];
-} Experts;
-
-typedef struct {
-  const Experts *op;
+  const ExpertsCall *op;
   long groups[2];
 } Mixture;
 
 static void pick_task(const void *context, long row, int thread) {
-  const Experts *op = context;
+  const ExpertsCall *op = context;
   const Bank *routed = &op->banks[0];
   const float *scores = row_at(op->scores, row);
   Pick *best = routed->picks + row * routed->used;
@@ -46,13 +33,13 @@ static void pick_task(const void *context, long row, int thread) {
   }
   float sum = 0;
   for (long i = 0; i < count; i++)
-    sum += best[i].share = exponential(splat(scores[best[i].expert] - scores[best[0].expert]))[0];
-  for (long i = 0; i < count; i++) best[i].share /= sum;
-  if (op->bank_count == 2)
-    op->banks[1].picks[row] = (Pick){.share = sigmoid(splat(*(float *)row_at(op->shared_score, row)))[0]};
+    sum += best[i].weight = exponential(splat(scores[best[i].expert] - scores[best[0].expert]))[0];
+  for (long i = 0; i < count; i++) best[i].weight /= sum;
+  if (op->banks_count == 2)
+    op->banks[1].picks[row] = (Pick){.weight = sigmoid(splat(*(float *)row_at(op->shared.score, row)))[0]};
 }
 
-// Gives each pick a slot beside the others of its expert. Returns the number of groups.
+// Gives each pick a staged row beside the others of its expert. Returns the number of groups.
 static long form_groups(const Bank *bank, long rows) {
   struct {
     int picks, first_group, size, placed;
@@ -60,30 +47,31 @@ static long form_groups(const Bank *bank, long rows) {
   memset(experts, 0, sizeof experts);
   for (long i = 0; i < rows * bank->used; i++) experts[bank->picks[i].expert].picks++;
   long groups = 0;
-  for (int expert = 0, slot = 0; expert < bank->experts; expert++) {
+  for (int expert = 0, staged_row = 0; expert < bank->experts; expert++) {
     int picks = experts[expert].picks;
     if (!picks) continue;
     int size = experts[expert].size = group_size(picks, max_of(bank->input.columns, bank->hidden.columns));
     experts[expert].first_group = groups;
     for (int done = 0; done < picks; done += size)
-      bank->groups[groups++] = (Group){expert, slot + done, min_of(size, picks - done)};
-    slot += picks;
+      bank->groups[groups++] = (Group){expert, staged_row + done, min_of(size, picks - done)};
+    staged_row += picks;
   }
   for (Pick *pick = bank->picks; pick < bank->picks + rows * bank->used; pick++) {
     int place = experts[pick->expert].placed++, size = experts[pick->expert].size;
     pick->group = experts[pick->expert].first_group + place / size;
-    pick->slot = bank->groups[pick->group].first + place % size;
+    pick->staged_row = bank->groups[pick->group].first + place % size;
   }
   return groups;
 }
 
 static void stage_pick_task(const void *context, long index, int thread) {
-  const Experts *op = context;
+  const ExpertsCall *op = context;
   const Bank *bank = op->banks;
   const long routed = *op->live * bank->used;
   if (index >= routed) index -= routed, bank++;
   Pick pick = bank->picks[index];
-  stage_row(&bank->input, bank->groups[pick.group], pick.slot, op->norm, row_at(op->x, index / bank->used));
+  stage_row(&bank->input, bank->groups[pick.group], pick.staged_row, op->norm,
+            row_at(op->x, index / bank->used));
 }
 
 static void expand_task(const void *context, long index, int thread) {
@@ -114,23 +102,23 @@ static void contract_task(const void *context, long index, int thread) {
 }
 
 static void mix_task(const void *context, long row, int thread) {
-  const Experts *op = context;
+  const ExpertsCall *op = context;
   float *x = row_at(op->x, row);
   for (long i = 0; i < op->x.width; i += LANES) {
     Floats mix = splat(0);
-    for (const Bank *bank = op->banks; bank < op->banks + op->bank_count; bank++)
+    for (const Bank *bank = op->banks; bank < op->banks + op->banks_count; bank++)
       for (const Pick *pick = bank->picks + row * bank->used; pick < bank->picks + (row + 1) * bank->used;
            pick++)
-        mix = fused(splat(pick->share), load(bank->outputs + pick->slot * op->x.width + i), mix);
+        mix = fused(splat(pick->weight), load(bank->outputs + pick->staged_row * op->x.width + i), mix);
     store(x + i, load(x + i) + mix);
   }
 }
 
-void op_experts(Pool *pool, const Experts *op) {
+void op_experts(ThreadPool *pool, const ExpertsCall *op) {
   long rows = *op->live, picks = 0, expansions = 0, contractions = 0;
   parallel(pool, rows, pick_task, op);
   Mixture job = {op, {0}};
-  for (long i = 0; i < op->bank_count; i++) {
+  for (long i = 0; i < op->banks_count; i++) {
     const Bank *bank = &op->banks[i];
     job.groups[i] = form_groups(bank, rows);
     picks += rows * bank->used;

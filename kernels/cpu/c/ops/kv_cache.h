@@ -1,6 +1,6 @@
 // The KV cache's layout, and the norm and rotation that keys and queries share.
 //
-// One head's share of a page is a run of float panels, so that attention is two panel products.
+// One head's part of a page is a run of float panels, so that attention is two panel products.
 // Keys are [2 halves of the page][head_dim][32 positions]: each lane scores a position. Values are
 // [head_dim / 32][64 positions][32 dimensions]: each lane sums a dimension. Both are cut into
 // squares of 32 x 32; a q8_0 square is its codes, followed by an f16 scale for each position.
@@ -8,7 +8,6 @@
 
 #include "op.h"
 
-#define MAX_HEAD_DIM 256
 #define SQUARE (PANEL * PANEL)
 
 typedef struct {
@@ -16,15 +15,8 @@ typedef struct {
   long quantized;
 } CacheSide;
 
-typedef struct {
-  CacheSide keys, values;
-  long heads, head_dim;
-} KvCache;
-
-typedef struct {
-  Buffer angles;
-  long adjacent_pairs;
-} Rope;
+#define KEYS(cache) (&(CacheSide){(cache).keys, (cache).key_type == KEY_TYPE_Q8_0})
+#define VALUES(cache) (&(CacheSide){(cache).values, (cache).value_type == VALUE_TYPE_Q8_0})
 
 INLINE long square_bytes(const CacheSide *side) { return side->quantized ? SQUARE + 2 * PANEL : 2 * SQUARE; }
 
@@ -33,7 +25,7 @@ INLINE uint8_t *head_in_page(const KvCache *cache, const CacheSide *side, long p
          head * cache->head_dim * PAGE_TOKENS / SQUARE * square_bytes(side);
 }
 
-static void normalize_and_rotate(Norm norm, const Rope *rope, long row, const float *x, long count,
+static void normalize_and_rotate(RmsNorm norm, const Rope *rope, long row, const float *x, long count,
                                  float *out) {
   normalize(norm, x, count, out);
   long pairs = rope->angles.width / 2, i = 0;

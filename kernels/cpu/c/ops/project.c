@@ -1,34 +1,24 @@
 // Project and GatedProject: stage the live rows, then run a task for each group and panel.
+//
+//   x --stage_task--> groups of tokens, as int8 or floats (staging.h), which stay in the L2 cache
+//   a task: one group  x  one panel of PANEL weight rows (matrix.h)  ->  PANEL outputs for each token
+//
+// A lane owns one weight row and adds its columns in order, so no grouping or thread changes a bit.
 #include "candidates.h"
 #include "staging.h"
 
 typedef struct {
   const int *live;
   Buffer x;
-  Norm norm;
+  RmsNorm norm;
   Staging staging;
 } Source;
 
-typedef struct {
-  Matrix weight;
-  Buffer out;
-  const float *bias;
-} Target;
+#define SOURCE(op) ((Source){(op)->live, (op)->x, (op)->norm, (op)->staging})
 
 typedef struct {
+  const void *op;
   Source source;
-  long accumulate, panels;  // of all targets together
-  Target targets[];
-} Project;
-
-typedef struct {
-  Source source;
-  Matrix gate, up;
-  Buffer out;
-} GatedProject;
-
-typedef struct {
-  const Source *source;  // the first member of its op
   long rows, group_size;
 } Projection;
 
@@ -39,13 +29,13 @@ INLINE Group group_at(const Projection *job, long index) {
 
 static void stage_task(const void *context, long row, int thread) {
   const Projection *job = context;
-  const Source *source = job->source;
+  const Source *source = &job->source;
   stage_row(&source->staging, group_at(job, row / job->group_size), row, source->norm,
             row_at(source->x, row));
 }
 
-static Projection run_projection(Pool *pool, const Source *source, long panels, Task *task) {
-  Projection job = {source, *source->live, group_size(max_of(*source->live, 1), source->staging.columns)};
+static Projection run_projection(ThreadPool *pool, const void *op, Source source, long panels, Task *task) {
+  Projection job = {op, source, *source.live, group_size(max_of(*source.live, 1), source.staging.columns)};
   parallel(pool, job.rows, stage_task, &job);
   parallel(pool, divide_up(job.rows, job.group_size) * panels, task, &job);
   return job;
@@ -70,60 +60,54 @@ static void write_panel(Buffer out, long panel, Group group, float sums[][PANEL]
 
 static void project_task(const void *context, long index, int thread) {
   const Projection *job = context;
-  const Project *op = (const Project *)job->source;
+  const ProjectCall *op = job->op;
   Group group = group_at(job, index / op->panels);
   long panel = index % op->panels;
   const Target *target = op->targets;
   for (; panel >= panels_of(&target->weight); target++) panel -= panels_of(&target->weight);
   float sums[MAX_GROUP][PANEL] ALIGNED;
-  multiply_panel(&target->weight, panel, &op->source.staging, group, sums);
+  multiply_panel(&target->weight, panel, &op->staging, group, sums);
   write_panel(target->out, panel, group, sums, target->bias, op->accumulate);
 }
 
-void op_project(Pool *pool, const Project *op) {
-  run_projection(pool, &op->source, op->panels, project_task);
+void op_project(ThreadPool *pool, const ProjectCall *op) {
+  run_projection(pool, op, SOURCE(op), op->panels, project_task);
 }
 
 static void gated_task(const void *context, long index, int thread) {
   const Projection *job = context;
-  const GatedProject *op = (const GatedProject *)job->source;
+  const GatedProjectCall *op = job->op;
   Group group = group_at(job, index / panels_of(&op->gate));
   long panel = index % panels_of(&op->gate);
   float sums[MAX_GROUP][PANEL] ALIGNED;
-  gated_panel(&op->gate, &op->up, panel, &op->source.staging, group, sums);
+  gated_panel(&op->gate, &op->up, panel, &op->staging, group, sums);
   write_panel(op->out, panel, group, sums, NULL, false);
 }
 
-void op_gated_project(Pool *pool, const GatedProject *op) {
-  run_projection(pool, &op->source, panels_of(&op->gate), gated_task);
+void op_gated_project(ThreadPool *pool, const GatedProjectCall *op) {
+  run_projection(pool, op, SOURCE(op), panels_of(&op->gate), gated_task);
 }
 
 // A Project with `shortlist`: estimate every panel, then redo exactly each row's most promising ones.
 #define SHORTLIST 128  // panels
 
-typedef struct {
-  Source source;
-  Matrix weight;
-  Buffer out;
-  float *peaks;  // [rows][panels], and then each row's shortlist in its place
-} Shortlist;
-
 static void estimate_task(const void *context, long index, int thread) {
   const Projection *job = context;
-  const Shortlist *op = (const Shortlist *)job->source;
-  const long panels = panels_of(&op->weight), panel = index % panels;
+  const ProjectCall *op = job->op;
+  const long panels = panels_of(&op->targets->weight), panel = index % panels;
   Group group = group_at(job, index / panels);
   float sums[MAX_GROUP][PANEL] ALIGNED;
-  Input input = input_of(&op->source.staging, group);
-  op->weight.codec->estimate(&op->weight, panel_at(&op->weight, 0, panel), input, sums);
-  write_panel(op->out, panel, group, sums, NULL, false);
+  Input input = input_of(&op->staging, group);
+  const PanelMatrix *weight = &op->targets->weight;
+  weight->codec->estimate(weight, panel_at(weight, 0, panel), input, sums);
+  write_panel(op->targets->out, panel, group, sums, NULL, false);
   for (long token = 0; token < group.tokens; token++)
     op->peaks[(group.first + token) * panels + panel] = best_logit((Candidates){sums[token], NULL, PANEL});
 }
 
 static void shortlist_task(const void *context, long row, int thread) {
-  const Shortlist *op = context;
-  const long panels = panels_of(&op->weight);
+  const ProjectCall *op = context;
+  const long panels = panels_of(&op->targets->weight);
   float *peaks = op->peaks + row * panels;
   const float floor = highest_floor((Candidates){peaks, NULL, panels}, NULL, SHORTLIST);
   long count = 0;
@@ -134,17 +118,19 @@ static void shortlist_task(const void *context, long row, int thread) {
 
 static void redo_task(const void *context, long index, int thread) {
   const Projection *job = context;
-  const Shortlist *op = (const Shortlist *)job->source;
-  const long row = index / SHORTLIST, panel = op->peaks[row * panels_of(&op->weight) + index % SHORTLIST];
+  const ProjectCall *op = job->op;
+  const long row = index / SHORTLIST;
+  const long panel = op->peaks[row * panels_of(&op->targets->weight) + index % SHORTLIST];
   Group group = group_at(job, row / job->group_size);
-  Input input = {input_of(&op->source.staging, group).parts + row - group.first, NULL, 1, group.tokens};
+  Input input = {input_of(&op->staging, group).parts + row - group.first, NULL, 1, group.tokens};
   float sums[1][PANEL] ALIGNED;
-  op->weight.codec->multiply(&op->weight, panel_at(&op->weight, 0, panel), input, sums);
-  write_panel(op->out, panel, (Group){0, row, 1}, sums, NULL, false);
+  const PanelMatrix *weight = &op->targets->weight;
+  weight->codec->multiply(weight, panel_at(weight, 0, panel), input, sums);
+  write_panel(op->targets->out, panel, (Group){0, row, 1}, sums, NULL, false);
 }
 
-void op_shortlist(Pool *pool, const Shortlist *op) {
-  Projection job = run_projection(pool, &op->source, panels_of(&op->weight), estimate_task);
+void op_shortlist(ThreadPool *pool, const ProjectCall *op) {
+  Projection job = run_projection(pool, op, SOURCE(op), panels_of(&op->targets->weight), estimate_task);
   parallel(pool, job.rows, shortlist_task, op);
   parallel(pool, job.rows * SHORTLIST, redo_task, &job);
 }

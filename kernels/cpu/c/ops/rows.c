@@ -1,28 +1,15 @@
 // The small ops that treat each row by itself.
 #include "op.h"
 
-typedef struct {
-  Table table;
-  const int *sampled;
-  Matrix weight;
-  Buffer out;
-} Embed;
-
 static void embed_task(const void *context, long row, int thread) {
   const Embed *op = context;
   int token = op->table.rows[row].token;
   if (token < 0) token = op->sampled[~token];
-  const Matrix *weight = &op->weight;
+  const PanelMatrix *weight = &op->weight;
   weight->codec->read_row(weight, panel_at(weight, 0, token / PANEL), token % PANEL, row_at(op->out, row));
 }
 
-void op_embed(Pool *pool, const Embed *op) { parallel(pool, op->table.counts->rows, embed_task, op); }
-
-typedef struct {
-  Table table;
-  Buffer out;
-  double frequencies[];
-} Angles;
+void op_embed(ThreadPool *pool, const Embed *op) { parallel(pool, op->table.counts->rows, embed_task, op); }
 
 static void angles_task(const void *context, long row, int thread) {
   const Angles *op = context;
@@ -32,33 +19,23 @@ static void angles_task(const void *context, long row, int thread) {
     cos_and_sin(op->table.rows[row].position * op->frequencies[i], &out[i], &out[count + i]);
 }
 
-void op_angles(Pool *pool, const Angles *op) { parallel(pool, op->table.counts->rows, angles_task, op); }
-
-typedef struct {
-  const int *live;
-  Buffer x;
-  Norm norm;
-  Buffer out;
-} Normalize;
+void op_angles(ThreadPool *pool, const Angles *op) {
+  parallel(pool, op->table.counts->rows, angles_task, op);
+}
 
 static void normalize_task(const void *context, long row, int thread) {
   const Normalize *op = context;
   normalize(op->norm, row_at(op->x, row), op->x.width, row_at(op->out, row));
 }
 
-void op_normalize(Pool *pool, const Normalize *op) { parallel(pool, *op->live, normalize_task, op); }
+void op_normalize(ThreadPool *pool, const Normalize *op) { parallel(pool, *op->live, normalize_task, op); }
 
 INLINE float *ring_entry(Buffer ring, int slot, long position, long width) {
   return (float *)row_at(ring, slot) + position % (ring.width / width) * width;
 }
 
-typedef struct {
-  Table table;
-  Buffer x, ring;
-} Remember;
-
-void op_remember(Pool *pool, const Remember *op) {
-  long width = op->x.width, length = op->ring.width / width;
+void op_remember(ThreadPool *pool, const Remember *op) {
+  long width = op->x.width, length = op->length;
   for (long index = 0; index < op->table.counts->sequences; index++) {
     const Sequence *sequence = &op->table.sequences[index];
     for (long i = max_of(0, sequence->rows - length); i < sequence->rows; i++)
@@ -66,15 +43,6 @@ void op_remember(Pool *pool, const Remember *op) {
              row_at(op->x, sequence->first_row + i), width * sizeof(float));
   }
 }
-
-typedef struct {
-  Table table;
-  Buffer x;
-  Norm x_norm;
-  Buffer hidden, ring;
-  Norm hidden_norm;
-  Buffer out;
-} PairWithPrevious;
 
 static void pair_task(const void *context, long row, int thread) {
   const PairWithPrevious *op = context;
@@ -90,16 +58,11 @@ static void pair_task(const void *context, long row, int thread) {
     normalize(op->hidden_norm, row_at(op->hidden, row - 1), width, second);
 }
 
-void op_pair_with_previous(Pool *pool, const PairWithPrevious *op) {
+void op_pair_with_previous(ThreadPool *pool, const PairWithPrevious *op) {
   parallel(pool, op->table.counts->rows, pair_task, op);
 }
 
-typedef struct {
-  Table table;
-  Buffer x, out;
-} Gather;
-
-void op_gather(Pool *pool, const Gather *op) {
+void op_gather(ThreadPool *pool, const Gather *op) {
   for (long i = 0; i < op->table.counts->logit_rows; i++)
     memmove(row_at(op->out, i), row_at(op->x, op->table.samples[i].row), op->x.width * sizeof(float));
 }

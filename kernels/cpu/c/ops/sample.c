@@ -1,26 +1,16 @@
-// Sample. The noise is that of reference/sampling.py.
+// Sample, by Gumbel-max: the argmax of logit / T plus the noise of reference/sampling.py. Nothing is sorted.
+//
+// First a task surveys each stretch of each row, for its best logits and its mass. Then a task for each
+// row joins the surveys, lets each filter narrow a list of candidates (candidates.h), and draws from it.
 #include "candidates.h"
 
 #define NOISE_RANGE 19.5f
-#define STRETCH 4096  // logits that one task surveys, in two passes through the L1 cache
 
-typedef struct {
+typedef struct Survey {
   float best, second, weight;  // the weight is the sum of exp(logit - best)
   int finite;
 } Survey;
-
-typedef struct {
-  Table table;
-  Buffer logits;
-  const Adjustment *adjustments;
-  Buffer masks;
-  int *sampled;
-  Buffer results;
-  float *workspaces;  // three padded rows of logits for each thread, or each sample if those are fewer
-  long padded_width;
-  Survey *surveys;  // [samples][stretches]
-  long stretches;
-} Sampling;
+static_assert(sizeof(Survey) == SURVEY_BYTES, "scratch.py reserves this much");
 
 INLINE uint64_t scramble64(uint64_t x) {
   x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9;
@@ -55,7 +45,7 @@ static int draw(Candidates list, float best, const Sample *request) {
 
 static Candidates nucleus(Candidates list, float best, const Sample *request, Workspace space) {
   double weight = total_weight(list, best, request->temperature, NULL);
-  // Tokens lighter than this cannot, all together, make up the share that is left out.
+  // Tokens lighter than this cannot, all together, make up the part that is left out.
   double negligible = (1.0 - request->top_p) * weight / list.count / 2;
   list = at_least(list, best + request->temperature * own_log(negligible), space);
   total_weight(list, best, request->temperature, space.weights);
@@ -64,7 +54,7 @@ static Candidates nucleus(Candidates list, float best, const Sample *request, Wo
 
 INLINE bool is_edited(const Sample *request) { return request->adjustments > 0 || request->mask >= 0; }
 
-static Candidates adjusted(const Sampling *op, const Sample *request, Candidates raw, float *logits) {
+static Candidates adjusted(const SampleCall *op, const Sample *request, Candidates raw, float *logits) {
   memcpy(logits, raw.logits, raw.count * sizeof(float));
   for (long i = 0; i < request->adjustments; i++) {
     Adjustment edit = op->adjustments[request->first_adjustment + i];
@@ -80,7 +70,7 @@ static Candidates adjusted(const Sampling *op, const Sample *request, Candidates
   return (Candidates){logits, NULL, raw.count};
 }
 
-static int choose_token(const Sampling *op, const Sample *request, Candidates list, float best,
+static int choose_token(const SampleCall *op, const Sample *request, Candidates list, float best,
                         Workspace space) {
   if (is_edited(request)) {
     list = adjusted(op, request, list, space.logits);
@@ -109,7 +99,7 @@ static void list_top(Candidates raw, long wanted, float best, float log_weight, 
 }
 
 static void survey_task(const void *context, long index, int thread) {
-  const Sampling *op = context;
+  const SampleCall *op = context;
   const long first = index % op->stretches * STRETCH;
   const float *logits = row_at(op->logits, index / op->stretches);
   const Candidates list = {logits + first, NULL, min_of(STRETCH, op->logits.width - first)};
@@ -150,7 +140,7 @@ static Survey join(const Survey *surveys, long count, Candidates raw, int *best_
 }
 
 static void sample_task(const void *context, long index, int workspace) {
-  const Sampling *op = context;
+  const SampleCall *op = context;
   const Sample *request = &op->table.samples[index];
   const Candidates raw = {row_at(op->logits, index), NULL, op->logits.width};
   float *floats = op->workspaces + 3 * workspace * op->padded_width;
@@ -177,7 +167,7 @@ static void own_workspace_task(const void *context, long index, int thread) {
   sample_task(context, index, index);
 }
 
-void op_sample(Pool *pool, const Sampling *op) {
+void op_sample(ThreadPool *pool, const SampleCall *op) {
   long samples = op->table.counts->samples;
   parallel(pool, samples * op->stretches, survey_task, op);
   parallel(pool, samples, samples > pool_threads(pool) ? sample_task : own_workspace_task, op);

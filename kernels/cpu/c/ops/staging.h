@@ -5,16 +5,11 @@
 
 #define GROUP_BYTES (384 << 10)  // a group's activations must stay in the L2 cache as weights stream by
 
-typedef struct {
-  Quantized *parts;  // null unless a quantised matrix reads them
-  float *values;     // null unless a float matrix does
-  long columns;
-} Staging;
-
-// Tokens that meet the same weights, in consecutive slots of a staging area.
-typedef struct {
+// Tokens that meet the same weights, in consecutive rows of a staging area.
+typedef struct Group {
   int expert, first, tokens;
 } Group;
+static_assert(sizeof(Group) == GROUP_RECORD_BYTES, "scratch.py reserves this much");
 
 // The size that splits `tokens` into the fewest groups, evenly.
 INLINE long group_size(long tokens, long columns) {
@@ -54,29 +49,30 @@ INLINE void add_sums(Quantized *x) {
   x->first_half_less_128 = -128 * sums[0];
 }
 
-// Stages PART values, from `column` on, of the token in `slot`.
-INLINE void stage_part(const Staging *staging, Group group, long slot, long column, const Floats *values) {
+// Stages PART values, from `column` on, of the token in `staged_row`.
+INLINE void stage_part(const Staging *staging, Group group, long staged_row, long column,
+                       const Floats *values) {
   if (staging->values)
-    memcpy(staging->values + slot * (staging->columns + FLOAT_PADDING) + column, values,
+    memcpy(staging->values + staged_row * (staging->columns + FLOAT_PADDING) + column, values,
            PART * sizeof(float));
   if (!staging->parts) return;
   Quantized *x =
-      (Quantized *)input_of(staging, group).parts + column / PART * group.tokens + slot - group.first;
+      (Quantized *)input_of(staging, group).parts + column / PART * group.tokens + staged_row - group.first;
   x->scale = quantize(values, (int8_t *)x->codes);
   add_sums(x);
 }
 
-static void stage_row(const Staging *staging, Group group, long slot, Norm norm, const float *x) {
+static void stage_row(const Staging *staging, Group group, long staged_row, RmsNorm norm, const float *x) {
   float factor = norm_factor(norm, x, staging->columns);
   for (long column = 0; column < staging->columns; column += PART) {
     Floats values[PART / LANES];
     FOR_UNROLLED(int i = 0; i < PART / LANES; i++)
       values[i] = normalized(norm, factor, x, column + i * LANES);
-    stage_part(staging, group, slot, column, values);
+    stage_part(staging, group, staged_row, column, values);
   }
 }
 
-INLINE void multiply_panel(const Matrix *matrix, long panel, const Staging *staging, Group group,
+INLINE void multiply_panel(const PanelMatrix *matrix, long panel, const Staging *staging, Group group,
                            float sums[][PANEL]) {
   matrix->codec->multiply(matrix, panel_at(matrix, group.expert, panel), input_of(staging, group), sums);
   if (!matrix->scales) return;
@@ -86,8 +82,8 @@ INLINE void multiply_panel(const Matrix *matrix, long panel, const Staging *stag
 }
 
 // silu(gate u) * (up u), for one panel.
-static void gated_panel(const Matrix *gate, const Matrix *up, long panel, const Staging *staging, Group group,
-                        float sums[][PANEL]) {
+static void gated_panel(const PanelMatrix *gate, const PanelMatrix *up, long panel, const Staging *staging,
+                        Group group, float sums[][PANEL]) {
   float gates[MAX_GROUP][PANEL] ALIGNED;
   multiply_panel(gate, panel, staging, group, gates);
   multiply_panel(up, panel, staging, group, sums);

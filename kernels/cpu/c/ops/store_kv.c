@@ -2,14 +2,6 @@
 
 #define STORE_ROWS 32  // neighbouring keys share cache lines, so one thread should write them
 
-typedef struct {
-  Table table;
-  Buffer k, v;
-  Norm norm;
-  Rope rope;
-  KvCache cache;
-} StoreKv;
-
 // Writes 32 values of one position into a square, down a column (keys) or along a row (values).
 INLINE void store_in_square(const CacheSide *side, uint8_t *square, int position, bool column,
                             const float *x) {
@@ -37,17 +29,17 @@ static void store_task(const void *context, long index, int thread) {
     memcpy(value, (float *)row_at(op->v, row) + head * size, size * sizeof(float));
     Row at = op->table.rows[row];
     long half = at.position % PAGE_TOKENS / PANEL, position = at.position % PANEL;
-    uint8_t *keys = head_in_page(cache, &cache->keys, at.page, head);
-    uint8_t *values = head_in_page(cache, &cache->values, at.page, head);
+    uint8_t *keys = head_in_page(cache, KEYS(*cache), at.page, head);
+    uint8_t *values = head_in_page(cache, VALUES(*cache), at.page, head);
     for (long strip = 0; strip < strips; strip++) {
-      uint8_t *key_square = keys + (half * strips + strip) * square_bytes(&cache->keys);
-      uint8_t *value_square = values + (2 * strip + half) * square_bytes(&cache->values);
-      store_in_square(&cache->keys, key_square, position, true, key + strip * PANEL);
-      store_in_square(&cache->values, value_square, position, false, value + strip * PANEL);
+      uint8_t *key_square = keys + (half * strips + strip) * square_bytes(KEYS(*cache));
+      uint8_t *value_square = values + (2 * strip + half) * square_bytes(VALUES(*cache));
+      store_in_square(KEYS(*cache), key_square, position, true, key + strip * PANEL);
+      store_in_square(VALUES(*cache), value_square, position, false, value + strip * PANEL);
     }
   }
 }
 
-void op_store_kv(Pool *pool, const StoreKv *op) {
+void op_store_kv(ThreadPool *pool, const StoreKv *op) {
   parallel(pool, divide_up(op->table.counts->rows, STORE_ROWS) * op->cache.heads, store_task, op);
 }

@@ -1,28 +1,19 @@
 // Which rows of activations a workgroup multiplies: a run of a step's tokens or, if GROUPED, of one expert's.
 #pragma once
+#include "declared.h"
 #include "numeric.h"
 
 // routing.hip writes a record for each group: its expert, how many choices it has, then those choices.
-// A choice is token * WAVE + rank. Its slot, token * slots a token + rank, is the row of its results.
-#define GROUP_HEAD 2
-
-struct Batch {
-  const int* live;
-  const int* groups;
-  int capacity;  // the bucket's rows, or a group's choices
-  int slots_per_token;
-  int input_by_slot;
-  int experts;  // the shared one has this number
-};
+// A choice is token * WAVE + rank. Its pick, token * picks_per_token + rank, is the row of its results.
 
 template <bool IN_GROUPS> struct TokenRun {
-  const Batch& batch;
+  const TokenBatch& batch;
   const u32* choices = nullptr;
   int first, most, expert = 0;
   bool shared = false;
 
   // With groups, this must follow `await_inputs`.
-  DEV TokenRun(const Batch& batch, int group_index, int first, int length)
+  DEV TokenRun(const TokenBatch& batch, int group_index, int first, int length)
       : batch(batch), first(first), most(batch.capacity) {
     if constexpr (IN_GROUPS) {
       const int* group = batch.groups + group_index * (GROUP_HEAD + batch.capacity);
@@ -35,15 +26,15 @@ template <bool IN_GROUPS> struct TokenRun {
 
   DEV int live_count() const { return IN_GROUPS ? most : smaller(most, *batch.live - first); }
 
-  DEV int input_row(int token) const { return row(token, batch.input_by_slot); }
+  DEV int input_row(int token) const { return row(token, batch.input_by_pick); }
   DEV int output_row(int token) const { return row(token, true); }
 
  private:
   // Past the last token this repeats it, so that loads need no guard.
-  DEV int row(int token, bool by_slot) const {
+  DEV int row(int token, bool by_pick) const {
     const int index = first + smaller(token, most - 1);
     if constexpr (!IN_GROUPS) return index;
     const u32 choice = choices[index];
-    return by_slot ? choice / WAVE * batch.slots_per_token + choice % WAVE : choice / WAVE;
+    return by_pick ? choice / WAVE * batch.picks_per_token + choice % WAVE : choice / WAVE;
   }
 };

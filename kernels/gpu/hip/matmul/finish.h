@@ -10,7 +10,7 @@ DEV void find_norm_scales(const Product& product, const Tokens& tokens, const Wo
     const int token = first + work.lane / TOKEN_LANES;
     const Floats4* squares = (const Floats4*)input.squares + tokens.input_row(token) * input.block_count * 2;
     float sum = 0;
-    ROLLED for (int start = work.lane % TOKEN_LANES; start < input.block_count * 2;
+    NO_UNROLL for (int start = work.lane % TOKEN_LANES; start < input.block_count * 2;
                 start += 5 * TOKEN_LANES) {
       Floats4 runs[5];  // all in flight together, which covers 5,120 columns
       UNROLL for (int i = 0; i < 5; i++)
@@ -41,7 +41,7 @@ DEV Floats4 total(const Product& product, const Work& work, int slab, int token)
 
 // The waves that multiplied a slab, or a gate and up pair of them, share out its tokens.
 DEV void finish(const Product& product, const Tokens& tokens, const Work& work) {
-  const Target& target = product.targets.at[work.target];
+  const ProductTarget& target = product.targets.at[work.target];
   const int first_row = work.first_row, rows = target.matrix.rows, at_once = WAVE / TOKEN_LANES;
   if (first_row >= rows) return;
   const bool gated = product.targets.gated;

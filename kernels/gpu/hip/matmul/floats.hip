@@ -21,16 +21,16 @@ template <int COUNT, int MASK = 1> DEV void scatter_sums(float* values, int lane
   }
 }
 
-KERNEL(THREADS) float_product(const Targets targets, const Batch batch, const FloatInput input) {
+KERNEL(THREADS) float_product(const Targets targets, const TokenBatch batch, const FloatInput input) {
   const bool may_be_idle = GROUPED || blockIdx.y > 0;
   if (may_be_idle) await_inputs();
   const TokenRun<GROUPED> tokens(batch, blockIdx.z, blockIdx.y * TOKENS, TOKENS);
   if (may_be_idle && tokens.live_count() <= 0) return;
 
   const int lane = threadIdx.x % WAVE;
-  const Slab slab(targets, blockIdx.x * (THREADS / WAVE) + same_in_wave(threadIdx.x / WAVE), WAVE_ROWS,
+  const Slab slab(targets, blockIdx.x * (THREADS / WAVE) + wave_index(), WAVE_ROWS,
                   tokens.shared);
-  const Target& target = targets.at[slab.target];
+  const ProductTarget& target = targets.at[slab.target];
   const int rows = target.matrix.rows, row_bytes = target.matrix.band_bytes;
   if (slab.first_row >= rows) return;
   const u8* weights = target.matrix.bands + ((u64)tokens.expert * rows + slab.first_row) * row_bytes;
@@ -39,22 +39,23 @@ KERNEL(THREADS) float_product(const Targets targets, const Batch batch, const Fl
   await_inputs();
 
   u32 starts[TOKENS];
-  UNROLL for (int token = 0; token < TOKENS; token++) starts[token] = tokens.input_row(token) * input.stride;
+  UNROLL for (int token = 0; token < TOKENS; token++)
+    starts[token] = tokens.input_row(token) * input.x.stride;
   float sums[TOKENS * WAVE_ROWS] = {}, squares[TOKENS] = {};
   constexpr int IN_FLIGHT = TOKENS * WAVE_ROWS <= 4 ? 8 : TOKENS * WAVE_ROWS <= 16 ? 2 : 1;
-  ROLLED for (int first = 4 * lane; first < input.columns; first += IN_FLIGHT * 4 * WAVE) {
+  NO_UNROLL for (int first = 4 * lane; first < input.x.width; first += IN_FLIGHT * 4 * WAVE) {
     Floats4 weight[IN_FLIGHT][WAVE_ROWS], x[IN_FLIGHT][TOKENS], gain[IN_FLIGHT];
     UNROLL for (int step = 0; step < IN_FLIGHT; step++) {
-      const int column = smaller(first + step * 4 * WAVE, input.columns - 4);
+      const int column = smaller(first + step * 4 * WAVE, input.x.width - 4);
       UNROLL for (int row = 0; row < WAVE_ROWS; row++)
         weight[step][row] = TYPE::four(weights + smaller(row, last) * row_bytes + column * TYPE::BYTES);
       UNROLL for (int token = 0; token < TOKENS; token++)
-        x[step][token] = *(const Floats4*)(input.x + starts[token] + column);
+        x[step][token] = *(const Floats4*)(input.x.first + starts[token] + column);
       gain[step] = {{1, 1, 1, 1}};
-      if (input.gain) gain[step] = *(const Floats4*)(input.gain + column);
+      if (input.norm.weight) gain[step] = *(const Floats4*)(input.norm.weight + column);
     }
     UNROLL for (int step = 0; step < IN_FLIGHT; step++) {
-      if (first + step * 4 * WAVE >= input.columns) continue;
+      if (first + step * 4 * WAVE >= input.x.width) continue;
       UNROLL for (int token = 0; token < TOKENS; token++)
         UNROLL for (int i = 0; i < 4; i++) {
           const float value = x[step][token].at[i], weighted = value * gain[step].at[i];
@@ -71,8 +72,9 @@ KERNEL(THREADS) float_product(const Targets targets, const Batch batch, const Fl
   const int count = tokens.live_count();
   UNROLL for (int i = 0; i * WAVE < TOKENS * WAVE_ROWS; i++) {
     const int token = (i * WAVE + lane) / WAVE_ROWS, row = slab.first_row + lane % WAVE_ROWS;
-    const float scale = rms_scale(shuffle(squares[0], token), input.columns, input.eps);
+    const float scale = rms_scale(shuffle(squares[0], token), input.x.width, input.norm.eps);
     if (token >= count || row >= rows) continue;
-    store_product(targets, target, tokens.output_row(token), row, input.gain ? sums[i] * scale : sums[i]);
+    store_product(targets, target, tokens.output_row(token), row,
+                  input.norm.weight ? sums[i] * scale : sums[i]);
   }
 }

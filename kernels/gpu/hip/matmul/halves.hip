@@ -20,21 +20,21 @@ DEV u32 rounded(float value) {
 
 KERNEL(ROUND_THREADS) round_rows(const int* live, int rows_per_token, const FloatInput input, Words2* out) {
   await_inputs();
-  const int row = blockIdx.x, runs = input.columns / 4;
+  const int row = blockIdx.x, runs = input.x.width / 4;
   if (row >= *live * rows_per_token) return;
-  const Floats4* x = (const Floats4*)(input.x + (u64)row * input.stride);
+  const Floats4* x = (const Floats4*)input.x[row];
   float scale = 1;
-  if (input.gain) {
+  if (input.norm.weight) {
     float squares = 0;
     for (int run = threadIdx.x; run < runs; run += ROUND_THREADS) {
       const Floats4 values = x[run];
       UNROLL for (int i = 0; i < 4; i++) squares = fused(values.at[i], values.at[i], squares);
     }
-    scale = rms_scale(group_sum<ROUND_THREADS>(squares), input.columns, input.eps);
+    scale = rms_scale(group_sum<ROUND_THREADS>(squares), input.x.width, input.norm.eps);
   }
   for (int run = threadIdx.x; run < runs; run += ROUND_THREADS) {
     const Floats4 values = x[run],
-                  gain = input.gain ? ((const Floats4*)input.gain)[run] : Floats4{{1, 1, 1, 1}};
+                  gain = input.norm.weight ? ((const Floats4*)input.norm.weight)[run] : Floats4{{1, 1, 1, 1}};
     Words2 words = {};
     UNROLL for (int i = 0; i < 4; i++)
       words.at[i / 2] |= rounded(values.at[i] * scale * gain.at[i]) << i % 2 * 16;
@@ -60,16 +60,16 @@ template <int TILES> struct TileRows {
   }
 };
 
-KERNEL(THREADS) half_product(const Targets targets, const Batch batch, const u8* x) {
+KERNEL(THREADS) half_product(const Targets targets, const TokenBatch batch, const u8* x) {
   __shared__ float totals[TOKENS][ROWS + 4];
   await_inputs();
   const TokenRun<GROUPED> tokens(batch, blockIdx.z, blockIdx.x * TOKENS, TOKENS);
   const Slab slab(targets, blockIdx.y, ROWS, tokens.shared);
-  const Target& target = targets.at[slab.target];
+  const ProductTarget& target = targets.at[slab.target];
   const int count = tokens.live_count(), rows = smaller(target.matrix.rows - slab.first_row, ROWS);
   if (count <= 0 || rows <= 0) return;
 
-  const int lane = threadIdx.x % WAVE, wave = same_in_wave(threadIdx.x / WAVE);
+  const int lane = threadIdx.x % WAVE, wave = wave_index();
   const u32 row_bytes = target.matrix.band_bytes;
   const u8* weights =
       target.matrix.bands + ((u64)tokens.expert * target.matrix.rows + slab.first_row) * row_bytes;
@@ -85,7 +85,7 @@ KERNEL(THREADS) half_product(const Targets targets, const Batch batch, const u8*
     token_rows.load(token[i], x + at);
   };
   UNROLL for (int i = 0; i < IN_FLIGHT; i++) load(i, start + i);
-  ROLLED for (int first = start; first < end; first += IN_FLIGHT) {
+  NO_UNROLL for (int first = start; first < end; first += IN_FLIGHT) {
     UNROLL for (int i = 0; i < IN_FLIGHT; i++) {
       if (first + i >= end) continue;
       UNROLL for (int across = 0; across < TOKEN_TILES; across++)

@@ -5,9 +5,8 @@
 // The row is stored as HEADER words that all its quarters need, and OWN words for each quarter.
 // A band's last tile stops after the last word that its columns use.
 #pragma once
-#include "instructions.h"
-
-#define BAND_ROWS 16
+#include "declared.h"
+#include "numeric.h"
 
 template <class Type> constexpr int TILE_BYTES = BAND_ROWS * 4 * (Type::HEADER + 4 * Type::OWN);
 
@@ -37,12 +36,7 @@ DEV void load_header(u32 (&header)[Type::HEADER], const u8* tile, u32 row, int r
     header[word] = *(const u32*)(tile + 4 * row + header_offset<Type>(rows_further, word));
 }
 
-struct PackedMatrix {
-  const u8* bands;
-  u32 band_bytes;
-  int rows;  // of one expert
-
-  DEV const u8* band_of(u32 expert, u32 row) const {
-    return bands + (u64)(expert * (((u32)rows + BAND_ROWS - 1) / BAND_ROWS) + row / BAND_ROWS) * band_bytes;
-  }
-};
+DEV const u8* band_of(const PackedMatrix& matrix, u32 expert, u32 row) {
+  const u32 expert_bands = ((u32)matrix.rows + BAND_ROWS - 1) / BAND_ROWS;
+  return matrix.bands + (u64)(expert * expert_bands + row / BAND_ROWS) * matrix.band_bytes;
+}

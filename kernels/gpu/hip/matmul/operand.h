@@ -4,23 +4,16 @@
 // A norm is applied in two steps. Its weights go in before rounding. Its divisor, which needs the
 // whole row and cannot change a code, is applied to the products, from the squares stored here.
 #pragma once
+#include "declared.h"
 #include "numeric.h"
 
-#define BLOCK 256                // columns
-#define PAIR_BYTES 80            // 64 codes, then a PairScales
-#define OPERAND_BLOCK_BYTES 320  // four pairs of 32-column groups
+// A block is BLOCK columns in OPERAND_BLOCK_BYTES: four pairs of 32-column groups.
+#define PAIR_BYTES 80  // 64 codes, then a PairScales
+static_assert(BLOCK / 64 * PAIR_BYTES == OPERAND_BLOCK_BYTES, "operand.py reserves this much");
 
 struct alignas(16) PairScales {
   float scale[2];
   float sum[2];  // of the group's rounded values
-};
-
-struct Operand {
-  u8* blocks;         // [row][block]; null when nothing will read it
-  float* squares;     // [row][group], with a norm
-  const float* gain;  // the norm's weights, or null
-  int columns;
-  int block_count;
 };
 
 // Adding this leaves a small number, rounded to an integer, in a float's low bits.

@@ -5,9 +5,16 @@
 // ascending order, from zero. The segments' sums are then added in ascending order.
 //
 // A workgroup has TOKENS tokens and some slabs of 32 rows, and a wave WAVE_ROWS of those rows.
-// If STAGED, every wave walks all the columns, and they share STAGES blocks of the operand in shared memory.
+// If STAGED, every wave reads all the columns, and they share STAGES blocks of the operand in shared memory.
 // If not, waves also split the segments, which is what keeps memory busy when tokens are few.
 // TYPES lists the weights' types. CODEBOOK_WORDS of their codebooks are copied to shared memory.
+//
+//            segment 0     segment 1
+//          | tile | tile | tile | tile |   a tile is a band's BLOCK columns (layout.h)
+//   slab   |  wave 0     |  wave 1     |   few tokens: waves split the segments (split-K)
+//   slab   |  wave 0 ----------------> |   STAGED: a wave takes them in turn
+//
+// Either way finish.h adds the same segments' sums in the same order.
 #include "batch.h"
 #include "operand.h"
 #include "targets.h"
@@ -15,8 +22,8 @@
 
 #define STAGED (STAGES > 0)
 
-constexpr int SLAB_ROWS = 32, SLAB_WAVES = SLAB_ROWS / WAVE_ROWS;
-constexpr int TOKEN_STRIDE = SLAB_ROWS + 4, SLAB_SUMS = TOKENS * TOKEN_STRIDE;  // in shared memory
+constexpr int SLAB_WAVES = SLAB_ROWS / WAVE_ROWS;
+constexpr int SLAB_SUMS = TOKENS * TOKEN_STRIDE;  // in shared memory
 
 // `dot` is ROUNDER's bits plus an integer, and ROUNDER * scale is exact.
 DEV void add_dot(float& sum, int dot, float scale, float token_scale) {
@@ -32,25 +39,13 @@ DEV constexpr u32 staged_offset(u32 token) { return token * OPERAND_BLOCK_BYTES 
 #include "tile_nvidia.h"
 #endif
 
-constexpr int MAX_SEGMENTS = 8;
 constexpr int TOKEN_LANES = 8;  // lanes that finish one token's slab, four rows each
-
-struct Product {
-  Targets targets;
-  Batch batch;
-  Operand input, output;
-  const u32* codebooks;
-  float eps;
-  int segment_blocks;  // the arithmetic's only parameter
-  int segments;
-  int splits, split_segments;  // how many waves share a row's segments, and how many each takes
-  int ahead;                   // blocks to prefetch beyond a wave's first, while it waits for its inputs
-};
 
 typedef TokenRun<GROUPED> Tokens;
 constexpr int STAGE_BYTES = TOKENS * OPERAND_BLOCK_BYTES + TOKENS / 2 * 16;
+static_assert(STAGE_BYTES <= TOKENS * STAGED_TOKEN_BYTES, "shapes.py reserves this much");
 
-// One wave's place in the launch. shapes.py mirrors the sizes of the shared memory.
+// One wave's place in the launch. shapes.py adds up the shared memory.
 struct Work {
   u32 lane, wave, slabs, row_wave, split, slab_stride;
   int target, first_row;  // of its slab
@@ -61,7 +56,7 @@ struct Work {
 
   DEV Work(const Product& product, const Tokens& tokens, u8* shared) {
     const int gated = product.targets.gated;
-    lane = threadIdx.x % WAVE, wave = same_in_wave(threadIdx.x / WAVE);
+    lane = threadIdx.x % WAVE, wave = wave_index();
     slabs = STAGED ? MOST_THREADS / WAVE / SLAB_WAVES : 1 << gated;
     split = STAGED ? 0 : wave / SLAB_WAVES >> gated;
     row_wave = wave - split * slabs * SLAB_WAVES;
@@ -105,9 +100,9 @@ struct Feed {
       if (block >= end || (4 * TOKENS % MOST_THREADS && token >= TOKENS)) break;
       u8* staged = stages + (block % STAGES * STAGE_BYTES + staged_offset(token) + threadIdx.x % 4 * 16);
       const u8* source = blocks + (block * OPERAND_BLOCK_BYTES + sources[round]);
-      UNROLL for (int at = 0; at < OPERAND_BLOCK_BYTES; at += 64) start_copy(staged + at, source + at);
+      UNROLL for (int at = 0; at < OPERAND_BLOCK_BYTES; at += 64) copy_async(staged + at, source + at);
     }
-    end_copies();
+    end_copy_group();
   }
 
   DEV void request(u32) {}
@@ -142,7 +137,7 @@ DEV void multiply(const Product& product, const PackedMatrix& matrix, const Toke
                   const Work& work) {
   const int first_row = work.first_row + work.row_wave % SLAB_WAVES * WAVE_ROWS;
   // Rows past the matrix's end repeat its last band, and are never stored.
-  const u8* band = matrix.band_of(tokens.expert, smaller(first_row, matrix.rows - 1));
+  const u8* band = band_of(matrix, tokens.expert, smaller(first_row, matrix.rows - 1));
   const u32 next_band = first_row + BAND_ROWS < matrix.rows ? matrix.band_bytes : 0;
   int segment = work.split * product.split_segments, segment_end = (segment + 1) * product.segment_blocks;
   const int start = segment * product.segment_blocks;
@@ -161,7 +156,7 @@ DEV void multiply(const Product& product, const PackedMatrix& matrix, const Toke
   feed.request(start);
   find_norm_scales(product, tokens, work);
   WaveSums sums = {};
-  ROLLED for (int block = start; block < end; block++) {
+  NO_UNROLL for (int block = start; block < end; block++) {
     const bool last = block + 1 == end;
     feed.receive(block, end);
     sums.add_block(weights, feed.tokens, product.input.columns - block * BLOCK, work.codebooks, work.lane);
@@ -192,7 +187,7 @@ BOUNDED_KERNEL(MOST_THREADS, RESIDENT) product(const Product product) {
   if (may_be_idle && tokens.live_count() <= 0) return;
 
   const Work work(product, tokens, (u8*)shared);
-  const Target& target = product.targets.at[work.target];
+  const ProductTarget& target = product.targets.at[work.target];
   if (GROUPED && !target.matrix.rows) return;  // another launch has this kind of expert
   if (product.output.gain && threadIdx.x == 0 && work.first_row < target.matrix.rows)
     prefetch(product.output.gain + work.first_row, SLAB_ROWS * sizeof(float));

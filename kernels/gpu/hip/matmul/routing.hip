@@ -1,21 +1,17 @@
-// Chooses each token's experts, and sorts the choices into groups that share an expert.
+// Chooses each token's experts, and sorts the choices into groups that weight an expert.
 // A lane holds LANE_EXPERTS of a token's scores.
+//
+//   picks, by token    t0: e5 e2   t1: e2 e7   t2: e5 e2      a pick is one token's use of one expert
+//   groups, by expert  e2: t0 t1 t2   e5: t0 t2   e7: t1      cut to at most group_size picks
+//
+// product.hip multiplies each group with one read of its expert's weights, and writes a row for each
+// pick. mix_experts (rows.hip) adds a token's rows in order of rank, so the grouping changes no bit.
 #include "batch.h"
 
-#define CHOOSE_THREADS 128
-#define GROUP_THREADS 1024
 #define MAX_EXPERTS (LANE_EXPERTS * WAVE + 1)  // with the shared one
 
-struct Routing {
-  const int* live;
-  const float* scores;
-  const float* shared_scores;  // null without a shared expert
-  int* chosen;                 // [slot]: an expert
-  float* shares;               // [slot]
-  int* groups;
-  int score_stride, shared_stride, experts, used, group_size, group_count;
-
-  DEV int slots_per_token() const { return used + (shared_scores != nullptr); }
+struct Routing : RoutingArguments {
+  DEV int picks_per_token() const { return used + (shared.score.first != nullptr); }
 };
 
 // Keys order as their scores do, NaN lowest; 0 is left for experts that cannot be chosen.
@@ -38,11 +34,10 @@ DEV void choose_for(const Routing& routing, int token, int lane) {
   u32 keys[LANE_EXPERTS];
   UNROLL for (int i = 0; i < LANE_EXPERTS; i++) {
     const int expert = i * WAVE + lane;
-    const u32 key =
-        key_of(routing.scores[token * routing.score_stride + smaller(expert, routing.experts - 1)]);
+    const u32 key = key_of(routing.scores[token][smaller(expert, routing.experts - 1)]);
     keys[i] = expert < routing.experts ? key : 0;
   }
-  const float shared_score = routing.shared_scores ? routing.shared_scores[token * routing.shared_stride] : 0;
+  const float shared_score = routing.shared.score.first ? routing.shared.score[token][0] : 0;
 
   int choice = routing.experts;
   float score = 0;
@@ -57,26 +52,26 @@ DEV void choose_for(const Routing& routing, int token, int lane) {
     if (lane == rank) choice = expert, score = score_of(best);
   }
 
-  const float top = shuffle(score, 0), weight = lane < routing.used ? exponential(score - top) : 0;
-  const float share = weight * reciprocal(wave_sum(weight));
-  if (lane < routing.slots_per_token()) {
-    const int slot = token * routing.slots_per_token() + lane;
-    routing.chosen[slot] = choice;
-    routing.shares[slot] = lane < routing.used ? share : sigmoid(shared_score);
+  const float top = shuffle(score, 0), odds = lane < routing.used ? exponential(score - top) : 0;
+  const float weight = odds * reciprocal(wave_sum(odds));
+  if (lane < routing.picks_per_token()) {
+    const int pick = token * routing.picks_per_token() + lane;
+    routing.chosen[pick] = choice;
+    routing.mixing[pick] = lane < routing.used ? weight : sigmoid(shared_score);
   }
 }
 
-// Which group a slot lands in, and where, varies from run to run. No product depends on that.
+// Which group a pick lands in, and where, varies from run to run. No product depends on that.
 DEV void form_groups(const Routing& routing, int tokens) {
   __shared__ u32 counts[MAX_EXPERTS], placed[MAX_EXPERTS], first_groups[MAX_EXPERTS], group_count;
-  const int slots = tokens * routing.slots_per_token(), size = routing.group_size, threads = blockDim.x;
+  const int picks = tokens * routing.picks_per_token(), size = routing.group_size, threads = blockDim.x;
   const auto record = [&](int group) { return routing.groups + group * (GROUP_HEAD + size); };
 
   for (int expert = threadIdx.x; expert <= routing.experts; expert += threads)
     counts[expert] = placed[expert] = 0;
   if (threadIdx.x == 0) group_count = 0;
   __syncthreads();
-  for (int slot = threadIdx.x; slot < slots; slot += threads) shared_add(&counts[routing.chosen[slot]], 1);
+  for (int pick = threadIdx.x; pick < picks; pick += threads) shared_add(&counts[routing.chosen[pick]], 1);
   __syncthreads();
   for (int expert = threadIdx.x; expert <= routing.experts; expert += threads) {
     const int count = counts[expert];
@@ -88,9 +83,9 @@ DEV void form_groups(const Routing& routing, int tokens) {
   __syncthreads();
   for (int group = group_count + threadIdx.x; group < routing.group_count; group += threads)
     record(group)[0] = record(group)[1] = 0;
-  for (int slot = threadIdx.x; slot < slots; slot += threads) {
-    const int expert = routing.chosen[slot], place = shared_add(&placed[expert], 1);
-    const int token = slot / routing.slots_per_token(), rank = slot % routing.slots_per_token();
+  for (int pick = threadIdx.x; pick < picks; pick += threads) {
+    const int expert = routing.chosen[pick], place = shared_add(&placed[expert], 1);
+    const int token = pick / routing.picks_per_token(), rank = pick % routing.picks_per_token();
     record(first_groups[expert] + place / size)[GROUP_HEAD + place % size] = token * WAVE + rank;
   }
 }
@@ -107,9 +102,9 @@ KERNEL(GROUP_THREADS) group_choices(const Routing routing) {
 }
 
 // Both at once, for a bucket small enough that each of its rows has a wave.
-KERNEL(GROUP_THREADS) choose_and_group(const Routing routing, int rows) {
+KERNEL(GROUP_THREADS) choose_and_group(const Routing routing) {
   await_inputs();
   const int token = threadIdx.x / WAVE, live = *routing.live;
-  if (token < rows) choose_for(routing, token, threadIdx.x % WAVE);
+  if (token < routing.rows) choose_for(routing, token, threadIdx.x % WAVE);
   form_groups(routing, live);
 }

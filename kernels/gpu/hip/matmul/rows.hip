@@ -1,71 +1,65 @@
 // Passes over rows of activations, four columns a thread. Each can leave its result as an operand.
-#include "instructions.h"
 #include "operand.h"
 
-#define THREADS 256
-
-struct Rows {
-  float* values;
-  int stride;
-  DEV Floats4& at(int row, int column) const { return *(Floats4*)(values + (u64)row * stride + column); }
-};
+DEV Floats4& four_at(const Rows& rows, int row, int column) { return *(Floats4*)(rows[row] + column); }
 
 // Lanes past a row's end stay for their wave's shuffles, and read what its first lane reads.
 struct Place {
   int row, column;
   bool inside, idle;
   DEV Place(int columns)
-      : row(blockIdx.x), column((blockIdx.y * THREADS + threadIdx.x) * 4), inside(column < columns) {
+      : row(blockIdx.x), column((blockIdx.y * ROW_THREADS + threadIdx.x) * 4), inside(column < columns) {
     const int wave_start = column - threadIdx.x % WAVE * 4;
     idle = wave_start >= columns;
     if (!inside) column = wave_start;
   }
 };
 
-KERNEL(THREADS) quantise(const int* live, Rows x, Operand operand) {
+KERNEL(ROW_THREADS) quantise(const QuantiseArguments given) {
   await_inputs();
-  const Place place(operand.columns);
+  const Place place(given.operand.columns);
   if (place.idle) return;
-  const Floats4 values = x.at(place.row, place.column);
-  if (place.row < *live) store_operand(operand, place.row, place.column, values, place.inside);
+  const Floats4 values = four_at(given.x, place.row, place.column);
+  if (place.row < *given.live) store_operand(given.operand, place.row, place.column, values, place.inside);
 }
 
 // For gate and up matrices that one launch cannot multiply together.
-KERNEL(THREADS) gate(const int* live, int slots_per_token, Rows gates, Rows ups, Rows out, int columns,
-                      Operand operand) {
+KERNEL(ROW_THREADS) gate(const GateArguments given) {
+  const int columns = given.gates.width, picks_per_token = given.picks_per_token;
   await_inputs();
   const Place place(columns);
-  if (place.idle || place.row >= *live * slots_per_token) return;
-  Floats4 values = gates.at(place.row, place.column);
-  const Floats4 up = ups.at(place.row, place.column);
+  if (place.idle || place.row >= *given.live * picks_per_token) return;
+  Floats4 values = four_at(given.gates, place.row, place.column);
+  const Floats4 up = four_at(given.ups, place.row, place.column);
   UNROLL for (int i = 0; i < 4; i++) values.at[i] = silu(values.at[i]) * up.at[i];
-  if (operand.blocks) store_operand(operand, place.row, place.column, values, place.inside);
-  if (!place.inside || !out.values) return;
+  if (given.operand.blocks) store_operand(given.operand, place.row, place.column, values, place.inside);
+  if (!place.inside || !given.out.first) return;
   UNROLL for (int i = 0; i < 4; i++)
-    if (place.column + i < columns) out.at(place.row, place.column).at[i] = values.at[i];
+    if (place.column + i < columns) four_at(given.out, place.row, place.column).at[i] = values.at[i];
 }
 
-// x += the sum of a token's experts' outputs, each times its share, in slot order.
-KERNEL(THREADS) mix_experts(const int* live, int slots_per_token, Rows outputs, const float* shares, Rows x,
-                             int columns, Operand operand) {
+// x += the sum of a token's experts' outputs, each times its mixing weight, in order of rank.
+// The bound frees the compiler to spend registers, without which it waits for each term's load in turn.
+BOUNDED_KERNEL(ROW_THREADS, 1) mix_experts(const MixArguments given) {
+  const int columns = given.x.width, picks_per_token = given.picks_per_token;
   await_inputs();
   const Place place(columns);
-  if (place.idle || (place.row > 0 && place.row >= *live)) return;
-  Floats4 values = x.at(place.row, place.column), mix = {};
+  if (place.idle || (place.row > 0 && place.row >= *given.live)) return;
+  Floats4 values = four_at(given.x, place.row, place.column), mix = {};
   constexpr int IN_FLIGHT = 9;  // the usual eight experts and the shared one
-  ROLLED for (int first = 0; first < slots_per_token; first += IN_FLIGHT) {
+  NO_UNROLL for (int first = 0; first < picks_per_token; first += IN_FLIGHT) {
     Floats4 terms[IN_FLIGHT];
     float weights[IN_FLIGHT];
     UNROLL for (int rank = 0; rank < IN_FLIGHT; rank++) {
-      const int slot = place.row * slots_per_token + smaller(first + rank, slots_per_token - 1);
-      terms[rank] = outputs.at(slot, place.column), weights[rank] = shares[slot];
+      const int pick = place.row * picks_per_token + smaller(first + rank, picks_per_token - 1);
+      terms[rank] = four_at(given.outputs, pick, place.column), weights[rank] = given.mixing[pick];
     }
     UNROLL for (int rank = 0; rank < IN_FLIGHT; rank++)
       UNROLL for (int i = 0; i < 4; i++)
         mix.at[i] =
-            first + rank < slots_per_token ? fused(weights[rank], terms[rank].at[i], mix.at[i]) : mix.at[i];
+            first + rank < picks_per_token ? fused(weights[rank], terms[rank].at[i], mix.at[i]) : mix.at[i];
   }
   UNROLL for (int i = 0; i < 4; i++) values.at[i] += mix.at[i];
-  if (operand.blocks) store_operand(operand, place.row, place.column, values, place.inside);
-  if (place.inside) x.at(place.row, place.column) = values;
+  if (given.operand.blocks) store_operand(given.operand, place.row, place.column, values, place.inside);
+  if (place.inside) four_at(given.x, place.row, place.column) = values;
 }

@@ -1,7 +1,7 @@
 // Weights of one TYPE on their way into the device's layout, and out of it as embeddings.
 #include "layout.h"
 #include "operand.h"
-#include "table.h"
+#include "declared.h"
 #include "types/all.h"
 
 #define THREADS 128
@@ -20,7 +20,7 @@ template <class Type> DEV void repack_quarter(FileBytes file, u8* tile, int room
   }
   if constexpr (Type::OWN > 0) {
     u32 own[Type::OWN] = {};
-    ROLLED for (int member = 0; member < 4; member++) {
+    NO_UNROLL for (int member = 0; member < 4; member++) {
       UNROLL for (int half = 0; half < 16; half++)
         Type::pack(own, half, member, Type::file_code(file, 16 * half + 4 * quarter + member));
     }
@@ -32,16 +32,17 @@ template <class Type> DEV void repack_quarter(FileBytes file, u8* tile, int room
 }
 
 // A thread for each quarter of each tile's row. Rows are numbered across experts.
-KERNEL(THREADS) repack(PackedMatrix matrix, const u8* staged, int first_row, int count, int row_bytes,
-                        int block_count) {
+KERNEL(THREADS) repack(const RepackArguments given) {
+  const PackedMatrix& matrix = given.matrix;
   await_inputs();
   const int thread = blockIdx.x * THREADS + threadIdx.x;
-  const int block = thread / 4 % block_count, staged_row = thread / 4 / block_count;
-  if (staged_row >= count) return;
-  const int expert = (first_row + staged_row) / matrix.rows, row = (first_row + staged_row) % matrix.rows;
+  const int block = thread / 4 % given.block_count, staged_row = thread / 4 / given.block_count;
+  if (staged_row >= given.count) return;
+  const int file_row = given.first_row + staged_row;
+  const int expert = file_row / matrix.rows, row = file_row % matrix.rows;
   const int read = block * TYPE::FILE_BYTES, written = block * TILE_BYTES<TYPE>;
-  const FileBytes file = {staged + (u64)staged_row * row_bytes + read, row_bytes - read};
-  repack_quarter<TYPE>(file, (u8*)matrix.band_of(expert, row) + written, matrix.band_bytes - written,
+  const FileBytes file = {given.staged + (u64)staged_row * given.row_bytes + read, given.row_bytes - read};
+  repack_quarter<TYPE>(file, (u8*)band_of(matrix, expert, row) + written, matrix.band_bytes - written,
                        row % BAND_ROWS, thread % 4);
 }
 
@@ -67,32 +68,33 @@ DEV void embed_quarter(const u8* tile, int row, int index, const u32* codebooks,
   }
 }
 
-KERNEL(THREADS) embed(PackedMatrix matrix, const u32* codebooks, const int* live, const Row* rows,
-                       const int* sampled, float* out, int out_stride, int columns) {
+KERNEL(THREADS) embed(const Embed op, const u32* codebooks) {
+  const int columns = op.out.width;
   await_inputs();
   const int thread = blockIdx.x * THREADS + threadIdx.x, block = thread / 4, row = blockIdx.y;
-  if (row >= *live || block * BLOCK >= columns) return;
-  const int token = token_of(rows[row], sampled);
-  embed_quarter<TYPE>(matrix.band_of(0, token) + block * TILE_BYTES<TYPE>, token % BAND_ROWS, thread % 4,
-                      codebooks, out + (u64)row * out_stride + block * BLOCK, columns - block * BLOCK);
+  if (row >= op.table.counts->rows || block * BLOCK >= columns) return;
+  const int token = token_of(op.table.rows[row], op.sampled);
+  embed_quarter<TYPE>(band_of(op.weight, 0, token) + block * TILE_BYTES<TYPE>, token % BAND_ROWS, thread % 4,
+                      codebooks, op.out[row] + block * BLOCK, columns - block * BLOCK);
 }
 
 #else
 
-KERNEL(THREADS) repack(u8* matrix, const Words4* staged, int first_row, int count, int row_bytes) {
+KERNEL(THREADS) repack(const RepackArguments given) {
   await_inputs();
   const int thread = blockIdx.x * THREADS + threadIdx.x;
-  if (thread < count * (row_bytes / 16))
-    ((Words4*)(matrix + (u64)first_row * row_bytes))[thread] = staged[thread];
+  if (thread < given.count * (given.row_bytes / 16))
+    ((Words4*)(given.matrix.bands + (u64)given.first_row * given.row_bytes))[thread] =
+        ((const Words4*)given.staged)[thread];
 }
 
-KERNEL(THREADS) embed(const u8* matrix, const int* live, const Row* rows, const int* sampled, float* out,
-                       int out_stride, int columns) {
+KERNEL(THREADS) embed(const Embed op, const u32* codebooks) {
+  const int columns = op.out.width;
   await_inputs();
   const int column = (blockIdx.x * THREADS + threadIdx.x) * 4, row = blockIdx.y;
-  if (row >= *live || column >= columns) return;
-  const u64 first = (u64)token_of(rows[row], sampled) * columns + column;
-  *(Floats4*)(out + (u64)row * out_stride + column) = TYPE::four(matrix + first * TYPE::BYTES);
+  if (row >= op.table.counts->rows || column >= columns) return;
+  const u64 first = (u64)token_of(op.table.rows[row], op.sampled) * columns + column;
+  *(Floats4*)(op.out[row] + column) = TYPE::four(op.weight.bands + first * TYPE::BYTES);
 }
 
 #endif

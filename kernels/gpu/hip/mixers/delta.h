@@ -5,32 +5,25 @@
 #include "matmul/operand.h"
 #include "mixers/common.h"
 
-#define DELTA_DIM 128
-#define CONV_TAPS 4
-#define RECORD (2 * DELTA_DIM + 4)  // starts with k
+// A record of the log starts with k.
 #define RECORD_UPDATE DELTA_DIM
 #define RECORD_DECAY (2 * DELTA_DIM)
 
-struct DeltaNet {
-  const Counts* counts;
-  const Sequence* sequences;
-  Rows qkv, z, alpha, beta, out;
-  Rows matrices;  // [value head][column, permuted in fours][key dimension]
-  Rows ring;      // [position % RING_LENGTH][channel]
-  Rows log;       // [position % LOG_LENGTH][value head][RECORD]
-  const float *conv, *decay_rate, *time_bias, *gain;
-  float eps;
-  int key_heads, value_heads;
-  int long_rows;  // a sequence with this many rows, and no drafts, is cut into strips; it never fits_ring
-
+// state.matrices is [value head][column, permuted in fours][key dimension].
+// state.ring is [position % RING_LENGTH][channel].
+// state.log is [position % LOG_LENGTH][value head][DELTA_RECORD].
+struct DeltaNet : DeltaArguments {
   DEV int channels() const { return (2 * key_heads + value_heads) * DELTA_DIM; }
   DEV bool is_long(const Sequence& sequence) const { return sequence.rows >= long_rows && !sequence.drafts; }
-  DEV float* matrix(int slot, int head) const { return matrices[slot] + head * DELTA_DIM * DELTA_DIM; }
+  DEV float* matrix(int slot, int head) const {
+    return state.matrices[slot] + head * DELTA_DIM * DELTA_DIM;
+  }
   DEV float* ring_row(int slot, int position) const {
-    return ring[slot] + (u32)position % RING_LENGTH * channels();
+    return state.ring[slot] + (u32)position % RING_LENGTH * channels();
   }
   DEV float* record(const Sequence& sequence, int row, int head) const {
-    return log[sequence.slot] + ((u32)(sequence.start + row) % LOG_LENGTH * value_heads + head) * RECORD;
+    const u32 entry = (u32)(sequence.start + row) % LOG_LENGTH;
+    return state.log[sequence.slot] + (entry * value_heads + head) * DELTA_RECORD;
   }
 };
 
@@ -58,7 +51,7 @@ DEV Floats4 output_gate(Floats4 z, Floats4 gain) {
 
 DEV void store_output(const DeltaNet& net, const Operand& operand, int row, int column, Floats4 output,
                       Floats4 gate) {
-  const float scale = rms_scale(wave_sum(sum_of_squares(output)), DELTA_DIM, net.eps);
+  const float scale = rms_scale(wave_sum(sum_of_squares(output)), DELTA_DIM, net.norm.eps);
   UNROLL for (int i = 0; i < 4; i++) output.at[i] = output.at[i] * scale * gate.at[i];
   store4(net.out[row] + column, output);
   if (operand.blocks) store_operand(operand, row, column, output);

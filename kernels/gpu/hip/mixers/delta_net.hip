@@ -1,5 +1,12 @@
 // Gated DeltaNet in one kernel, for all but long sequences (delta_strips.hip). A workgroup keeps one
 // head's state in registers, and takes the rows a tile at a time: stage, recur, write the outputs.
+//
+// For each row, with S the head's DELTA_DIM x DELTA_DIM state:
+//   S *= decay;   update = beta * (v - S' k);   S += k update';   output = S' q
+// A column of S meets only its own value, so columns are dealt to lanes (delta_state.h).
+//
+//   | replayed from the log | certain rows | drafts |
+//   ^ S is loaded                          ^ S is stored; the drafts go to the log, for the next step
 #define COLUMNS 4
 #define RUN 2
 #include "mixers/delta_state.h"
@@ -33,18 +40,18 @@ DEV void stage_tile(Stager& stager, Shared& shared, int first, int count) {
 }
 
 // Grid: (value heads, sequences).
-KERNEL_SHARING(BLOCK_THREADS, 2) delta_net(DeltaNet net, Operand operand) {
+BOUNDED_KERNEL(BLOCK_THREADS, 2) delta_net(DeltaNet net, Operand operand) {
   __shared__ Shared shared;
   Staged& staged = shared.staged;
-  const Sequence sequence = net.sequences[blockIdx.y];
-  if ((int)blockIdx.y >= net.counts->sequences || net.is_long(sequence)) return leave_idle();
+  const Sequence sequence = net.table.sequences[blockIdx.y];
+  if ((int)blockIdx.y >= net.table.counts->sequences || net.is_long(sequence)) return leave_idle();
   const int head = blockIdx.x, wave = wave_index(), certain_rows = sequence.rows - sequence.drafts;
   Stager stager = {net, sequence, staged, head, head % net.key_heads, wave, (int)(threadIdx.x % WAVE)};
   State state = empty_state(staged, threadIdx.x);
 
   // No other op of a plan writes this state, so it can be brought up to date ahead of the inputs.
   if (sequence.start) state.load(net.matrix(sequence.slot, head));
-  if (wave == GATES) shared.gain.lanes[stager.lane] = load4(net.gain + stager.lane * 4);
+  if (wave == GATES) shared.gain.lanes[stager.lane] = load4(net.norm.weight + stager.lane * 4);
   stager.stage_past();
   __syncthreads();
   state.replay(sequence.replay);

@@ -7,7 +7,6 @@
 #pragma once
 #include "mixers/delta_rows.h"
 
-constexpr int COLUMN_LANES = 8;
 constexpr int QUADS = DELTA_DIM / COLUMN_LANES / 4;
 
 // Neighbouring lanes are the same member of two groups, which halves the cost of reading a key.

@@ -24,10 +24,10 @@ template <int ROWS> DEV void recur(State& state, int row, const Rows& out) {
 }
 
 // Grid: (value heads * STRIPS, sequences).
-KERNEL_SHARING(STAGING_THREADS + STATE_THREADS, 1) delta_strips(DeltaNet net) {
+BOUNDED_KERNEL(STAGING_THREADS + STATE_THREADS, 1) delta_strips(DeltaNet net) {
   __shared__ Staged staged;
-  const Sequence sequence = net.sequences[blockIdx.y];
-  if ((int)blockIdx.y >= net.counts->sequences || !net.is_long(sequence)) return leave_idle();
+  const Sequence sequence = net.table.sequences[blockIdx.y];
+  if ((int)blockIdx.y >= net.table.counts->sequences || !net.is_long(sequence)) return leave_idle();
   const int head = blockIdx.x / STRIPS, strip = blockIdx.x % STRIPS, wave = wave_index();
   const bool stages = wave < STAGING_WAVES;
   Stager stager = {net, sequence, staged, head, head % net.key_heads, wave, (int)(threadIdx.x % WAVE)};

@@ -3,12 +3,6 @@
 #pragma once
 #include "mixers/pages.h"
 
-struct HeadTransform {
-  const float* gain;  // the norm's weights
-  float eps;
-  Rows angles;
-};
-
 // Dimension 32 i + lane of a head, for each i.
 struct Head { float at[DIM_BLOCKS]; };
 
@@ -34,12 +28,12 @@ DEV float rope_partner(const Head& head, int block, int lane) {
 }
 
 // rope(norm(x)). The norm's divisor commutes with the rope, so it comes last and no load waits for it.
-DEV Head transformed(const float* x, const HeadTransform& transform, int row, int lane) {
+DEV Head transformed(const float* x, const RmsNorm& norm, const Rope& rope, int row, int lane) {
   constexpr int HALF = ROTATED / 2;
   Head head = load_head(x, lane);
   float squares = 0;
   if constexpr (NORMED) {
-    const Head gain = load_head(transform.gain, lane);
+    const Head gain = load_head(norm.weight, lane);
     UNROLL for (int i = 0; i < DIM_BLOCKS; i++) {
       squares = fused(head.at[i], head.at[i], squares);
       head.at[i] *= gain.at[i];
@@ -49,35 +43,29 @@ DEV Head transformed(const float* x, const HeadTransform& transform, int row, in
   UNROLL for (int i = 0; i * WAVE < ROTATED; i++) {
     const u32 dim = i * WAVE + lane, angle = (ADJACENT_PAIRS ? dim / 2 : dim) % HALF;
     const bool second = ADJACENT_PAIRS ? dim % 2 : dim >= HALF;
-    const float cosine = transform.angles[row][angle], sine = transform.angles[row][HALF + angle];
+    const float cosine = rope.angles[row][angle], sine = rope.angles[row][HALF + angle];
     const float value = fused(head.at[i], cosine, rope_partner(head, i, lane) * (second ? sine : -sine));
     turned.at[i] = dim < ROTATED ? value : head.at[i];
   }
   if constexpr (NORMED) {
-    const float scale = rms_scale(wave_sum(squares), DIM, transform.eps);
+    const float scale = rms_scale(wave_sum(squares), DIM, norm.eps);
     UNROLL for (int i = 0; i < DIM_BLOCKS; i++) turned.at[i] *= scale;
   }
   return turned;
 }
 
-// A StoreKv op's inputs.
-struct NewRows {
-  Rows k, v;
-  HeadTransform transform;
-};
-
-DEV void store_key(const Cache& cache, const NewRows& inputs, int row, Row place, int kv_head, int lane) {
-  const Head key = transformed(inputs.k[row] + kv_head * DIM, inputs.transform, row, lane);
+DEV void store_key(const StoreKv& op, int row, Row place, int kv_head, int lane) {
+  const Head key = transformed(op.k[row] + kv_head * DIM, op.norm, op.rope, row, lane);
   const int position = (u32)place.position % PAGE_TOKENS;
-  u8* head = cache.keys.head(place.page, kv_head);
+  u8* head = Cache(op.cache).keys.head(place.page, kv_head);
   UNROLL for (int i = 0; i < DIM_BLOCKS; i++)
     store_dims<KEYS_Q8>(head, position, i, key_element(position, i * WAVE + lane), key.at[i], lane);
 }
 
-DEV void store_value(const Cache& cache, const NewRows& inputs, int row, Row place, int kv_head, int lane) {
-  const Head value = load_head(inputs.v[row] + kv_head * DIM, lane);
+DEV void store_value(const StoreKv& op, int row, Row place, int kv_head, int lane) {
+  const Head value = load_head(op.v[row] + kv_head * DIM, lane);
   const int position = (u32)place.position % PAGE_TOKENS;
-  u8* head = cache.values.head(place.page, kv_head);
+  u8* head = Cache(op.cache).values.head(place.page, kv_head);
   UNROLL for (int i = 0; i < DIM_BLOCKS; i++)
     store_dims<VALUES_Q8>(head, position, i, value_element(position, i * WAVE + lane), value.at[i], lane);
 }

@@ -7,10 +7,10 @@ constexpr int ROUND = 8;  // segments between two tests for the end
 
 struct RowPartials { int first_place, count; };  // none for a row that is not live
 
-DEV RowPartials find_partials(const Step& step, const Partials& partials, int row, int lane) {
+DEV RowPartials find_partials(const StepTable& table, const Partials& partials, int row, int lane) {
   int asked = 0;
-  NO_UNROLL for (int first = 0; first < step.capacity; first += WAVE) {
-    const Placement placed = place_sequences(step, partials, first, asked, lane);
+  NO_UNROLL for (int first = 0; first < table.sequence_capacity; first += WAVE) {
+    const Placement placed = place_sequences(table, partials, first, asked, lane);
     const int own_row = row - placed.first_row;
     if (const u32 votes = ballot(placed.rows && own_row >= 0 && own_row < placed.rows)) {
       const int count = placed.row_places > 1 ? segment_of((placed.start + own_row) / PAGE_TOKENS) + 1 : 1;
@@ -20,19 +20,20 @@ DEV RowPartials find_partials(const Step& step, const Partials& partials, int ro
   return {};
 }
 
-// Grid: (columns / 4 / BLOCK_THREADS, rows). `gates` is null, or has a head's gate every 2 DIM floats.
-KERNEL_SHARING(BLOCK_THREADS, 1)
-merge_attention(Step step, Partials partials, int heads, Rows gates, Rows out, Operand operand) {
+// Grid: (columns / 4 / BLOCK_THREADS, rows).
+BOUNDED_KERNEL(BLOCK_THREADS, 1) merge_attention(const MergeArguments op) {
+  const Partials& partials = op.partials;
+  const int heads = op.heads;
   const int row = blockIdx.y, own_column = (blockIdx.x * BLOCK_THREADS + threadIdx.x) * 4;
   const bool wanted = own_column < heads * DIM;
   const int column = wanted ? own_column : 0, head = column / DIM, dim = column % DIM;
-  const RowPartials found = find_partials(step, partials, row, threadIdx.x % WAVE);
+  const RowPartials found = find_partials(op.table, partials, row, threadIdx.x % WAVE);
   if (!found.count) return leave_idle();
   await_inputs();
 
   const Softmax* softmax = partials.softmax + found.first_place * heads + head;
   const float* sums = partials.sums + (i64)(found.first_place * heads + head) * DIM + dim;
-  const Floats4 gate = gates.first ? load4(gates[row] + head * 2 * DIM + dim) : Floats4{};
+  const Floats4 gate = op.gated ? load4(op.q[row] + (2 * head + 1) * DIM + dim) : Floats4{};
   Softmax total = softmax[0];
   Floats4 result = load4(sums);
   NO_UNROLL for (int first = 1; first < found.count; first += BATCH) {
@@ -57,7 +58,7 @@ merge_attention(Step step, Partials partials, int heads, Rows gates, Rows out, O
   const float inverse = total.weight == 0 ? 0.f : reciprocal(total.weight);
   // Adding zero gives a zero one sign, however many empty segments were folded in.
   UNROLL for (int j = 0; j < 4; j++)
-    result.at[j] = fused(result.at[j], gates.first ? inverse * sigmoid(gate.at[j]) : inverse, 0.f);
-  if (wanted) store4(out[row] + column, result);
-  if (operand.blocks) store_operand(operand, row, column, result, wanted);
+    result.at[j] = fused(result.at[j], op.gated ? inverse * sigmoid(gate.at[j]) : inverse, 0.f);
+  if (wanted) store4(op.out[row] + column, result);
+  if (op.operand.blocks) store_operand(op.operand, row, column, result, wanted);
 }

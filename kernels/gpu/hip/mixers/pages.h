@@ -21,7 +21,10 @@ template <bool Q8> struct Pages {
 struct Cache {
   Pages<KEYS_Q8> keys;
   Pages<VALUES_Q8> values;
-  int heads;
+
+  DEV Cache(const KvCache& cache)
+      : keys{(u8*)cache.keys.first, 4 * cache.keys.stride},
+        values{(u8*)cache.values.first, 4 * cache.values.stride} {}
 };
 
 DEV int key_element(int position, int dim) {

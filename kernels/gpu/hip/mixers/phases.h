@@ -1,17 +1,17 @@
-// A workgroup's attention over one page, in three phases. Waves share the keys and compute scores;
-// threads share the queries and turn scores into weights; waves share the value dimensions and add up.
+// A workgroup's attention over one page, in three phases. Waves divide the keys and compute scores;
+// threads divide the queries and turn scores into weights; waves divide the value dimensions and add up.
 //
 // So each cached element is needed by one lane alone. It is requested a page ahead: into that lane's
 // registers, or into shared memory where copies are asynchronous.
-// Macros: those of heads.h and shares.h, BLOCK_THREADS and SHARED_BYTES.
+// Macros: those of heads.h and tasks.h, BLOCK_THREADS and SHARED_BYTES.
 #pragma once
 #include "mixers/heads.h"
-#include "mixers/shares.h"
+#include "mixers/tasks.h"
 
 constexpr int WAVES = BLOCK_THREADS / WAVE;
 constexpr int QUERY_TILES = QUERIES / TILE;
 constexpr int KEY_TILES = PAGE_TOKENS / TILE;
-constexpr int SCORE_PARTS = WAVES / KEY_TILES;  // waves that share a key's dimensions
+constexpr int SCORE_PARTS = WAVES / KEY_TILES;  // waves that divide a key's dimensions
 constexpr int PART_BLOCKS = DIM_BLOCKS / SCORE_PARTS;
 constexpr int DIM_TILES = DIM / TILE;
 constexpr int WAVE_DIM_TILES = (DIM_TILES + WAVES - 1) / WAVES;
@@ -35,22 +35,14 @@ struct Shared {
   QueryBlock queries[QUERY_TILES][DIM_BLOCKS];
   QueryBlock weights[QUERY_TILES][POSITION_BLOCKS];
   float scores[SCORE_PARTS][QUERIES][PAGE_TOKENS + SCORE_PADDING];
-  Softmax totals[QUERIES];  // of the segments that a walk has passed
+  Softmax totals[QUERIES];  // of the segments that an unsplit task has passed
   Fold folds[QUERIES];
   float shrinks[QUERIES];  // what this page's scores do to the sums so far
   int partials[QUERIES];   // where a query's first partial lies
-  int positions[QUERIES];  // -1 past the share's queries
+  int positions[QUERIES];  // -1 past the task's queries
   u32 unpaired[QUERIES];   // the weight that `add_unpaired` adds
 };
 static_assert(sizeof(Shared) <= SHARED_BYTES, "attention.py must ask for enough");
-
-struct Queries {
-  Rows q;
-  HeadTransform transform;
-  int head_stride;  // in `q`
-  int first_key;
-  float scale;  // from a dot product to a power of two
-};
 
 // What becomes of the sums at the end of a page.
 struct Ending {
@@ -61,7 +53,7 @@ struct Ending {
 
 struct Attention {
   Shared& shared;
-  const Share& share;
+  const Task& task;
   const int wave, lane;
   KeyBlock<KEYS_Q8> keys[PART_BLOCKS];
   ValueBlock<VALUES_Q8> values[WAVE_DIM_TILES][POSITION_BLOCKS];
@@ -73,19 +65,19 @@ struct Attention {
   DEV int dim_tile(int i) const { return wave * WAVE_DIM_TILES + i; }
   DEV bool has_dim_tile(int i) const { return DIM_TILES % WAVES == 0 || dim_tile(i) < DIM_TILES; }
 
-  DEV void stage_queries(const Queries& given, int kv_head, int heads) {
+  DEV void stage_queries(const AttendArguments& op, int kv_head, int heads) {
     if (const int query = threadIdx.x; query < QUERIES)
       shared.positions[query] =
-          query < share.queries ? share.sequence.start + (share.first_query + query) / GROUP : -1;
+          query < task.queries ? task.sequence.start + (task.first_query + query) / GROUP : -1;
     constexpr int AT_ONCE = QUERIES > TILE ? 4 : 2;
-    NO_UNROLL for (int first = wave; first < share.queries; first += AT_ONCE * WAVES) {
+    NO_UNROLL for (int first = wave; first < task.queries; first += AT_ONCE * WAVES) {
       Head q[AT_ONCE];
       int places[AT_ONCE];
       UNROLL for (int j = 0; j < AT_ONCE; j++) {
-        const u32 number = share.first_query + smaller(first + j * WAVES, share.queries - 1);
-        const int row = share.sequence.first_row + number / GROUP, head = kv_head * GROUP + number % GROUP;
-        q[j] = transformed(given.q[row] + head * given.head_stride, given.transform, row, lane);
-        places[j] = share.sequence.place(number / GROUP) * heads + head;
+        const u32 number = task.first_query + smaller(first + j * WAVES, task.queries - 1);
+        const int row = task.sequence.first_row + number / GROUP, head = kv_head * GROUP + number % GROUP;
+        q[j] = transformed(op.q[row] + head * op.head_stride, op.norm, op.rope, row, lane);
+        places[j] = task.sequence.place(number / GROUP) * heads + head;
       }
       UNROLL for (int j = 0; j < AT_ONCE; j++) {
         const u32 query = first + j * WAVES;
@@ -135,7 +127,7 @@ struct Attention {
     }
   }
 
-  DEV void weigh(const Queries& given, int page) {
+  DEV void weigh(const AttendArguments& op, int page) {
     const int key = lane % QUERY_LANES * 4, position = page * PAGE_TOKENS + key;
     Floats4 scores[PASSES];
     UNROLL for (int pass = 0; pass < PASSES; pass++) {
@@ -145,7 +137,7 @@ struct Attention {
       UNROLL for (int i = 0; i < 4; i++) {
         const float dot = SCORE_PARTS > 1 ? scores[pass].at[i] + rest.at[i] : rest.at[i];
         scores[pass].at[i] =
-            position + i >= given.first_key && position + i <= last ? dot * given.scale : -INFINITE;
+            position + i >= op.first_key && position + i <= last ? dot * op.log2_scale : -INFINITE;
       }
     }
     UNROLL for (int pass = 0; pass < PASSES; pass++) {
@@ -175,17 +167,17 @@ struct Attention {
     UNROLL for (int pass = 0; pass < PASSES; pass++) {
       const int query = unhoisted(pass_query(pass));
       const Softmax segment = {softmax[pass].top, wave_sum<QUERY_LANES>(softmax[pass].weight)};
-      if (lane % QUERY_LANES || query >= share.queries) continue;
+      if (lane % QUERY_LANES || query >= task.queries) continue;
       if (ending.folds) shared.folds[query] = fold_in(shared.totals[query], segment);
       else shared.totals[query] = segment;
       partials.softmax[shared.partials[query] + ending.offset] = shared.totals[query];
     }
   }
 
-  DEV void add_values(const Queries& given, int page) {
+  DEV void add_values(const AttendArguments& op, int page) {
     // Only the page's positions in [low, high) are known to have been written.
-    const int start = page * PAGE_TOKENS, low = given.first_key - start;
-    const int high = share.last_position + 1 - start;
+    const int start = page * PAGE_TOKENS, low = op.first_key - start;
+    const int high = task.last_position + 1 - start;
     if (ASYNC_COPIES) load_values((u8*)shared.values.at);
     UNROLL for (int tile = 0; tile < QUERY_TILES; tile++) {
       UNROLL for (int run = 0; run < 2; run++) {
@@ -209,13 +201,13 @@ struct Attention {
     }
   }
 
-  // At an even position, a query's own key would share a pair (tiles.h) with the masked key after it,
+  // At an even position, a query's own key would task a pair (tiles.h) with the masked key after it,
   // whose value is there in a prefill but not in a decode. So its term is left out above, and is added
   // here with the odd positions cleared. Only the blocks on the diagonal pay for this.
   DEV void add_unpaired(Pieces (&pieces)[WAVE_DIM_TILES], int start) {
 #if ZERO_SIGNS_LEAK
-    const int first_position = share.sequence.start + share.first_query / GROUP;
-    if (first_position >= start + DEPTH || share.last_position < start) return;
+    const int first_position = task.sequence.start + task.first_query / GROUP;
+    if (first_position >= start + DEPTH || task.last_position < start) return;
     UNROLL for (int i = 0; i < WAVE_DIM_TILES; i++) {
       UNROLL for (int word = 0; word < 8; word++) pieces[i].at[word / 4].at[word % 4] &= 0xffff;
       const CacheSide cached = cache_side(pieces[i], lane);
@@ -227,13 +219,13 @@ struct Attention {
 #endif
   }
 
-  // A walk's total stays in memory, where only the lane that wrote an element reads it.
+  // An unsplit task's total stays in memory, where only the lane that wrote an element reads it.
   DEV void close_sums(const Partials& partials, const Ending& ending) {
     const int lane = unhoisted(this->lane);
     if (ending.folds) {
       UNROLL for (int tile = 0; tile < QUERY_TILES; tile++) {
         UNROLL for (int run = 0; run < 2; run++) {
-          const int query = smaller(tile * TILE + run_query(lane, run), share.queries - 1);
+          const int query = smaller(tile * TILE + run_query(lane, run), task.queries - 1);
           const Fold fold = shared.folds[query];
           const float* row = partials.sums + (i64)shared.partials[query] * DIM + run_output(lane, run);
           UNROLL for (int i = 0; i < WAVE_DIM_TILES; i++) {
@@ -248,7 +240,7 @@ struct Attention {
     UNROLL for (int tile = 0; tile < QUERY_TILES; tile++) {
       UNROLL for (int run = 0; run < 2; run++) {
         const int query = tile * TILE + run_query(lane, run);
-        if (query >= share.queries) continue;
+        if (query >= task.queries) continue;
         float* row =
             partials.sums + (i64)(shared.partials[query] + ending.offset) * DIM + run_output(lane, run);
         UNROLL for (int i = 0; i < WAVE_DIM_TILES; i++)

@@ -2,9 +2,9 @@
 //
 // Keys are cut into segments at fixed positions. Each segment's softmax starts from nothing and
 // advances a page at a time, and a row's result is the left fold of its segments. A sequence with
-// many rows is *walked*: a workgroup folds as it goes, and keeps one partial for each row and head.
-// One with few is *split*: workgroups share its segments and keep them all, and merge.hip folds.
-// Both do the same operations in the same order, so the choice cannot change a bit.
+// many rows is *unsplit*: a workgroup folds as it goes, and keeps one partial for each row and head.
+// One with few is *split* (split-KV): workgroups divide its segments and keep them all, and merge.hip
+// folds. Both do the same operations in the same order, so the choice cannot change a bit.
 #pragma once
 #include "mixers/common.h"
 
@@ -27,6 +27,7 @@ DEV int segment_boundary(int page) {
 
 // The greatest score, as a power of two, and the sum of the weights relative to it.
 struct alignas(8) Softmax { float top, weight; };
+static_assert(sizeof(Softmax) == SOFTMAX_BYTES, "segments.py reserves this much");
 
 struct Fold {
   float earlier, later;
@@ -40,20 +41,6 @@ DEV Fold fold_in(Softmax& total, Softmax next) {
   total = {larger(total.top, next.top), fold(total.weight, next.weight)};
   return fold;
 }
-
-// Both are indexed by [place][head]. A row's segments take consecutive places.
-struct Partials {
-  float* sums;
-  Softmax* softmax;
-  int spare_places;  // beyond one for each row
-  int split_rows;    // sequences with more rows are walked
-};
-
-struct Step {
-  const Counts* counts;
-  const Sequence* sequences;
-  int capacity;  // of `sequences`
-};
 
 // The sum of this lane's value and all before it, in this round and earlier ones.
 DEV int running_sum(int value, int& carried, int lane) {
@@ -69,16 +56,17 @@ DEV int running_sum(int value, int& carried, int lane) {
 struct Placement {
   int first_row, rows, start, first_page;  // no rows past the live sequences
   int first_place;
-  int row_places;  // 1 if walked
+  int row_places;  // 1 if unsplit
   DEV int pages() const { return (u32)(start + rows + PAGE_TOKENS - 1) / PAGE_TOKENS; }
   DEV int place(int row) const { return first_place + row * row_places; }
 };
 
 // Places sequence `first + lane`. Sequences are split in order, for as long as spare places last.
 // Every wave can work this out from the table, which is cheaper than a launch that does it once.
-DEV Placement place_sequences(const Step& step, const Partials& partials, int first, int& asked, int lane) {
-  const Sequence sequence = step.sequences[smaller(first + lane, step.capacity - 1)];
-  const bool live = first + lane < step.counts->sequences;
+DEV Placement place_sequences(const StepTable& table, const Partials& partials, int first, int& asked,
+                              int lane) {
+  const Sequence sequence = table.sequences[smaller(first + lane, table.sequence_capacity - 1)];
+  const bool live = first + lane < table.counts->sequences;
   Placement placed = {sequence.first_row, live ? sequence.rows : 0, live ? sequence.start : 0,
                       sequence.first_page};
   const int segments = segment_of(larger(placed.pages() - 1, 0)) + 1;

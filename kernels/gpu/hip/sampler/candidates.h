@@ -6,7 +6,7 @@
 #pragma once
 #include "common.h"
 
-constexpr int THREADS = 1024;
+constexpr int THREADS = CHOICE_THREADS;
 constexpr int POOL = CHUNKS > 3072 ? CHUNKS : 3072;
 constexpr int FEW = 128;  // levels that are quicker ranked pair by pair than by bisection
 

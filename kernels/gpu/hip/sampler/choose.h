@@ -19,27 +19,27 @@ template <class T, class Of, class Combine> DEV T over_chunks(Of of, Combine com
 // fill the nucleus, and then the draw is held again among those; each round halves the field on average.
 DEV int draw(const Sample& sample, const float* logits, const Summary* summaries, Level top,
              Candidates::Shared& shared) {
-  Lottery lottery(sample);
+  GumbelMax noise(sample);
   Candidates candidates(shared, logits, [&](int chunk) { return level_in(summaries[chunk].best); });
   float best = value_at(top);
   auto weight_from = [&](Level floor) {
     u64 weight = 0;
-    candidates.sweep(floor, [&](Level level, int) { weight += weight_of(lottery.odds(value_at(level), best)); });
+    candidates.sweep(floor, [&](Level level, int) { weight += weight_of(noise.odds(value_at(level), best)); });
     return group_sum<THREADS>(weight);
   };
   auto winner_from = [&](Level floor) {
-    Ranked ticket = 0;
+    Ranked winner = 0;
     candidates.sweep(floor, [&](Level level, int token) {
-      ticket = larger(ticket, lottery.ticket(value_at(level), best, token));
+      winner = larger(winner, noise.perturbed(value_at(level), best, token));
     });
-    return token_in(group_max<THREADS>(ticket));
+    return token_in(group_max<THREADS>(winner));
   };
-  auto unfiltered_ticket = [&](int chunk) {
+  auto unfiltered_winner = [&](int chunk) {
     int token = summaries[chunk].winner;
-    return token < 0 ? 0 : lottery.ticket(logits[token], best, token);
+    return token < 0 ? 0 : noise.perturbed(logits[token], best, token);
   };
   auto chunk_weight = [&](int chunk) {
-    return weight_of(summaries[chunk].mass * lottery.odds(value_at(shared.peaks[chunk]), best));
+    return weight_of(summaries[chunk].mass * noise.odds(value_at(shared.peaks[chunk]), best));
   };
 
   Level floor = ALLOWED;
@@ -50,7 +50,7 @@ DEV int draw(const Sample& sample, const float* logits, const Summary* summaries
     floor = candidates.kth_best(sample.top_k);
     if (sample.top_p < 1.0f) total = weight_from(floor);
   } else {
-    token = token_in(over_chunks<Ranked>(unfiltered_ticket, Larger()));
+    token = token_in(over_chunks<Ranked>(unfiltered_winner, Larger()));
     if (sample.top_p < 1.0f) total = over_chunks<u64>(chunk_weight, Add());
   }
   if (sample.min_p > 0.0f)
@@ -84,16 +84,15 @@ DEV void list_best(Result& result, int count, const float* logits, const Summary
   }
 }
 
-KERNEL(THREADS) choose_token(const Counts* counts, const Sample* samples, const float* logits, int stride,
-                             const float* edited, const Summary* summaries, int* sampled, Result* results) {
+KERNEL(THREADS) choose_token(const SampleArguments op) {
   __shared__ Candidates::Shared shared;
   await_inputs();
   int row = blockIdx.x;
-  if (row >= counts->samples) return;
-  const Sample sample = samples[row];
-  Result& result = results[row];
-  logits += (i64)row * stride;
-  summaries += row * CHUNKS;
+  if (row >= op.table.counts->samples) return;
+  const Sample sample = op.table.samples[row];
+  Result& result = *(Result*)op.results[row];
+  const float* logits = op.logits[row];
+  const Summary* summaries = op.summaries + row * CHUNKS;
 
   Ranked raw_best = over_chunks<Ranked>([&](int chunk) { return summaries[chunk].raw_best; }, Larger());
   float best = value_at(level_in(raw_best));
@@ -118,12 +117,12 @@ KERNEL(THREADS) choose_token(const Counts* counts, const Sample* samples, const 
     Ranked top = raw_best;
     if (is_edited(sample)) top = over_chunks<Ranked>([&](int chunk) { return summaries[chunk].best; }, Larger());
     token = token_in(top);
-    const float* row_logits = is_edited(sample) ? edited + (i64)row * CHUNKS * CHUNK : logits;
+    const float* row_logits = is_edited(sample) ? op.edited + (i64)row * CHUNKS * CHUNK : logits;
     if (sample.temperature > 0.0f && level_in(top) >= ALLOWED)
       token = draw(sample, row_logits, summaries, level_in(top), shared);
   }
   if (threadIdx.x > 0) return;
-  sampled[sample.destination] = result.token = token;
+  op.sampled[sample.destination] = result.token = token;
   result.logprob = logits[token] - best - log_mass;
   result.gap = best - value_at(second);
   result.finite = finite;

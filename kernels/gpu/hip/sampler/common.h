@@ -1,9 +1,8 @@
-// What the sampler's two kernels share. VOCABULARY is the number of tokens.
+// What the sampler's two kernels share. VOCABULARY is the number of tokens; a wave summarises CHUNK.
 #pragma once
 #include "numeric.h"
-#include "table.h"
+#include "declared.h"
 
-constexpr int CHUNK = 256;  // the tokens that one wave summarises
 constexpr int LANE_TOKENS = CHUNK / WAVE;
 constexpr int CHUNKS = (VOCABULARY + CHUNK - 1) / CHUNK;
 constexpr float LARGEST = 3.402823466e38f;
@@ -32,6 +31,7 @@ struct alignas(16) Summary {
   float mass;      // the same for edited logits, at the temperature
   int winner;      // the token that the noise picks, with no filter
 };
+static_assert(sizeof(Summary) == SUMMARY_BYTES, "small_ops.py reserves this much");
 
 DEV bool is_edited(const Sample& sample) { return sample.adjustments > 0 || sample.mask >= 0; }
 DEV bool has_top_k(const Sample& sample) { return sample.top_k > 0 && sample.top_k < VOCABULARY; }
@@ -48,14 +48,14 @@ DEV void load_chunk(float (&values)[LANE_TOKENS], const float* logits, int chunk
 }
 
 // The noise of reference/sampling.py, and the temperature that it competes with.
-struct Lottery {
+struct GumbelMax {
   u32 low, high;
-  float coldness;
+  float inverse_temperature;
 
-  DEV Lottery(const Sample& sample) {
+  DEV GumbelMax(const Sample& sample) {
     u64 key = scramble(scramble(sample.seed) + (u64)(sample.position + 1) * 0x9E3779B97F4A7C15ull);
     low = key, high = key >> 32;
-    coldness = smaller(1.0f / sample.temperature, LARGEST);
+    inverse_temperature = smaller(1.0f / sample.temperature, LARGEST);
   }
 
   static DEV u64 scramble(u64 x) {
@@ -76,8 +76,8 @@ struct Lottery {
   }
 
   // Both work from the best logit, which keeps their precision at a low temperature.
-  DEV float odds(float logit, float best) const { return exponential((logit - best) * coldness); }
-  DEV Ranked ticket(float logit, float best, int token) const {
-    return ranked(level_of(fused(logit - best, coldness, gumbel(token))), token);
+  DEV float odds(float logit, float best) const { return exponential((logit - best) * inverse_temperature); }
+  DEV Ranked perturbed(float logit, float best, int token) const {
+    return ranked(level_of(fused(logit - best, inverse_temperature, gumbel(token))), token);
   }
 };

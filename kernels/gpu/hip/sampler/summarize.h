@@ -2,7 +2,6 @@
 #pragma once
 #include "common.h"
 
-constexpr int SUMMARY_THREADS = 256;
 constexpr int SLICE = SUMMARY_THREADS / WAVE * CHUNK;  // a workgroup's tokens
 
 DEV Ranked best_of(const float (&values)[LANE_TOKENS], int chunk) {
@@ -45,40 +44,40 @@ DEV void apply_mask(float (&values)[LANE_TOKENS], int chunk, const u32* mask) {
   }
 }
 
-DEV void hold_lottery(Summary& summary, const float (&values)[LANE_TOKENS], int chunk, Lottery lottery) {
+DEV void draw_in_chunk(Summary& summary, const float (&values)[LANE_TOKENS], int chunk, GumbelMax noise) {
   float best = value_at(level_in(summary.best)), mass = 0.0f;
   Ranked winner = 0;
   UNROLL for (int i = 0; i < LANE_TOKENS; i++) {
     if (values[i] == -INFINITE) continue;
-    mass += lottery.odds(values[i], best);
-    winner = larger(winner, lottery.ticket(values[i], best, lane_token(chunk, i)));
+    mass += noise.odds(values[i], best);
+    winner = larger(winner, noise.perturbed(values[i], best, lane_token(chunk, i)));
   }
   summary.mass = wave_sum(mass);
   summary.winner = token_in(wave_max(winner));
 }
 
-KERNEL(SUMMARY_THREADS) summarize_logits(const Counts* counts, const Sample* samples, const float* logits,
-                                         int stride, const Adjustment* adjustments, const u32* masks,
-                                         int mask_stride, float* edited, Summary* summaries) {
+KERNEL(SUMMARY_THREADS) summarize_logits(const SampleArguments op) {
   await_inputs();
   int row = blockIdx.y, chunk = blockIdx.x * (SLICE / CHUNK) + threadIdx.x / WAVE;
-  if (row >= counts->samples) return;
-  const Sample sample = samples[row];
+  if (row >= op.table.counts->samples) return;
+  const Sample sample = op.table.samples[row];
   float values[LANE_TOKENS];
-  load_chunk(values, logits + (i64)row * stride, chunk);
+  load_chunk(values, op.logits[row], chunk);
   Summary summary = {};
   summarize_raw(summary, values, chunk);
   summary.best = summary.raw_best;
 
-  if (sample.adjustments > 0) adjust(values, chunk, adjustments + sample.first_adjustment, sample.adjustments);
+  if (sample.adjustments > 0)
+    adjust(values, chunk, op.adjustments + sample.first_adjustment, sample.adjustments);
   if (chunk >= CHUNKS) return;
-  if (sample.mask >= 0) apply_mask(values, chunk, masks + (i64)sample.mask * mask_stride);
+  if (sample.mask >= 0) apply_mask(values, chunk, (const u32*)op.masks[sample.mask]);
   if (is_edited(sample)) {
     summary.best = best_of(values, chunk);
     UNROLL for (int i = 0; i < LANE_TOKENS; i += 4)
-      *(Floats4*)(edited + (i64)row * CHUNKS * CHUNK + lane_token(chunk, i)) =
+      *(Floats4*)(op.edited + (i64)row * CHUNKS * CHUNK + lane_token(chunk, i)) =
           Floats4{{values[i], values[i + 1], values[i + 2], values[i + 3]}};
   }
-  if (sample.temperature > 0.0f && !has_top_k(sample)) hold_lottery(summary, values, chunk, Lottery(sample));
-  if (threadIdx.x % WAVE == 0) summaries[row * CHUNKS + chunk] = summary;
+  if (sample.temperature > 0.0f && !has_top_k(sample))
+    draw_in_chunk(summary, values, chunk, GumbelMax(sample));
+  if (threadIdx.x % WAVE == 0) op.summaries[row * CHUNKS + chunk] = summary;
 }

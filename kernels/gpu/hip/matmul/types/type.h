@@ -5,7 +5,7 @@
 // where `codes` gives a quarter's four signed bytes. Every scale is exact, in at most 22 bits.
 // For the repacker, a type also reads a row's 256 columns as the file has them.
 #pragma once
-#include "../instructions.h"
+#include "numeric.h"
 
 // One quarter's view of a tile's row. The arrays are registers: index them by constants alone.
 struct Quarter {

@@ -1,0 +1,171 @@
+"""What the C functions are given: an op as ops.py declares it, and for some their working memory."""
+
+from __future__ import annotations
+
+from array import array
+from dataclasses import dataclass, field, replace
+from typing import Annotated
+
+from .. import ops
+from ..memory import Buffer, Matrix, Region, Weight
+from ..structs import SPLICED, Dialect, Member, Pointer, address, number, pointer, structure
+
+PANEL = 32
+LONG = number("long", "q")
+
+FloatsAt = Annotated[int, Pointer("float")]
+BytesAt = Annotated[int, Pointer("uint8_t")]
+
+
+def panels(matrix: Matrix) -> int:
+    return -(-matrix.rows // PANEL)
+
+
+@dataclass(frozen=True)
+class PanelMatrix:
+    """A matrix in the panels of c/matrix.h."""
+
+    codec: Annotated[int, Pointer("const struct Codec")]
+    data: BytesAt
+    codebook: Annotated[int, Pointer("const struct Codebook")]
+    scales: FloatsAt  # one for each expert, or null
+    rows: int
+    columns: int
+    panel_bytes: int
+
+
+@dataclass
+class AddressSpace:
+    """Where things lie. It owns the arrays that packed arguments point to."""
+
+    starts: dict[Region | Weight, int] = field(default_factory=dict)
+    matrices: dict[Matrix, bytes] = field(default_factory=dict)  # each a packed PanelMatrix
+    arrays: dict[bytes, array[int]] = field(default_factory=dict)
+
+    def __getitem__(self, key: Region | Weight) -> int:
+        return self.starts[key]
+
+
+def _keep(data: bytes, space: AddressSpace) -> int:
+    return space.arrays.setdefault(data, array("q", data)).buffer_info()[0]
+
+
+_NUMBERS = {int: LONG, float: number("double", "d")}
+_BUFFER = structure(
+    "Buffer",
+    [
+        Member("start", pointer("uint8_t"), address),
+        Member("stride", LONG, lambda buffer, _: buffer.stride),  # in bytes
+        Member("width", LONG, lambda buffer, _: buffer.width),  # in elements
+    ],
+)
+_PANELS = Dialect(_NUMBERS).type_of(PanelMatrix)
+_MATRIX = replace(_PANELS, encode=lambda matrix, space: space.matrices[matrix])
+C = Dialect({**_NUMBERS, Buffer: _BUFFER, Matrix: _MATRIX}, _keep)
+
+
+@dataclass(frozen=True)
+class Staging:
+    """Room for activations in the forms that their matrices read (c/ops/staging.h)."""
+
+    parts: Annotated[int, Pointer("struct Quantized")]  # null unless a quantised matrix reads them
+    values: FloatsAt  # null unless a float matrix does
+    columns: int
+
+
+@dataclass(frozen=True)
+class ProjectCall:
+    op: Annotated[ops.Project, SPLICED]
+    staging: Staging
+    panels: int  # of all targets together
+    peaks: FloatsAt  # for a shortlist: [rows][panels], and then each row's list in its place
+
+
+@dataclass(frozen=True)
+class GatedProjectCall:
+    op: Annotated[ops.GatedProject, SPLICED]
+    staging: Staging
+
+
+@dataclass(frozen=True)
+class Bank:
+    """The routed experts, or the shared one, which every row picks."""
+
+    weights: Annotated[ops.SwiGlu, SPLICED]
+    experts: int
+    used: int
+    picks: Annotated[int, Pointer("struct Pick")]  # [rows][used]
+    groups: Annotated[int, Pointer("struct Group")]  # as many as picks, at most
+    input: Staging
+    hidden: Staging
+    outputs: FloatsAt  # [staged rows][columns]
+
+
+@dataclass(frozen=True)
+class ExpertsCall:
+    op: Annotated[ops.Experts, SPLICED]
+    banks: tuple[Bank, ...]
+
+
+@dataclass(frozen=True)
+class AttendCall:
+    op: Annotated[ops.Attend, SPLICED]
+    split_rows: int  # the most rows that `partials` has room for
+    wave: int  # and the most segments of each
+    partials: FloatsAt  # [rows][heads][1 + wave] softmax states; the first is the merge so far
+
+
+@dataclass(frozen=True)
+class DeltaNetCall:
+    op: Annotated[ops.DeltaNet, SPLICED]
+    taps: FloatsAt  # `conv`, as [CONV_TAPS][channels]
+    ring_length: int
+    log_length: int
+
+
+@dataclass(frozen=True)
+class SampleCall:
+    op: Annotated[ops.Sample, SPLICED]
+    workspaces: FloatsAt  # three padded rows of logits for each thread, or each sample if those are fewer
+    padded_width: int
+    surveys: Annotated[int, Pointer("struct Survey")]  # [samples][stretches]
+    stretches: int
+
+
+@dataclass(frozen=True)
+class Repack:
+    """Whole panels' worth of the file's rows, or those up to the end of an expert."""
+
+    matrix: PanelMatrix
+    expert: int
+    first_row: int
+    rows: int
+    file_rows: BytesAt
+
+
+@dataclass(frozen=True)
+class ReadThrough:
+    start: BytesAt
+    pieces: int
+    piece_bytes: int
+    sums: FloatsAt  # for each piece, so that the reads cannot be left out
+
+
+# `op_NAME` takes the struct. An op that needs no working memory is its own call.
+FUNCTIONS: dict[str, type] = {
+    "embed": ops.Embed,
+    "angles": ops.Angles,
+    "normalize": ops.Normalize,
+    "project": ProjectCall,
+    "gated_project": GatedProjectCall,
+    "experts": ExpertsCall,
+    "store_kv": ops.StoreKv,
+    "attend": AttendCall,
+    "delta_net": DeltaNetCall,
+    "remember": ops.Remember,
+    "pair_with_previous": ops.PairWithPrevious,
+    "gather": ops.Gather,
+    "sample": SampleCall,
+    "repack": Repack,
+    "read_through": ReadThrough,
+}

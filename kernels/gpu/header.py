@@ -1,0 +1,61 @@
+"""The text of the GPU kernels' declared.h."""
+
+from __future__ import annotations
+
+from functools import cache
+
+from .. import ops, table
+from . import small_ops
+from .arguments import HIP
+from .matmul import experts, layout, operand, parts, products, shapes
+from .mixers import attention, delta_net, segments
+
+# The structs that kernels take. Those that they contain come with them.
+STRUCTS = (
+    layout.RepackArguments,
+    ops.Embed,
+    ops.Angles,
+    ops.Normalize,
+    ops.Gather,
+    ops.Remember,
+    ops.PairWithPrevious,
+    ops.StoreKv,
+    small_ops.SampleArguments,
+    attention.AttendArguments,
+    attention.MergeArguments,
+    delta_net.DeltaArguments,
+    experts.RoutingArguments,
+    experts.MixArguments,
+    parts.FloatInput,
+    products.Product,
+    products.QuantiseArguments,
+    products.GateArguments,
+    products.RescaleArguments,
+)
+
+CONSTANTS = {
+    **ops.CONSTANTS,
+    "BLOCK": operand.BLOCK,
+    "OPERAND_BLOCK_BYTES": operand.BLOCK_BYTES,
+    "BAND_ROWS": layout.BAND_ROWS,
+    "MAX_TARGETS": parts.MAX_TARGETS,
+    "SLAB_ROWS": shapes.SLAB_ROWS,
+    "MAX_SEGMENTS": shapes.MAX_SEGMENTS,
+    "TOKEN_STRIDE": shapes.TOKEN_STRIDE,
+    "STAGED_TOKEN_BYTES": shapes.STAGED_TOKEN_BYTES,
+    "ROW_THREADS": products.ROW_THREADS,
+    "GROUP_HEAD": experts.GROUP_HEAD,
+    "CHOOSE_THREADS": experts.CHOOSE_THREADS,
+    "GROUP_THREADS": experts.GROUP_THREADS,
+    "COLUMN_LANES": delta_net.COLUMN_LANES,
+    "SOFTMAX_BYTES": segments.SOFTMAX_BYTES,
+    "CHUNK": small_ops.CHUNK,
+    "SUMMARY_BYTES": small_ops.SUMMARY_BYTES,
+    "SUMMARY_THREADS": small_ops.SUMMARY_THREADS,
+    "CHOICE_THREADS": small_ops.CHOICE_THREADS,
+}
+
+
+@cache
+def header() -> str:
+    return '#include "port.h"\n\n' + HIP.header(CONSTANTS, table.RECORDS, STRUCTS)

@@ -1,0 +1,55 @@
+// Deals a step's attention out to workgroups. Macros: GROUP, the query heads of a KV head, and QUERIES.
+//
+// A sequence's queries for one KV head are numbered row * GROUP + head, and taken QUERIES at a time.
+// A task is one such batch and a run of whole segments: all of them, if the sequence is unsplit.
+#pragma once
+#include "mixers/segments.h"
+
+struct Task {
+  Placement sequence;
+  int first_query, queries;
+  int last_position;         // of its last query
+  int first_page, end_page;  // equal when there is nothing to do
+};
+
+DEV int batches_of(const Placement& placed) { return divide_up(placed.rows * GROUP, QUERIES); }
+
+// The pages in each task of a split sequence, such that there are about `wanted` of those tasks.
+DEV int task_span(const StepTable& table, const Partials& partials, int wanted, int lane) {
+  int pages = 0, asked = 0;
+  NO_UNROLL for (int first = 0; first < table.sequence_capacity; first += WAVE) {
+    const Placement placed = place_sequences(table, partials, first, asked, lane);
+    if (placed.row_places > 1) pages += batches_of(placed) * placed.pages();
+  }
+  return larger(divide_up(broadcast(wave_sum(pages), 0), wanted), 1);
+}
+
+DEV Task task_within(const Placement& placed, int index, int span) {
+  // The batches that read the same pages run together, and the longest tasks start first.
+  const int batches = batches_of(placed), run = index / batches;
+  Task task = {placed, (batches - 1 - index % batches) * QUERIES};
+  task.queries = smaller(QUERIES, placed.rows * GROUP - task.first_query);
+  task.last_position = placed.start + (task.first_query + task.queries - 1) / GROUP;
+  task.end_page = task.last_position / PAGE_TOKENS + 1;
+  if (placed.row_places > 1) {
+    task.first_page = smaller(segment_boundary(run * span), task.end_page);
+    task.end_page = smaller(segment_boundary((run + 1) * span), task.end_page);
+  }
+  return task;
+}
+
+// There are at most `wanted` tasks, plus one for each batch.
+DEV Task find_task(const StepTable& table, const Partials& partials, int wanted, int index, int lane) {
+  const int span = task_span(table, partials, wanted, lane);
+  int asked = 0, dealt = 0;
+  NO_UNROLL for (int first = 0; first < table.sequence_capacity; first += WAVE) {
+    const Placement placed = place_sequences(table, partials, first, asked, lane);
+    const int tasks = batches_of(placed) * (placed.row_places > 1 ? divide_up(placed.pages(), span) : 1);
+    const int through = running_sum(tasks, dealt, lane);
+    if (const u32 votes = ballot(index < through)) {
+      const int owner = first_lane(votes);
+      return task_within(placement_in(owner, placed), index - broadcast(through - tasks, owner), span);
+    }
+  }
+  return {};
+}
