@@ -53,5 +53,6 @@ class Family:
     honours: tuple[str, ...] = ()  # keys that its specs obey, of those that accounting.py would refuse
     refuse: Callable[[Source], None] = lambda source: None  # raises for a variant, before anything is read
     mtp: MtpSpec | None = None
+    pre_tokenizer: str | None = None  # assumed for a file that names none
     # By architecture, the tensor that projects pooled embeddings, where it has an unusual name.
     embedding_heads: Mapping[str, str] = field(default_factory=dict)

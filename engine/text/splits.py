@@ -35,7 +35,3 @@ SPLITS = {
 }
 ALIASES = {"llama3": "llama-bpe", "llama-v3": "llama-bpe", "deepseek-r1-qwen": "qwen2"}
 UNNAMED = "default"  # from a converter that did not know the vocabulary; older files have no key at all
-OF_ARCHITECTURE = {
-    **dict.fromkeys(("qwen2", "qwen3", "qwen3moe"), "qwen2"),
-    **dict.fromkeys(("qwen35", "qwen35moe"), "qwen35"),
-}

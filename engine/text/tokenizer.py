@@ -11,8 +11,9 @@ from tokenizers import AddedToken
 from ...kernels.errors import SamebitError
 from ..files.header import quoted
 from ..files.model_file import ModelFile
+from ..models.families import FAMILIES
 from .schemes import byte_level_encoder, sentencepiece_encoder
-from .splits import ALIASES, OF_ARCHITECTURE, SPLITS, UNNAMED, Split
+from .splits import ALIASES, SPLITS, UNNAMED, Split
 from .vocabulary import BYTE_LEVEL, Vocabulary
 
 log = logging.getLogger(__name__)
@@ -57,7 +58,8 @@ class Tokenizer(Vocabulary):
         name = self.optional("ggml.pre", str) or UNNAMED
         if name == UNNAMED:
             usual = "llama-bpe" if "<|begin_of_text|>" in self.special_tokens else "gpt-2"
-            name = OF_ARCHITECTURE.get(self._file.architecture, usual)
+            family = FAMILIES.get(self._file.architecture)
+            name = family.pre_tokenizer if family and family.pre_tokenizer else usual
             log.warning("%s names no pre-tokenizer, so %s's is assumed", self._file.path, name)
         if split := SPLITS.get(ALIASES.get(name, name)):
             return split

@@ -13,9 +13,13 @@ from pathlib import Path
 from ...engine.files.locate import locate_model
 from ...engine.files.model_file import ModelFile
 from ...engine.files.synthetic import SHAPES, write_model
+from ...engine.models.attention import AttentionSpec
 from ...engine.models.config import read_config
+from ...engine.models.delta_net import DeltaNetSpec
 from ...engine.models.source import Source
 from ...engine.text.vocabulary import Vocabulary
+from ...kernels.errors import SamebitError
+from ...kernels.ops import DELTA_DIM
 from ...kernels.storage import cache_dir
 from .cases import Case
 
@@ -49,9 +53,13 @@ class BenchModel:
             return f"the model's context is {self.number('context_length')} tokens"
         return None
 
-    def step_bytes(self, clients: int, context: int) -> float:
+    def step_bytes(self, clients: int, context: int) -> float | None:
         """The weights, f16 KV and states that one step for all clients must read. Drafting is not counted."""
-        tensors, layers = self.file.tensors, read_config(Source(self.file)).layers
+        try:
+            mixers = [spec.mixer for spec in read_config(Source(self.file)).specs]
+        except SamebitError:  # only the peer runs it, and our launches have said why
+            return None
+        tensors, layers = self.file.tensors, len(mixers)
         unread = (f"blk.{layers}.", "token_embd") if "output.weight" in tensors else (f"blk.{layers}.",)
         idle_experts = (1 - self.number("expert_used_count") / max(self.number("expert_count"), 1)) ** clients
         weights = sum(
@@ -59,13 +67,9 @@ class BenchModel:
             for name, tensor in tensors.items()
             if not name.startswith(unread)
         )
-        recurrent = sum(f"blk.{layer}.ssm_a" in tensors for layer in range(layers))
-        head = self.number("attention.key_length") or (
-            self.number("embedding_length") // max(self.number("attention.head_count"), 1)
-        )
-        kv = (layers - recurrent) * 2 * self.number("attention.head_count_kv") * head * KV_VALUE_BYTES
-        state = recurrent * self.number("ssm.inner_size") * self.number("ssm.state_size") * STATE_VALUE_BYTES
-        return weights + clients * (context * kv + state)
+        kv = sum(2 * each.kv_heads * each.head_dim for each in mixers if isinstance(each, AttentionSpec))
+        state = sum(each.value_heads * DELTA_DIM**2 for each in mixers if isinstance(each, DeltaNetSpec))
+        return weights + clients * (context * kv * KV_VALUE_BYTES + state * STATE_VALUE_BYTES)
 
 
 @contextmanager

@@ -83,7 +83,7 @@ class BenchResults(Struct, kw_only=True):
             partial.write_bytes(msgspec.json.format(msgspec.json.encode(self), indent=1) + b"\n")
 
 
-def summarise(case: Case, runs: list[Run], step_bytes: float) -> Row:
+def summarise(case: Case, runs: list[Run], step_bytes: float | None) -> Row:
     """A side that ran the case in two ways, as the peer does with MTP on and off, is given its better one."""
 
     def speed(figures: Figures) -> float:
@@ -104,6 +104,6 @@ def summarise(case: Case, runs: list[Run], step_bytes: float) -> Row:
     traffic = {
         side: sides[side]["steps"] * step_bytes
         for side in (OURS, PEER)
-        if streams_weights and "steps" in sides.get(side, {})
+        if step_bytes and streams_weights and "steps" in sides.get(side, {})
     }
     return Row(case, sides, ratios, traffic)

@@ -12,6 +12,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from ...engine.models.families import FAMILIES
 from ...engine.protocol import Job
 from ...kernels.arithmetic import exp
 from . import limits
@@ -37,8 +38,8 @@ class Pooler:
         self._architecture = model.service.file.architecture
         self._state_width = int(self._metadata[f"{self._architecture}.embedding_length"])
         self._tensors = model.service.file.tensors
-        # Qwen3.5 files keep the projection of their embeddings where others keep a ranking head.
-        head = RANK_HEAD if self._architecture == "qwen35" else EMBEDDING_HEAD
+        family = FAMILIES.get(self._architecture)
+        head = (family.embedding_heads if family else {}).get(self._architecture, EMBEDDING_HEAD)
         projects = f"{head}.weight" in self._tensors and RANK_TEMPLATE not in self._metadata
         self._projection = head if projects else None
 

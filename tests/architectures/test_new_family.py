@@ -15,12 +15,14 @@ from samebit.engine.models.model import Model
 from samebit.engine.models.rope import RopeSpec
 from samebit.engine.options import EngineOptions
 from samebit.engine.startup.programs import programs_for
+from samebit.engine.text.tokenizer import Tokenizer
 from samebit.engine.verify.hardware import check_layers
 from samebit.engine.verify.probes import all_logits
 from samebit.kernels import ops
 from samebit.kernels.devices import open_backend
 from samebit.kernels.errors import Unsupported
 from samebit.kernels.reference.backend import ReferenceBackend
+from samebit.server.bench.models import BenchModel
 from tests.architectures.running import outcome, started
 from tests.files.refusals import refused
 from tests.files.rewriting import contents, floats, save
@@ -158,6 +160,21 @@ def test_an_mtp_block_may_have_a_rope_of_its_own(motley, device):
     assert max(angles_in_each_program(path, draft="mtp")) == 4
     drafted = outcome(path, device, TOKENS, max_tokens=6, draft="mtp", draft_max=2)
     assert drafted.drafts and drafted.reply == outcome(path, device, TOKENS, max_tokens=6).reply
+
+
+def test_a_file_that_names_no_pre_tokenizer_gets_its_familys(motley, caplog):
+    path = motley(pre_tokenizer="smollm")
+    metadata, tensors = contents(path)
+    Tokenizer(ModelFile(save(path, metadata | {"tokenizer.ggml.pre": "default"}, tensors)))
+    assert "smollm's is assumed" in caplog.text
+
+
+def test_the_benchmark_counts_each_layers_own_cache(motley, monkeypatch):
+    model = BenchModel("motley", ModelFile(motley()), generated=True)
+    values = 2 * np.dot(BY_LAYER["attention.head_count_kv"], BY_LAYER["attention.key_length"])
+    assert model.step_bytes(1, 1) - model.step_bytes(1, 0) == 2 * values
+    monkeypatch.delitem(FAMILIES, "motley")
+    assert model.step_bytes(1, 1) is None
 
 
 def test_the_shortest_window_ends_the_context(motley, device):

@@ -15,4 +15,6 @@ def read_layers(source: Source, count: int) -> list[LayerSpec]:
     return [LayerSpec(attention, read_feed_forward(source, norm="ffn_norm"))] * count
 
 
-FAMILY = Family(("qwen3", "qwen3moe"), read_layers, honours=("attention.sliding_window",))
+FAMILY = Family(
+    ("qwen3", "qwen3moe"), read_layers, honours=("attention.sliding_window",), pre_tokenizer="qwen2"
+)

@@ -57,5 +57,6 @@ FAMILY = Family(
     honours=("attention.sliding_window",),
     refuse=refuse_ollama,
     mtp=MtpSpec(gated_attention, feed_forward, ends_trunk),
+    pre_tokenizer="qwen35",
     embedding_heads={"qwen35": "cls.output"},
 )
