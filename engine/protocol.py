@@ -32,12 +32,20 @@ class Sampling(Struct, frozen=True, kw_only=True):
     seed: int = 0  # 0 to 2**64 - 1; the front end draws one when the client gives none
 
 
+class ReplyTokens(Struct, frozen=True, kw_only=True):
+    """Where a reply's format departs from the vocabulary. See `text/reply.py`."""
+
+    marks: tuple[int, ...] = ()  # control tokens that are text in the reply, and do not end it
+    ends: tuple[int, ...] = ()  # more end tokens
+
+
 class ConstraintSpec(Struct, frozen=True, kw_only=True):
     """What `sampling/constraint.py` enforces on a reply."""
 
     grammar: str | None = None  # in llguidance's form
     thinking_start: str | None = None  # forced first, where the prompt has not opened the thought
     thinking_end: str | None = None  # the reply starts in thought; the grammar starts after this text
+    thinking_gap: str = "\n\n"  # what follows a `thinking_end` that is no quotation
     thinking_budget: int | None = None  # thinking tokens after which `thinking_end` is forced
 
 
@@ -46,6 +54,8 @@ class ThoughtSpec(Struct, frozen=True, kw_only=True):
 
     start: str | None = None  # what a reply that thinks starts with; None if the prompt has opened the block
     end: str
+    gap: str = "\n\n"  # what follows an `end` that is no quotation
+    content_header: str = ""  # comes next, and is not yet an answer
     call_end: str | None = None  # after this the turn may end even so: it closes a tool call
 
 
@@ -56,6 +66,7 @@ class Job(Struct, frozen=True, kw_only=True):
     max_tokens: int  # 0 only reads the prompt; the context may end the reply sooner
     sampling: Sampling = Sampling()
     stop_tokens: tuple[int, ...] = ()  # such a token is reported, and ends the reply
+    reply_tokens: ReplyTokens = ReplyTokens()
     top_logprobs: int = 0
     prompt_logprobs: bool = False
     pooling: Literal["last", "mean", "first"] | None = None  # report the pooled hidden state

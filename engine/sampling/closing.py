@@ -22,7 +22,7 @@ def unclosed_thought(spec: ThoughtSpec, reply: bytes) -> Thought | None:
         before, start, reply = reply.partition(spec.start.encode())
         if not start or before.strip():
             return None
-    thought = Thought(spec.end.encode()).after(reply)
+    thought = Thought(spec.end.encode(), spec.gap.encode()).after(reply)
     if not isinstance(thought, Thought) or (
         spec.call_end and reply.rstrip().endswith(spec.call_end.encode())
     ):
@@ -38,11 +38,14 @@ class Closing:
     """
 
     def __init__(
-        self, constraints: Constraints, job: Job, thought: Thought, inner: Constraint | None
+        self, constraints: Constraints, job: Job, thought: Thought, header: str, inner: Constraint | None
     ) -> None:
-        self._table = constraints.table
+        self._table = constraints.table(job.reply_tokens)
         self._no_end = ~self._table.mask(job.stop_tokens)
         self._patience = PATIENCE
+        # What may come between the forced tag and the answer, and what has come.
+        self._framing = (thought.end + thought.gap + header.encode()).removeprefix(thought.tag)
+        self._written = b""
         self.inner = inner
         self.forced = deque(self._table(thought.rest_of_tag))
         self.withheld: list[Token] = []
@@ -55,9 +58,9 @@ class Closing:
         if job.thought is None:
             return None
         reply = tokens[len(job.prompt) :]
-        texts = {token: reply_bytes(constraints.vocabulary, token) for token in set(reply)}
+        texts = {token: reply_bytes(constraints.vocabulary, job.reply_tokens, token) for token in set(reply)}
         thought = unclosed_thought(job.thought, b"".join(map(texts.__getitem__, reply)))
-        return Closing(constraints, job, thought, inner) if thought else None
+        return Closing(constraints, job, thought, job.thought.content_header, inner) if thought else None
 
     @property
     def done(self) -> bool:
@@ -77,5 +80,10 @@ class Closing:
             self.inner.accept(token)
         if self.forced:
             self.forced.popleft()
-        else:
-            self._patience = 0 if self._table.texts[token].strip() else self._patience - 1
+            return
+        text = self._table.texts[token]
+        self._written += text
+        if not text.strip():
+            self._patience -= 1
+        elif not self._framing.startswith(self._written):
+            self._patience = 0

@@ -14,8 +14,8 @@ import numpy as np
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 from numpy.typing import NDArray
 
-from ..protocol import ConstraintSpec, JobError
-from ..text.reply import reply_bytes
+from ..protocol import ConstraintSpec, JobError, ReplyTokens
+from ..text.reply import end_tokens, reply_bytes
 from ..text.thought import Thought
 from ..text.vocabulary import Vocabulary
 
@@ -36,16 +36,16 @@ class TokenTable:
 
     bos_token_id = None
 
-    def __init__(self, vocabulary: Vocabulary, size: int) -> None:
-        if not vocabulary.stop_tokens:
+    def __init__(self, vocabulary: Vocabulary, size: int, reply: ReplyTokens) -> None:
+        self.ends = end_tokens(vocabulary, reply)
+        if not self.ends:
             raise _unenforceable("this model has no end token")
-        self.texts = [reply_bytes(vocabulary, token) for token in range(size)]
+        self.texts = [reply_bytes(vocabulary, reply, token) for token in range(size)]
         # Special tokens never match a grammar's text; a Lark grammar may name them.
         self.special_token_ids = [token for token, text in enumerate(self.texts) if not text]
         self.tokens = self.texts.copy()
         for token in self.special_token_ids:
             self.tokens[token] = b"\xff" + (vocabulary.token_bytes(token) or b"<[%d]>" % token)
-        self.ends = vocabulary.stop_tokens
         self.eos_token_id = self.ends[0]
         self._tokenize: Callable[[str], list[int]] = lambda _: []  # llguidance tries it while it starts
         self.guidance = LLTokenizer(TokenizerWrapper(self), eos_token=list(self.ends))
@@ -85,7 +85,9 @@ class Constraint:
         self._budget = spec.thinking_budget
         self._thought: Thought | None = None
         if spec.thinking_end:
-            self._thought = Thought(spec.thinking_end.encode(), (spec.thinking_start or "").encode())
+            self._thought = Thought(
+                spec.thinking_end.encode(), spec.thinking_gap.encode(), (spec.thinking_start or "").encode()
+            )
         # Ending in mid-thought would skip a grammar that demands some text.
         self._barred_in_thought = stop_tokens if matcher and not matcher.is_accepting() else ()
         self._thinking_masks: dict[tuple[bytes, bytes], Mask] = {}
@@ -127,10 +129,10 @@ class Constraint:
             _check(self._matcher)
 
     def _think(self, thought: Thought, matcher: LLMatcher | None, token: int) -> tuple[Thought | None, int]:
-        """The thought after a token, and how many tokens the grammar took of the blank line that ended it."""
+        """The thought after a token, and how many tokens the grammar took of the gap that ended it."""
         text = self._table.texts[token]
         if thought.opening:
-            return Thought(thought.end, thought.opening.removeprefix(text)), 0
+            return thought._replace(opening=thought.opening.removeprefix(text)), 0
         later = thought.after(text)
         if isinstance(later, Thought):
             return later, 0
@@ -169,21 +171,21 @@ class Constraints:
         self._file = file
         self._vocab_size = vocab_size
         self._compile = lru_cache(maxsize=COMPILED_GRAMMARS)(self._new_matcher)
+        self.table = lru_cache(maxsize=None)(self._new_table)  # at most one for each reply format
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
         return Vocabulary(self._file)
 
-    @cached_property
-    def table(self) -> TokenTable:
-        return TokenTable(self.vocabulary, self._vocab_size)
+    def start(self, spec: ConstraintSpec, stop_tokens: Collection[int], reply: ReplyTokens) -> Constraint:
+        matcher = self._compile(spec.grammar, reply).deep_copy() if spec.grammar is not None else None
+        return Constraint(self.table(reply), matcher, spec, stop_tokens)
 
-    def start(self, spec: ConstraintSpec, stop_tokens: Collection[int]) -> Constraint:
-        matcher = self._compile(spec.grammar).deep_copy() if spec.grammar is not None else None
-        return Constraint(self.table, matcher, spec, stop_tokens)
+    def _new_table(self, reply: ReplyTokens) -> TokenTable:
+        return TokenTable(self.vocabulary, self._vocab_size, reply)
 
-    def _new_matcher(self, grammar: str) -> LLMatcher:
-        matcher = LLMatcher(self.table.guidance, grammar, log_level=0, limits=LIMITS)
+    def _new_matcher(self, grammar: str, reply: ReplyTokens) -> LLMatcher:
+        matcher = LLMatcher(self.table(reply).guidance, grammar, log_level=0, limits=LIMITS)
         _check(matcher)
         return matcher
 

@@ -46,7 +46,7 @@ class Sequence(CachedSequence):
         if Penalties.needed(job.sampling):
             sequence.penalties = Penalties(job.sampling, job.prompt, vocabulary)
         if job.constraint:
-            sequence.constraint = constraints.start(job.constraint, job.stop_tokens)
+            sequence.constraint = constraints.start(job.constraint, job.stop_tokens, job.reply_tokens)
             for token in command.resumed:
                 sequence.constraint.accept(token)
         return sequence

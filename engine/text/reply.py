@@ -5,16 +5,19 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from ..protocol import ReplyTokens
     from .vocabulary import Vocabulary
 
 GRAMMAR_FAILURE = "the grammar cannot be enforced"  # how the error of a job that its grammar failed starts
-# Some files make these control tokens. They are text in a reply even so.
-MARKUP = (b"<think>", b"</think>", b"<tool_call>", b"</tool_call>")
 
 
-def reply_bytes(vocabulary: Vocabulary, token: int) -> bytes:
-    """What a token adds to the text of a reply: nothing, if it is a control token or padding."""
-    if token in vocabulary.stop_tokens:
-        return b""
-    text = vocabulary.token_bytes(token)
-    return b"" if vocabulary.is_control(token) and text not in MARKUP else text
+def end_tokens(vocabulary: Vocabulary, reply: ReplyTokens) -> tuple[int, ...]:
+    """All that end a reply."""
+    ends = dict.fromkeys((*vocabulary.stop_tokens, *reply.ends))
+    return tuple(token for token in ends if token not in reply.marks)
+
+
+def reply_bytes(vocabulary: Vocabulary, reply: ReplyTokens, token: int) -> bytes:
+    """What a token adds to a reply's text. Padding adds nothing, nor do control tokens but for marks."""
+    silent = token in vocabulary.stop_tokens or token in reply.ends or vocabulary.is_control(token)
+    return b"" if silent and token not in reply.marks else vocabulary.token_bytes(token)

@@ -5,8 +5,6 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-# Inside Markdown code the closing tag is a quotation, unless this follows it, as it follows the real one.
-BLANK_LINE = "\n\n"
 FENCE = 3  # backticks
 PIECES = re.compile(rb"`+|\n|[^`\n]+")
 
@@ -48,6 +46,7 @@ class Thought(NamedTuple):
     """How far a reply's thinking has got."""
 
     end: bytes  # the closing tag
+    gap: bytes  # follows the real tag. Inside Markdown code, a tag without it is a quotation
     opening: bytes = b""  # what is still to be forced before it starts
     length: int = 0  # in tokens
     begun: bytes = b""  # the start of `tag`, if the text ends with one
@@ -56,7 +55,7 @@ class Thought(NamedTuple):
     @property
     def tag(self) -> bytes:
         """What would end the thought here."""
-        return self.end + BLANK_LINE.encode() if self.code.open else self.end
+        return self.end + self.gap if self.code.open else self.end
 
     @property
     def rest_of_tag(self) -> bytes:
@@ -65,15 +64,14 @@ class Thought(NamedTuple):
     def after(self, text: bytes) -> Thought | bytes:
         """The thought with this text or, if it ends there, the answer's share of the text."""
         tail, code, start = self.begun + text, self.code, 0
-        blank_line = BLANK_LINE.encode()
         while (at := tail.find(self.end, start)) >= 0:
             code, start = code.after(tail[start:at]), at + len(self.end)
-            following = tail[start : start + len(blank_line)]
-            if not code.open or following == blank_line:
+            following = tail[start : start + len(self.gap)]
+            if not code.open or following == self.gap:
                 return tail[start:]
-            if blank_line.startswith(following):
-                return Thought(self.end, b"", self.length + 1, tail[at:], code)
+            if self.gap.startswith(following):
+                return Thought(self.end, self.gap, b"", self.length + 1, tail[at:], code)
             code = code.after(self.end)
         size = next(size for size in reversed(range(len(self.end))) if tail.endswith(self.end[:size], start))
         code = code.after(tail[start : len(tail) - size])
-        return Thought(self.end, b"", self.length + 1, self.end[:size], code)
+        return Thought(self.end, self.gap, b"", self.length + 1, self.end[:size], code)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Literal
 
 from msgspec import Struct
@@ -68,6 +69,7 @@ class Sampled(Struct):
 
 
 Event = Text | Reasoning | CallStart | Arguments | Logprobs | Finished | PromptProgress | Sampled
+Emit = Callable[[Event], None]
 
 
 class Usage(Struct):

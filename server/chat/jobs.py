@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from ...engine.protocol import ConstraintSpec, Job, Sampling
+from ...engine.protocol import ConstraintSpec, Job, ReplyTokens, Sampling
+from ...engine.text.reply import end_tokens
 from .errors import RequestError
 from .parsing.decoder import Decoder, Echo
-from .parsing.reply import Syntax
+from .parsing.reply import ParserConfig
 from .request import Options
 
 if TYPE_CHECKING:
@@ -34,6 +35,7 @@ def new_job(
     service: Service,
     prompt: list[int],
     options: Options,
+    reply_tokens: ReplyTokens,
     constraint: ConstraintSpec | None,
     max_tokens: int | None,
 ) -> Job:
@@ -42,7 +44,8 @@ def new_job(
     return Job(
         prompt=prompt,
         max_tokens=room if wanted is None else min(wanted, room),
-        stop_tokens=() if options.ignore_eos else service.tokenizer.stop_tokens,
+        stop_tokens=() if options.ignore_eos else end_tokens(service.tokenizer, reply_tokens),
+        reply_tokens=reply_tokens,
         top_logprobs=options.top_logprobs or 0,
         constraint=constraint,
         use_cache=options.use_cache,
@@ -51,7 +54,7 @@ def new_job(
 
 
 def new_work(
-    service: Service, prompts: list[tuple[Job, Echo | None]], options: Options, syntax: Syntax
+    service: Service, prompts: list[tuple[Job, Echo | None]], options: Options, config: ParserConfig
 ) -> Work:
     sampling = _sampling(service, options)
     work = Work([], [], options.choices)
@@ -60,7 +63,7 @@ def new_work(
         for choice in range(options.choices):
             seeded = msgspec.structs.replace(sampling, seed=(sampling.seed + choice) % 2**64)
             work.jobs.append(msgspec.structs.replace(job, sampling=seeded))
-            work.decoders.append(Decoder(service.tokenizer, job, syntax, options.stop, logprobs, echo))
+            work.decoders.append(Decoder(service.tokenizer, job, config, options.stop, logprobs, echo))
     return work
 
 

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from ...engine.protocol import ConstraintSpec, ThoughtSpec
+from ...engine.protocol import ConstraintSpec, ReplyTokens, ThoughtSpec
 from ...kernels.errors import SamebitError
 from . import limits
 from .errors import RequestError
+from .formats.tokens import reply_tokens
 from .grammar.reply import enforceable_tools, reply_grammar
 from .jobs import Work, check_tokens, new_job, new_work
 from .parsing.decoder import Echo
-from .parsing.reply import Syntax
-from .parsing.thinking import THINK_END, THINK_START
+from .parsing.reply import ParserConfig
 from .prompt.encoder import Encoder, check_length, check_message_count, check_size
 from .prompt.renderer import Prompt, Renderer
 from .prompt.template import Template, unmarked
@@ -49,6 +49,7 @@ class ChatModel:
         control_tokens = self.encoder.control_tokens
         template = Template(source, control_tokens, self.variables)
         self.renderer = Renderer(template, control_tokens, settings.template_kwargs, settings.thinking_budget)
+        self.reply_tokens = reply_tokens(self.renderer.traits.reply_format, tokenizer)  # of raw completions
 
     def chat_text(self, request: ChatRequest) -> str:
         return unmarked(self._prompt(request).text)
@@ -67,29 +68,34 @@ class ChatModel:
         self.encoder.refuse_hopeless(prompt.text, context, "messages")
         encoded = self.encoder.marked(prompt.text, prompt.shared)
         check_length(encoded.tokens, context, "messages")
-        syntax, constraint = self._shape_of_reply(request, prompt)
+        reply = reply_tokens(prompt.reply_format, self.service.tokenizer)
+        config, constraint = self._shape_of_reply(request, prompt, reply)
         max_tokens = self.service.settings.max_tokens
-        job = new_job(self.service, encoded.tokens, request.options, constraint, max_tokens)
+        job = new_job(self.service, encoded.tokens, request.options, reply, constraint, max_tokens)
         job = msgspec.structs.replace(
             job, checkpoints=worthwhile_checkpoints(encoded.lengths, len(encoded.tokens))
         )
-        job = msgspec.structs.replace(job, thought=_thought_spec(syntax))
-        return new_work(self.service, [(job, None)], request.options, syntax)
+        job = msgspec.structs.replace(job, thought=_thought_spec(prompt, bool(config.tools)))
+        return new_work(self.service, [(job, None)], request.options, config)
 
-    def _shape_of_reply(self, request: ChatRequest, prompt: Prompt) -> tuple[Syntax, ConstraintSpec | None]:
+    def _shape_of_reply(
+        self, request: ChatRequest, prompt: Prompt, reply: ReplyTokens
+    ) -> tuple[ParserConfig, ConstraintSpec | None]:
         """What the parser is to expect, and what the engine is to enforce."""
-        format, choice, form = request.options.format, request.tool_choice, prompt.form
+        format, choice, reply_format = request.options.format, request.tool_choice, prompt.reply_format
         tools, enforced = callable_tools(request), enforces_calls(request)
-        thinking = prompt.thought in ("open", "forced")
+        marks = reply_format.think if prompt.thought in ("open", "forced") else None
         grammar = None
         if enforced:
-            tools = enforceable_tools(form, tools)
+            tools = enforceable_tools(reply_format, tools)
         if enforced or format:
-            grammar = reply_grammar(format, form if enforced else None, tools, choice, thinking)
-            self._try_grammar(grammar, format)
-        syntax = Syntax(
+            calls_in, gap = reply_format if enforced else None, marks.gap if marks else ""
+            grammar = reply_grammar(format, calls_in, tools, choice, gap, prompt.content_header)
+            self._try_grammar(grammar, format, reply)
+        config = ParserConfig(
             thought=prompt.thought,
-            form=form if tools else None,
+            reply_format=reply_format,
+            content_header=prompt.content_header,
             tools={tool.name: tool for tool in tools},
             declared={tool.name: tool.parameters for tool in request.tools},
             parallel=choice.parallel,
@@ -98,11 +104,14 @@ class ChatModel:
             formatted=format is not None,
         )
         if grammar is None and prompt.budget is None:
-            return syntax, None
-        return syntax, ConstraintSpec(
+            return config, None
+        if marks is None:
+            return config, ConstraintSpec(grammar=grammar)
+        return config, ConstraintSpec(
             grammar=grammar,
-            thinking_start=f"{THINK_START}\n" if prompt.thought == "forced" else None,
-            thinking_end=THINK_END if thinking else None,
+            thinking_start=marks.opening if prompt.thought == "forced" else None,
+            thinking_end=marks.end,
+            thinking_gap=marks.gap,
             thinking_budget=prompt.budget,
         )
 
@@ -113,7 +122,7 @@ class ChatModel:
         constraint = None
         if options.format:
             grammar = reply_grammar(options.format)
-            self._try_grammar(grammar, options.format)
+            self._try_grammar(grammar, options.format, self.reply_tokens)
             constraint = ConstraintSpec(grammar=grammar)
         scored_echo = request.echo and options.top_logprobs is not None
         prompts = []
@@ -123,12 +132,13 @@ class ChatModel:
                 self.service,
                 tokens,
                 options,
+                self.reply_tokens,
                 constraint,
                 self.service.settings.max_tokens or COMPLETION_TOKENS,
             )
             job = msgspec.structs.replace(job, prompt_logprobs=scored_echo)
             prompts.append((job, self._echo(prompt, tokens) if request.echo else None))
-        return new_work(self.service, prompts, options, Syntax())
+        return new_work(self.service, prompts, options, ParserConfig())
 
     def raw_tokens(self, prompt: str | list[int], param: str, special: bool) -> list[int]:
         """The tokens of a prompt that needs no template, checked against the model."""
@@ -165,20 +175,26 @@ class ChatModel:
 
         return Constraints(self.service.file, self.service.ready.vocab_size)
 
-    def _try_grammar(self, grammar: str, format: OutputFormat | None) -> None:
+    def _try_grammar(self, grammar: str, format: OutputFormat | None, reply: ReplyTokens) -> None:
         """A client's own grammar may name tokens, which only the vocabulary can vouch for."""
         if format and format.kind == "grammar":
             try:
-                self._constraints.start(ConstraintSpec(grammar=grammar), ()).masks(())
+                self._constraints.start(ConstraintSpec(grammar=grammar), (), reply).masks(())
             except SamebitError as error:
                 raise RequestError(str(error), format.param) from None
 
 
-def _thought_spec(syntax: Syntax) -> ThoughtSpec | None:
-    if syntax.thought == "none":
+def _thought_spec(prompt: Prompt, may_call: bool) -> ThoughtSpec | None:
+    marks = prompt.reply_format.think
+    if marks is None or prompt.thought == "none":
         return None
-    start = None if syntax.thought == "open" else THINK_START
-    return ThoughtSpec(start=start, end=THINK_END, call_end=(syntax.form and syntax.form.closer) or None)
+    return ThoughtSpec(
+        start=None if prompt.thought == "open" else marks.start,
+        end=marks.end,
+        gap=marks.gap,
+        content_header=prompt.content_header,
+        call_end=(may_call and prompt.reply_format.closer) or None,
+    )
 
 
 def worthwhile_checkpoints(lengths: Sequence[int], prompt_length: int) -> tuple[int, ...]:

@@ -93,7 +93,7 @@ class Script:
         """Whether a job's constraint lets the model write this text, and then stop."""
         if job.constraint is None:
             return True
-        constraint = self.constraints.start(job.constraint, job.stop_tokens)
+        constraint = self.constraints.start(job.constraint, job.stop_tokens, job.reply_tokens)
         for token in [*self.tokenizer.encode(text, special=True), self.tokenizer.eos]:
             if not allows(constraint.masks(())[0], token):
                 return False

@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from samebit.engine.protocol import ConstraintSpec
+from samebit.engine.protocol import ConstraintSpec, ReplyTokens
 from samebit.kernels.errors import SamebitError
 from tests.chat.conversations import (
     HELLO,
@@ -30,7 +30,9 @@ from tests.chat.scripted import Script, allows, tokens_of
 def test_drafts_see_the_masks_of_plain_decoding(script, fields):
     front, rng = script(), random.Random(2)
     job, size = front.job(messages=HELLO, **fields), front.tokenizer.vocab_size
-    plain, drafting = (front.constraints.start(job.constraint, job.stop_tokens) for _ in range(2))
+    plain, drafting = (
+        front.constraints.start(job.constraint, job.stop_tokens, job.reply_tokens) for _ in range(2)
+    )
     masks, tokens = [], []
     for _ in range(250):
         masks += plain.masks(())
@@ -49,7 +51,7 @@ def test_thinking_may_end_in_pieces(smollm):
     """SmolLM2 has no token for the closing tag, and has tokens that run on past its bracket."""
     front = Script(smollm)
     spec = ConstraintSpec(grammar='start: "yes"', thinking_end="</think>", thinking_budget=3)
-    constraint, tokens = front.constraints.start(spec, front.tokenizer.stop_tokens), []
+    constraint, tokens = front.constraints.start(spec, front.tokenizer.stop_tokens, ReplyTokens()), []
     for token in front.tokenizer.encode("a b</", special=False):
         constraint.accept(token)
     while not tokens or tokens[-1] not in front.tokenizer.stop_tokens:
@@ -57,12 +59,14 @@ def test_thinking_may_end_in_pieces(smollm):
         constraint.accept(tokens[-1])
     assert front.text(tokens[:-1]) == "think>yes"
 
-    constraint = front.constraints.start(ConstraintSpec(grammar='start: "yes"', thinking_end="</think>"), ())
+    constraint = front.constraints.start(
+        ConstraintSpec(grammar='start: "yes"', thinking_end="</think>"), (), ReplyTokens()
+    )
     mask = constraint.masks(front.tokenizer.encode("</think", special=False))[-1]
     assert allows(mask, front.tokenizer.token_id(">")) and not allows(mask, front.tokenizer.token_id("><"))
 
 
 def test_a_token_outside_the_grammar_fails_its_job(script):
-    constraint = script().constraints.start(ConstraintSpec(grammar='start: "a"'), ())
+    constraint = script().constraints.start(ConstraintSpec(grammar='start: "a"'), (), ReplyTokens())
     with pytest.raises(SamebitError, match=r"^the grammar cannot be enforced: .*$"):
         constraint.accept(ord("b"))

@@ -33,7 +33,7 @@ def ramble(front, rng, **body):
     """The events of a reply from a model that takes any token that it is allowed."""
     work = front.work(messages=HELLO, **body)
     (job,), size = work.jobs, front.tokenizer.vocab_size
-    constraint, tokens = front.constraints.start(job.constraint, job.stop_tokens), []
+    constraint, tokens = front.constraints.start(job.constraint, job.stop_tokens, job.reply_tokens), []
     while not tokens or tokens[-1] not in job.stop_tokens:
         assert len(tokens) < 3000, front.text(tokens)
         (mask,) = constraint.masks(())

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from samebit.server.chat.events import Arguments, CallStart, Finished, Reasoning, Text, merged
-from samebit.server.chat.parsing.reply import ReplyParser, Syntax
-from samebit.server.chat.prompt.traits import TOOL_FORMS
+from samebit.server.chat.formats.registry import FORMATS as REPLY_FORMATS
+from samebit.server.chat.parsing.reply import ParserConfig, ReplyParser
 from samebit.server.chat.request import Tool
 from tests.chat.conversations import FORMS, INTEGER, LAMP, STRING, WEATHER, obj, written
 
@@ -31,10 +31,12 @@ TOOLS = {
 PARIS, ROME = ("weather", {"city": "Paris", "days": 2}), ("weather", {"city": "Rome", "days": 1})
 
 
-def events_of(pieces, form="xml", stop=(), cut_short=False, tools=TOOLS, **syntax):
-    found = next((each for each in TOOL_FORMS if each.name == form), None)
+def events_of(pieces, form="xml", stop=(), cut_short=False, tools=TOOLS, **config):
+    found = next(each for each in REPLY_FORMATS if each.name == (form or "xml"))
     events = []
-    parser = ReplyParser(Syntax(form=found, tools=tools, **syntax), stop, events.append)
+    parser = ReplyParser(
+        ParserConfig(reply_format=found, tools=tools if form else {}, **config), stop, events.append
+    )
     for piece in pieces:
         parser.feed(piece)
     finished = parser.finish(cut_short)

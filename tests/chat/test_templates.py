@@ -39,7 +39,7 @@ def test_prompts_equal_those_of_transformers(name, smollm, request):
     "front, form", [*zip(FORMS, FORMS, strict=True), *PUBLISHED.items()], indirect=["front"]
 )
 def test_the_form_of_call_is_recognised(front, form):
-    assert front.model.renderer.traits.tool_form.name == form
+    assert front.model.renderer.traits.reply_format.name == form
 
 
 RESULT = msg("tool", "W4", tool_call_id="call_1")

@@ -34,7 +34,7 @@ def test_the_tag_ends_the_thought_after_code_that_is_closed():
 
 @given(st.lists(st.sampled_from(["`", "```", "\n", " ", "a", "</think>", "</th", "ink>", "<"]), max_size=12))
 def test_the_engine_and_the_parser_agree_on_where_thinking_ends(pieces):
-    pieces, thought, answer = [*pieces, "!"], Thought(b"</think>"), b""
+    pieces, thought, answer = [*pieces, "!"], Thought(b"</think>", b"\n\n"), b""
     for at, piece in enumerate(pieces):
         thought = thought.after(piece.encode())
         if not isinstance(thought, Thought):

@@ -100,8 +100,8 @@ class NativeWriter:
         if self._body.return_tokens:
             result.tokens = [token.id for token in tokens]
         if finished.reason == "stop_string":  # its tokens have no entries
-            size, tokenizer = len(text.encode()), self._service.tokenizer
-            starts = accumulate((len(reply_bytes(tokenizer, token.id)) for token in tokens), initial=0)
+            size = len(text.encode())
+            starts = accumulate((len(self._reply_bytes(token)) for token in tokens), initial=0)
             tokens = [token for token, start in zip(tokens, starts, strict=False) if start < size]
         if self._body.alternatives:
             result.completion_probabilities = list(map(self._chosen, tokens))
@@ -186,6 +186,9 @@ class NativeWriter:
             "grammar": body.grammar or "",
         }
 
+    def _reply_bytes(self, token: Token) -> bytes:
+        return reply_bytes(self._service.tokenizer, self._choices[0].job.reply_tokens, token.id)
+
     def _chosen(self, token: Token) -> ChosenToken:
         tokenizer = self._service.tokenizer
 
@@ -195,7 +198,7 @@ class NativeWriter:
         top = [
             TokenCandidate(*described(id, tokenizer.token_bytes(id), logprob)) for id, logprob in token.top
         ]
-        return ChosenToken(*described(token.id, reply_bytes(tokenizer, token.id), token.logprob), top)
+        return ChosenToken(*described(token.id, self._reply_bytes(token), token.logprob), top)
 
     def _selected(self, result: NativeResult) -> object:
         """`response_fields` are paths such as timings/prompt_n. One that leads nowhere is left out."""

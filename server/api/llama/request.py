@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct, structs
 
+from ....engine.text.reply import end_tokens
 from ...chat import limits
 from ...chat.errors import RequestError
 from ...chat.model import ChatModel
@@ -114,7 +115,7 @@ def _biases(model: ChatModel, body: NativeFields) -> list[tuple[int, Bias]]:
         tokens = [key] if isinstance(key, int) else tokenizer.encode(key, special=False)
         value = bias if isinstance(bias, bool) else min(max(bias, -MAX_BIAS), MAX_BIAS)
         biases += [(token, value) for token in tokens]
-    return biases + [(token, False) for token in tokenizer.stop_tokens if body.ignore_eos]
+    return biases + [(token, False) for token in end_tokens(tokenizer, model.reply_tokens) if body.ignore_eos]
 
 
 def _id_or_text(key: str) -> int | str:

@@ -8,30 +8,30 @@ from dataclasses import replace
 
 from .. import limits
 from ..errors import RequestError
+from ..formats.base import ReplyFormat
 from ..request import OutputFormat, Schema, Tool, ToolChoice
-from ..tools.form import ToolForm
 from .lark import ANY_TEXT, json_rule, literal, text_without
 from .schemas import SchemaError, check_schema, outline, relaxed, tidied, with_real_dates
 from .trial import grammar_fault
 
 
-def enforceable_tools(form: ToolForm, tools: Sequence[Tool]) -> list[Tool]:
+def enforceable_tools(reply_format: ReplyFormat, tools: Sequence[Tool]) -> list[Tool]:
     """The tools with the schemas that will be enforced: whole if strict, otherwise as much as can be."""
     room = limits.GRAMMAR_BYTES
     result = []
     for tool in tools:
-        schema = _enforceable_parameters(form, tool, min(room, limits.SCHEMA_BYTES))
+        schema = _enforceable_parameters(reply_format, tool, min(room, limits.SCHEMA_BYTES))
         room -= len(json.dumps(schema))
         result.append(_with_parameters(tool, schema))
-    if len(result) > 1 and grammar_fault(f"start: call\n{_call_rules(form, result)}"):
+    if len(result) > 1 and grammar_fault(f"start: call\n{_call_rules(reply_format, result)}"):
         # Each can be compiled, but not all together.
         return [tool if tool.strict else _with_parameters(tool, {}) for tool in result]
     return result
 
 
-def _call_rules(form: ToolForm, tools: Sequence[Tool]) -> str:
+def _call_rules(reply_format: ReplyFormat, tools: Sequence[Tool]) -> str:
     names = [f"call_{number}" for number in range(len(tools))]
-    return "\n".join([f"call: {' | '.join(names)}", *map(form.call_rules, names, tools)])
+    return "\n".join([f"call: {' | '.join(names)}", *map(reply_format.call_rules, names, tools)])
 
 
 def _with_parameters(tool: Tool, schema: Schema) -> Tool:
@@ -48,12 +48,14 @@ def _lists_all_parameters(schema: Schema) -> bool:
     return all(name in properties for name in schema.get("required", ()))
 
 
-def _enforceable_parameters(form: ToolForm, tool: Tool, room: int) -> Schema:
+def _enforceable_parameters(reply_format: ReplyFormat, tool: Tool, room: int) -> Schema:
     def check(schema: Schema) -> None:
         if schema.get("type", "object") not in ("object", ["object"]):
             raise SchemaError('"type" must be "object" at the top of the parameters')
         check_schema({**schema, "type": "object"})
-        if fault := grammar_fault(f"start: call\n{form.call_rules('call', _with_parameters(tool, schema))}"):
+        if fault := grammar_fault(
+            f"start: call\n{reply_format.call_rules('call', _with_parameters(tool, schema))}"
+        ):
             raise SchemaError(f"the schema cannot be enforced: {fault}")
 
     return _enforceable(tool.parameters, tool.strict, tool.param, room, check, {"type": "object"})
@@ -109,49 +111,45 @@ def format_grammar(format: OutputFormat) -> str:
 
 def reply_grammar(
     format: OutputFormat | None,
-    form: ToolForm | None = None,
+    reply_format: ReplyFormat | None = None,
     tools: Sequence[Tool] = (),
     choice: ToolChoice = ToolChoice(),  # noqa: B008
-    after_thought: bool = False,
+    gap: str = "",
+    content_header: str = "",
 ) -> str:
-    """`form` is given when calls are to be enforced; with no `tools`, it forbids them."""
+    """`reply_format` is given when calls are to be enforced; with no `tools`, it forbids them.
+
+    The parser drops `gap`, which follows a think block, and `content_header`.
+    """
     options, rules = [], []
     content = format_grammar(format) if format else None
-    if content and choice.mode != "required":
-        options.append("@content")
-    if form and tools:
-        rules.append(_call_rules(form, tools))
-        opener = literal(form.opener) if form.opener else ""
-        more = f"({literal(form.separator + form.opener)} call)*" if choice.parallel and form.parallel else ""
-        rules.append(f"calls: call {more}")
-        if choice.mode == "required" or content or not form.opener:
+    header = f"{literal(content_header)} " if content_header else ""
+    may_answer = choice.mode != "required"
+    if content and may_answer:
+        options.append(f"{header}@content")
+    if reply_format and tools:
+        rules.append(_call_rules(reply_format, tools))
+        opener = literal(reply_format.opener) if reply_format.opener else ""
+        rules.append(f"calls: {reply_format.calls_rule(choice.parallel and reply_format.parallel)}")
+        if not may_answer or content or header or not opener:
             options.append(f"{opener} calls")
         else:
             options.append("PREAMBLE calls")
-            rules.append(f"PREAMBLE: {text_without(form.opener)} {opener}")
-    if form and not content and choice.mode != "required":
-        options.append("PROSE?")
-        rules.append(f"PROSE: {_prose(form, bool(tools))}")
-    body = " | ".join(options)
-    # The parser drops this blank line, which models write between their thinking and their answer.
-    start = f'"\\n\\n" ({body})' if after_thought else body
-    if after_thought and "PROSE?" in options:
+            rules.append(f"PREAMBLE: {text_without(reply_format.opener)} {opener}")
+    if reply_format and not content and may_answer:
+        options.append(f"{header}PROSE?")
+        rules.append(f"PROSE: {ANY_TEXT if header else reply_format.text_rule(bool(tools))}")
+    start = " | ".join(options)
+    if gap:
+        start = f"{literal(gap)} ({start})"
+    if gap and f"{header}PROSE?" in options:
         start = f"({start})?"
-    grammar = _combined("\n".join([f"start: {start}", *rules]), content if "@content" in options else None)
+    grammar = _combined("\n".join([f"start: {start}", *rules]), content if may_answer else None)
     if fault := grammar_fault(grammar):
         raise RequestError(
             f"this cannot be enforced: {fault}", "tools" if tools or not format else format.param
         )
     return grammar
-
-
-def _prose(form: ToolForm, callable_tools: bool) -> str:
-    """Text that the form's parser will not take for a call."""
-    if not form.opener and callable_tools:
-        return r"/\s*([^\s{](?s:.*))?/"
-    if not form.opener:
-        return rf'{ANY_TEXT} & ~/\s*\{{\s*"(name|type|parameters|arguments)"(?s:.*)/'
-    return text_without(form.opener)
 
 
 def _combined(main: str, content: str | None = None) -> str:

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from ....engine.protocol import Job, Output, Token
+from ....engine.protocol import Job, Output, ReplyTokens, Token
 from ....engine.text.reply import reply_bytes
 from ..events import Alternative, Event, Logprobs, ScoredToken, Text, merged
-from .reply import ReplyParser, Syntax
+from .reply import ParserConfig, ReplyParser
 
 if TYPE_CHECKING:
     from ....engine.text.tokenizer import Tokenizer
@@ -28,12 +28,14 @@ class Echo:
 
 
 @lru_cache(maxsize=16)
-def _control_tokens_in(tokenizer: Tokenizer, stop: tuple[str, ...]) -> dict[int, str]:
+def _control_tokens_in(tokenizer: Tokenizer, reply: ReplyTokens, stop: tuple[str, ...]) -> dict[int, str]:
     """Those that the stop strings spell, and that add no text to a reply."""
     spelt = "\n".join(stop)
     specials = tokenizer.special_tokens if stop else {}
     return {
-        token: text for text, token in specials.items() if text in spelt and not reply_bytes(tokenizer, token)
+        token: text
+        for text, token in specials.items()
+        if text in spelt and not reply_bytes(tokenizer, reply, token)
     }
 
 
@@ -42,21 +44,22 @@ class Decoder:
         self,
         tokenizer: Tokenizer,
         job: Job,
-        syntax: Syntax,
+        config: ParserConfig,
         stop: Sequence[str],
         logprobs: bool,
         echo: Echo | None = None,
     ) -> None:
         self._tokenizer = tokenizer
         self._stop_tokens = job.stop_tokens
+        self._reply_tokens = job.reply_tokens
         self._logprobs = logprobs
         self._echo = echo
         # Evaluation harnesses ask for one token after an echo, and drop the last entry unseen.
         self._scores_end = logprobs and echo is not None and job.max_tokens == 1
         self._prompt_scores: list[Token] = []
         self._events: list[Event] = []
-        self._named = _control_tokens_in(tokenizer, tuple(stop))
-        self._parser = ReplyParser(syntax, stop, self._events.append, list(self._named.values()))
+        self._named = _control_tokens_in(tokenizer, job.reply_tokens, tuple(stop))
+        self._parser = ReplyParser(config, stop, self._events.append, list(self._named.values()))
         self._utf8 = Utf8Decoder("replace")
         self._offset = 0
         self._unsent: list[tuple[int, ScoredToken]] = []  # with where each starts in the answer
@@ -93,7 +96,7 @@ class Decoder:
         return events + ending
 
     def _read_token(self, token: Token) -> None:
-        piece = reply_bytes(self._tokenizer, token.id)
+        piece = reply_bytes(self._tokenizer, self._reply_tokens, token.id)
         text = self._utf8.decode(piece)
         if self._logprobs:
             stops = self._parser.stops

@@ -13,9 +13,9 @@ from typing import Any
 
 from ..json_text import parse_json, to_json
 from .markers import Sink
-from .reader import Parse, Reader
+from .scanner import Parse, Scanner
 
-Ending = Callable[[Reader], Parse[bool]]  # whether what comes next shows that the model has left the JSON
+Ending = Callable[[Scanner], Parse[bool]]  # whether what comes next shows that the model has left the JSON
 
 QUOTES = ('"', "'")
 CLOSER_OF = {"{": "}", "[": "]"}
@@ -29,20 +29,20 @@ JSON_SPACE = " \t\r\n"
 HEX_DIGITS = frozenset("0123456789abcdefABCDEF")
 
 
-def end_of_text(reader: Reader) -> Parse[bool]:
-    return not (yield from reader.peek())
+def end_of_text(scanner: Scanner) -> Parse[bool]:
+    return not (yield from scanner.peek())
 
 
-def pass_json(reader: Reader, sink: Sink, ending: Ending = end_of_text) -> Parse[bool]:
+def pass_json(scanner: Scanner, sink: Sink, ending: Ending = end_of_text) -> Parse[bool]:
     """Passes on one value. False if there is none, or if a limit cut it: then a prefix was passed on."""
-    first = yield from reader.peek()
+    first = yield from scanner.peek()
     if first in CLOSER_OF:
-        return (yield from _pass_nested(reader, sink, ending))
+        return (yield from _pass_nested(scanner, sink, ending))
     if first in QUOTES:
-        return (yield from _pass_string(reader, sink, ending))
-    word = yield from reader.run(WORD)
+        return (yield from _pass_string(scanner, sink, ending))
+    word = yield from scanner.run(WORD)
     word = PYTHON_WORDS.get(word, word)
-    cut = yield from reader.at_cut()
+    cut = yield from scanner.at_cut()
     if LITERAL.fullmatch(word):
         sink(word)
     elif word and not cut:
@@ -50,10 +50,10 @@ def pass_json(reader: Reader, sink: Sink, ending: Ending = end_of_text) -> Parse
     return bool(word) and not cut
 
 
-def read_json(reader: Reader, ending: Ending = end_of_text) -> Parse[Any]:
+def read_json(scanner: Scanner, ending: Ending = end_of_text) -> Parse[Any]:
     """None where there is no whole value."""
     pieces: list[str] = []
-    whole = yield from pass_json(reader, pieces.append, ending)
+    whole = yield from pass_json(scanner, pieces.append, ending)
     try:
         return parse_json("".join(pieces)) if whole else None
     except ValueError:  # it is nested too deeply
@@ -65,33 +65,33 @@ def mended(text: str) -> str | None:
     pieces: list[str] = []
     whole = False
 
-    def parse(reader: Reader) -> Parse[None]:
+    def parse(scanner: Scanner) -> Parse[None]:
         nonlocal whole
-        if (yield from reader.peek()) in CLOSER_OF:
-            yield from pass_json(reader, pieces.append)
-            yield from reader.run(LAST_BRACKETS)
-            whole = yield from end_of_text(reader)
+        if (yield from scanner.peek()) in CLOSER_OF:
+            yield from pass_json(scanner, pieces.append)
+            yield from scanner.run(LAST_BRACKETS)
+            whole = yield from end_of_text(scanner)
 
-    reader = Reader(parse)
-    reader.feed(text.strip())
-    reader.end(cut_short=False)
+    scanner = Scanner(parse)
+    scanner.feed(text.strip())
+    scanner.end(cut_short=False)
     return "".join(pieces) if whole else None
 
 
-def _pass_nested(reader: Reader, sink: Sink, ending: Ending) -> Parse[bool]:
+def _pass_nested(scanner: Scanner, sink: Sink, ending: Ending) -> Parse[bool]:
     closers: list[str] = []  # of the open brackets
     awaited: Counter[str] = Counter()
     separator = ""  # due before the next item; after a key it is the colon
     while True:
-        gap = yield from reader.run(GAP)
-        if (yield from reader.at_cut()):
+        gap = yield from scanner.run(GAP)
+        if (yield from scanner.at_cut()):
             return False
-        next_one = yield from reader.peek()
+        next_one = yield from scanner.peek()
         if next_one in ("", "<", "}", "]"):
             closer = closers.pop()
             awaited[closer] -= 1
             if next_one == closer or (next_one in ("}", "]") and not awaited[next_one]):
-                yield from reader.character()
+                yield from scanner.character()
             sink((": null" if separator == ":" else "" if gap.strip(JSON_SPACE) else gap) + closer)
             if not closers:
                 return True
@@ -99,44 +99,44 @@ def _pass_nested(reader: Reader, sink: Sink, ending: Ending) -> Parse[bool]:
             continue
         is_key = closers[-1:] == ["}"] and separator != ":"
         if is_key and next_one in CLOSER_OF:
-            yield from reader.character()
+            yield from scanner.character()
             continue
         sink(gap if gap.strip(JSON_SPACE) == separator else separator and f"{separator} ")
         separator = ":" if is_key else ","
         if next_one in CLOSER_OF:
-            sink((yield from reader.character()))
+            sink((yield from scanner.character()))
             closers.append(CLOSER_OF[next_one])
             awaited[closers[-1]] += 1
             separator = ""
         elif is_key and next_one not in QUOTES:
-            sink(to_json((yield from reader.run(WORD))))
-        elif not (yield from pass_json(reader, sink, ending)):
+            sink(to_json((yield from scanner.run(WORD))))
+        elif not (yield from pass_json(scanner, sink, ending)):
             return False
 
 
-def _pass_string(reader: Reader, sink: Sink, ending: Ending) -> Parse[bool]:
+def _pass_string(scanner: Scanner, sink: Sink, ending: Ending) -> Parse[bool]:
     def escaped(text: str) -> None:
         sink(to_json(text)[1:-1])
 
-    quote = yield from reader.character()
+    quote = yield from scanner.character()
     sink('"')
     while True:
-        yield from reader.pass_run(PLAIN, sink)
+        yield from scanner.pass_run(PLAIN, sink)
         # Where the closing quote was lost, the last brackets are no part of the string.
-        brackets = yield from reader.run(LAST_BRACKETS)
-        if (yield from reader.look_ahead(ending(reader))):
-            reader.unread(brackets)
-            if (yield from reader.look_ahead(_is_cut(reader))):
-                yield from reader.rest(lambda _: None)
+        brackets = yield from scanner.run(LAST_BRACKETS)
+        if (yield from scanner.look_ahead(ending(scanner))):
+            scanner.unread(brackets)
+            if (yield from scanner.look_ahead(_is_cut(scanner))):
+                yield from scanner.rest(lambda _: None)
                 return False
             break
         if brackets:
             escaped(brackets)
             continue
-        character = yield from reader.character()
+        character = yield from scanner.character()
         if character == "\\":
-            sink((yield from _read_escape(reader)))
-        elif character == quote and (yield from reader.look_ahead(_follows_string(reader))):
+            sink((yield from _read_escape(scanner)))
+        elif character == quote and (yield from scanner.look_ahead(_follows_string(scanner))):
             break
         else:
             escaped(character)
@@ -144,25 +144,25 @@ def _pass_string(reader: Reader, sink: Sink, ending: Ending) -> Parse[bool]:
     return True
 
 
-def _is_cut(reader: Reader) -> Parse[bool]:
-    yield from reader.run(LAST_BRACKETS)
-    return (yield from reader.at_cut())
+def _is_cut(scanner: Scanner) -> Parse[bool]:
+    yield from scanner.run(LAST_BRACKETS)
+    return (yield from scanner.at_cut())
 
 
-def _follows_string(reader: Reader) -> Parse[bool]:
+def _follows_string(scanner: Scanner) -> Parse[bool]:
     """A quote that other text follows is one that the model forgot to escape."""
-    space = yield from reader.spaces()
-    next_one = yield from reader.peek()
+    space = yield from scanner.spaces()
+    next_one = yield from scanner.peek()
     return next_one in ",:}]<" or (bool(space) and next_one in QUOTES)
 
 
-def _read_escape(reader: Reader) -> Parse[str]:
+def _read_escape(scanner: Scanner) -> Parse[str]:
     """What follows a backslash. If it is no escape, the backslash was meant as itself."""
-    if letter := (yield from reader.match(*"\"\\/bfnrt'")):
+    if letter := (yield from scanner.match(*"\"\\/bfnrt'")):
         return letter if letter == "'" else f"\\{letter}"
-    code = (yield from reader.match("u")) or ""
-    while 0 < len(code) < len("uFFFF") and (yield from reader.peek()) in HEX_DIGITS:
-        code += yield from reader.character()
+    code = (yield from scanner.match("u")) or ""
+    while 0 < len(code) < len("uFFFF") and (yield from scanner.peek()) in HEX_DIGITS:
+        code += yield from scanner.character()
     if len(code) == len("uFFFF"):
         return f"\\{code}"
-    return "" if (yield from reader.at_cut()) else f"\\\\{code}"
+    return "" if (yield from scanner.at_cut()) else f"\\\\{code}"

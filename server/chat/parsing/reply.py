@@ -6,23 +6,25 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from ..events import CallStart, Event, Finished, Text
+from ..events import CallStart, Emit, Event, Finished, Text
+from ..formats.base import ReplyFormat
 from ..request import Schema, Tool
-from ..tools.form import Emit, Offer, ToolForm
+from ..tools.offer import OfferedTools
 from .markers import StopStrings
-from .reader import Parse, Reader
-from .thinking import THINK_START, read_thought
+from .scanner import Parse, Scanner
+from .thinking import read_thought
 
 # The prompt has opened a think block; the reply must open one; it may; or it has none.
-Thought = Literal["open", "forced", "possible", "none"]
+ThinkState = Literal["open", "forced", "possible", "none"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Syntax:
+class ParserConfig:
     """What a reply may hold besides plain text."""
 
-    thought: Thought = "none"
-    form: ToolForm | None = None
+    thought: ThinkState = "none"
+    reply_format: ReplyFormat | None = None  # a raw completion has none
+    content_header: str = ""  # the format's, unless the prompt is past it
     tools: Mapping[str, Tool] = field(default_factory=dict)  # those that may be called
     declared: Mapping[str, Schema] = field(default_factory=dict)  # their schemas, before any was relaxed
     parallel: bool = True
@@ -38,17 +40,18 @@ class ReplyParser:
     """
 
     def __init__(
-        self, syntax: Syntax, stop: Sequence[str], emit: Emit, control_tokens: Sequence[str] = ()
+        self, config: ParserConfig, stop: Sequence[str], emit: Emit, control_tokens: Sequence[str] = ()
     ) -> None:
         """`control_tokens` are the spellings of those that the stop strings name."""
-        self._syntax = syntax
-        self._offer = Offer(syntax.tools, syntax.declared, syntax.parallel, syntax.enforced)
+        self._config = config
+        self._offer = OfferedTools(config.tools, config.declared, config.parallel, config.enforced)
         self._sink = emit
         self._called = False
-        self.thinking = syntax.thought == "open"
-        self._answer = Reader(self._read_answer)
+        self._calls_in = config.reply_format if config.tools else None  # None where no call can come
+        self.thinking = config.thought == "open"
+        self._answer = Scanner(self._read_answer)
         self.stops = StopStrings(stop, self._answer.feed, control_tokens)
-        self._whole = Reader(self._read_whole)
+        self._whole = Scanner(self._read_whole)
 
     def feed(self, text: str) -> None:
         self._whole.feed(text)
@@ -70,26 +73,43 @@ class ReplyParser:
     def _emit(self, event: Event) -> None:
         self._called |= isinstance(event, CallStart)
         # Where the grammar allows only calls, what is not read as one is the markup of a call cut short.
-        if not (self._syntax.required and isinstance(event, Text)):
+        if not (self._config.required and isinstance(event, Text)):
             self._sink(event)
 
-    def _read_whole(self, reader: Reader) -> Parse[None]:
-        if self._syntax.thought in ("forced", "possible") and (
-            yield from reader.attempt(reader.after_spaces(THINK_START))
-        ):
+    def _read_whole(self, scanner: Scanner) -> Parse[None]:
+        config = self._config
+        marks = config.reply_format.think if config.reply_format else None
+        may_open = config.thought in ("forced", "possible")
+        if marks and may_open and (yield from scanner.attempt(scanner.after_spaces(marks.start))):
             self.thinking = True
-            yield from reader.match("\n")
-        if self.thinking:
+            yield from scanner.match(marks.padding)
+        if marks and self.thinking:
             offer = replace(self._offer, enforced=False, tentative=True)  # no grammar applies to thinking
-            yield from read_thought(reader, self._syntax.form, offer, self._emit)
+            yield from read_thought(scanner, marks, self._calls_in, offer, self._emit)
             self.thinking = False
-            yield from reader.match("\n\n", "\n")
-        yield from reader.rest(self.stops.feed)
+            if not (yield from scanner.attempt(_skip(scanner, marks.gap))):
+                yield from scanner.match("\n")
+        if config.content_header and (yield from scanner.attempt(_skip(scanner, config.content_header))):
+            self._calls_in = None
+        elif config.content_header and self._calls_in:  # this header can only be a call's
+            yield from scanner.attempt(_cut_in(scanner, self._calls_in.opener))
+        yield from scanner.rest(self.stops.feed)
 
-    def _read_answer(self, reader: Reader) -> Parse[None]:
-        form = self._syntax.form
-        if form and self._syntax.formatted:
-            yield from form.read_leading_calls(reader, self._offer, self._emit)
-        elif form:
-            yield from form.read_answer(reader, self._offer, self._emit)
-        yield from reader.rest(lambda text: self._emit(Text(text)))
+    def _read_answer(self, scanner: Scanner) -> Parse[None]:
+        if self._calls_in and self._config.formatted:
+            yield from self._calls_in.read_leading_calls(scanner, self._offer, self._emit)
+        elif self._calls_in:
+            yield from self._calls_in.read_answer(scanner, self._offer, self._emit)
+        yield from scanner.rest(lambda text: self._emit(Text(text)))
+
+
+def _cut_in(scanner: Scanner, markup: str) -> Parse[bool]:
+    return (yield from _skip(scanner, markup)) and (yield from scanner.at_cut())
+
+
+def _skip(scanner: Scanner, markup: str) -> Parse[bool]:
+    """Whether the markup comes next, or as much of it as a limit has left."""
+    for character in markup:
+        if not (yield from scanner.match(character)):
+            return (yield from scanner.at_cut())
+    return True

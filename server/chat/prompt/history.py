@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import groupby, takewhile
 
-from ..parsing.thinking import THINK_END, THINK_START
+from ..formats.base import ThinkMarks
 from ..request import Message
 from .traits import Traits
 
@@ -26,11 +26,11 @@ def system_prompt(messages: Sequence[Message]) -> list[Message]:
     return list(takewhile(lambda message: message.role == "system", messages))
 
 
-def normalised(messages: Sequence[Message], traits: Traits) -> list[Message]:
+def normalised(messages: Sequence[Message], traits: Traits, marks: ThinkMarks | None) -> list[Message]:
     opening = system_prompt(messages)
     turns = list(messages[len(opening) :])
-    if traits.thinks:
-        turns = list(map(_with_reasoning_apart, turns))
+    if marks:
+        turns = [_with_reasoning_apart(turn, marks) for turn in turns]
     if not traits.late_system:
         opening = [_joined(opening)] if opening else []
         turns = [replace(turn, role="user") if turn.role == "system" else turn for turn in turns]
@@ -50,24 +50,24 @@ def with_user_first(messages: Sequence[Message]) -> list[Message]:
     return [*opening, Message("user"), *messages[len(opening) :]]
 
 
-def unfinished_thought(message: Message) -> str | None:
+def unfinished_thought(message: Message, marks: ThinkMarks) -> str | None:
     """The thinking of a turn that has nothing else, in its own field or in a block that is still open."""
     content = message.content.lstrip()
     if not content:
         return message.reasoning or None
-    if message.reasoning or not content.startswith(THINK_START) or THINK_END in content:
+    if message.reasoning or not content.startswith(marks.start) or marks.end in content:
         return None
-    return content.removeprefix(THINK_START).removeprefix("\n")
+    return content.removeprefix(marks.start).removeprefix(marks.padding)
 
 
-def _with_reasoning_apart(message: Message) -> Message:
+def _with_reasoning_apart(message: Message, marks: ThinkMarks) -> Message:
     """Some clients send the think block back inside the content."""
     if message.role != "assistant" or message.reasoning is not None:
         return message
-    thought, tag, content = message.content.partition(THINK_END)
-    if not tag or not thought.lstrip().startswith(THINK_START):
+    thought, tag, content = message.content.partition(marks.end)
+    if not tag or not thought.lstrip().startswith(marks.start):
         return message
-    reasoning = thought.lstrip().removeprefix(THINK_START).strip("\n")
+    reasoning = thought.lstrip().removeprefix(marks.start).strip("\n")
     return replace(message, reasoning=reasoning, content=content.lstrip("\n"))
 
 

@@ -9,13 +9,12 @@ from typing import Any
 
 from ....engine.text.prefixes import common_prefix
 from ..errors import RequestError
-from ..parsing.reply import Thought
-from ..parsing.thinking import THINK_END, THINK_START
+from ..formats.base import ReplyFormat, ThinkMarks
+from ..parsing.reply import ThinkState
 from ..request import ChatRequest, Message, Thinking, Tool
-from ..tools.form import ToolForm
 from .history import normalised, system_prompt, unfinished_thought, with_user_first
 from .template import Template, mark, unmarked
-from .traits import EFFORTS, find_tool_form, find_traits
+from .traits import EFFORTS, find_reply_format, find_think_marks, find_traits
 from .variables import template_variables
 
 CUT = "\ud801"  # stands for the end of a message that is to be continued; see MARK
@@ -26,8 +25,9 @@ EFFORT_BUDGETS = {"minimal": 256, "low": 2048}
 @dataclass(frozen=True)
 class Prompt:
     text: str  # with its control tokens marked
-    thought: Thought
-    form: ToolForm
+    thought: ThinkState
+    reply_format: ReplyFormat
+    content_header: str  # the format's, unless the prompt is past it
     budget: int | None
     shared: tuple[int, ...]  # lengths of the text that other prompts are likely to start with
 
@@ -44,8 +44,7 @@ class Renderer:
         self.traits = find_traits(template, default_kwargs)
         self._default_kwargs = default_kwargs
         self._default_budget = default_budget
-        self._think_start = mark(f"{THINK_START}\n", control_tokens)
-        self._think_end = mark(f"\n{THINK_END}\n\n", control_tokens)
+        self._control_tokens = control_tokens
 
     def render(self, request: ChatRequest, constrained: bool) -> Prompt:
         """`constrained` says that a grammar will hold the answer."""
@@ -53,12 +52,13 @@ class Renderer:
         enabled = kwargs.get("enable_thinking") is not False
         if self.traits.must_think:
             kwargs["enable_thinking"] = True  # if it is not wanted, the block that this opens is closed below
-        form = (
-            self.traits.tool_form if kwargs == self._default_kwargs else find_tool_form(self.template, kwargs)
-        )
+        reply_format = self.traits.reply_format
+        if kwargs != self._default_kwargs:
+            reply_format = find_reply_format(self.template, kwargs)
+        marks = find_think_marks(self.template, reply_format)
         messages, ending, begun = request.messages, request.ending, None
-        if ending == "continue" and enabled and self.traits.thinks:
-            begun = unfinished_thought(messages[-1])
+        if ending == "continue" and enabled and marks:
+            begun = unfinished_thought(messages[-1], marks)
         if begun is not None:
             # Templates close a turn's think block, or drop it, so the turn is written here.
             messages, ending = messages[:-1] or [Message("user")], "reply"
@@ -67,43 +67,57 @@ class Renderer:
             messages = [*messages[:-1], replace(messages[-1], content=messages[-1].content + CUT)]
 
         def write(messages: Sequence[Message], reply: bool = False) -> str:
-            return self._write(*form.for_template(messages, request.tools), reply, kwargs).partition(CUT)[0]
+            messages, tools = reply_format.for_template(messages, request.tools)
+            messages = normalised(messages, self.traits, marks)
+            return self._write(reply_format, messages, tools, reply, kwargs).partition(CUT)[0]
 
         text = write(messages, reply=ending == "reply")
         others = [[*system_prompt(messages), Message("user", CUT)]]
-        thought: Thought = "none"
+        thought: ThinkState = "none"
         if ending == "reply":
             others.append(list(messages))
-            text, thought = self._with_thought(text, enabled, constrained, budget is not None)
-        if begun is not None:
-            text, thought = text + self._think_start * (thought != "open") + begun, "open"
+        if marks and ending == "reply":
+            text, thought = self._with_thought(text, marks, enabled, constrained, budget is not None)
+        if marks and begun is not None:
+            opening = "" if thought == "open" else mark(marks.opening, self._control_tokens)
+            text, thought = text + opening + begun, "open"
         shared = []
         for other in others:
             with suppress(RequestError):  # the template need not accept what no client sent
                 shared.append(common_prefix(write(other), text))
-        return Prompt(text, thought, form, budget if thought in ("open", "forced") else None, tuple(shared))
+        header = reply_format.content_header if ending == "reply" else ""
+        budget = budget if thought in ("open", "forced") else None
+        return Prompt(text, thought, reply_format, header, budget, tuple(shared))
 
     def _write(
-        self, messages: Sequence[Message], tools: Sequence[Tool], reply: bool, kwargs: Mapping[str, Any]
+        self,
+        reply_format: ReplyFormat,
+        messages: Sequence[Message],
+        tools: Sequence[Tool],
+        reply: bool,
+        kwargs: Mapping[str, Any],
     ) -> str:
-        messages = normalised(messages, self.traits)
+        def render(messages: Sequence[Message]) -> str:
+            variables = {**kwargs, **template_variables(messages, tools, reply)}
+            return self.template.render(reply_format.template_variables(variables))
+
         try:
-            return self.template.render({**kwargs, **template_variables(messages, tools, reply)})
+            return render(messages)
         except RequestError:
-            messages = with_user_first(messages)
-            return self.template.render({**kwargs, **template_variables(messages, tools, reply)})
+            return render(with_user_first(messages))
 
     def _with_thought(
-        self, text: str, enabled: bool, constrained: bool, limited: bool
-    ) -> tuple[str, Thought]:
-        """The prompt, with any tag that it still needs, and the state that the reply starts in."""
-        header = unmarked(text[-64:]).rstrip()
-        if not self.traits.thinks or header.endswith(THINK_END):
+        self, text: str, marks: ThinkMarks, enabled: bool, constrained: bool, limited: bool
+    ) -> tuple[str, ThinkState]:
+        """The prompt, with any mark that it still needs, and the state that the reply starts in."""
+        tail = unmarked(text[-64:]).rstrip()
+        if tail.endswith(marks.end):
             return text, "none"
-        if header.endswith(THINK_START):
-            return (text, "open") if enabled else (text + self._think_end, "none")
+        if tail.endswith(marks.start):
+            closing = mark(marks.padding + marks.end + marks.gap, self._control_tokens)
+            return (text, "open") if enabled else (text + closing, "none")
         # The engine must know whether the reply starts in thought, so the model does not get to choose.
-        if enabled and self.traits.thinking_switch and (constrained or limited):
+        if enabled and (self.traits.thinking_switch or marks.by_default) and (constrained or limited):
             return text, "forced"
         return text, "none" if constrained else "possible"
 

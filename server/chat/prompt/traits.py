@@ -8,18 +8,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..errors import RequestError
-from ..parsing.thinking import THINK_END
+from ..formats.base import PROBE_PARAMETER, PROBE_TOOL, ReplyFormat, ThinkMarks
+from ..formats.registry import FORMATS
 from ..request import Message, Tool, ToolCall
-from ..tools.bare_json import BareJson
-from ..tools.form import PROBE_PARAMETER, PROBE_TOOL, ToolForm
-from ..tools.supplied import Supplied
-from ..tools.tagged_json import TaggedJson
-from ..tools.xml import Xml
 from .template import Template, unmarked
 from .variables import template_variables
 
 EFFORTS = ("minimal", "low", "medium", "high", "xhigh", "max")
-TOOL_FORMS = (Xml(), TaggedJson(), BareJson(), Supplied())
 
 
 @dataclass(frozen=True)
@@ -27,8 +22,7 @@ class Traits:
     system: bool  # it shows a system message that comes first
     late_system: bool  # and any other, in its place
     alternating: bool  # it refuses two turns in a row from one role
-    tool_form: ToolForm  # unless a request's variables choose another
-    thinks: bool  # it knows of think blocks
+    reply_format: ReplyFormat  # unless a request's variables choose another
     must_think: bool  # it refuses to render with thinking off
     thinking_switch: bool  # `enable_thinking` changes the prompt
     efforts: tuple[str, ...]  # the values of `reasoning_effort` that it takes; none if it does not read it
@@ -44,7 +38,7 @@ def _probe(
         return ""
 
 
-def find_tool_form(template: Template, variables: Mapping[str, Any]) -> ToolForm:
+def find_reply_format(template: Template, variables: Mapping[str, Any]) -> ReplyFormat:
     """Some templates have a variable that chooses it."""
     schema = {"type": "object", "properties": {PROBE_PARAMETER: {"type": "string"}}}
     call = ToolCall("probecall", PROBE_TOOL, {PROBE_PARAMETER: "value"})
@@ -54,7 +48,13 @@ def find_tool_form(template: Template, variables: Mapping[str, Any]) -> ToolForm
     with_call = _probe(template, variables, turns, tools) or _probe(
         template, {"enable_thinking": True}, turns, tools
     )
-    return next(form for form in TOOL_FORMS if form.recognises(with_call))
+    return next(each for each in FORMATS if each.recognises(with_call))
+
+
+def find_think_marks(template: Template, reply_format: ReplyFormat) -> ThinkMarks | None:
+    """The format's, if the template knows of think blocks."""
+    marks = reply_format.think
+    return marks if marks and (marks.start in template.source or marks.end in template.source) else None
 
 
 def find_traits(template: Template, defaults: Mapping[str, Any]) -> Traits:
@@ -78,8 +78,7 @@ def find_traits(template: Template, defaults: Mapping[str, Any]) -> Traits:
         system=system.content in render([system, user]),
         late_system=bool(re.search(in_place, render([system, user, answer, late, user]))),
         alternating=not render([user, user]),
-        tool_form=find_tool_form(template, defaults),
-        thinks=THINK_END in template.source or "<think>" in template.source,
+        reply_format=find_reply_format(template, defaults),
         must_think=bool(thinking and not not_thinking),
         thinking_switch=thinking != not_thinking,
         efforts=efforts,

@@ -1,1 +1,1 @@
-"""The forms in which models call tools, one to a file."""
+"""Parts from which reply formats build their parsers and grammars for tool calls."""

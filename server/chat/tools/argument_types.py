@@ -1,4 +1,4 @@
-"""Which types a tool's schema allows an argument, for forms in which strings have no quotes.
+"""Which types a tool's schema allows an argument, for formats in which strings have no quotes.
 
 A lax tool's schema may be malformed in any way; what cannot be read says nothing.
 """
@@ -39,7 +39,7 @@ MAX_DEPTH = 64  # of references and branches within each other
 
 
 @dataclass(frozen=True)
-class Kinds:
+class AllowedTypes:
     """The values that an argument may take. With no types, the schema does not say."""
 
     types: frozenset[str] = frozenset()
@@ -73,7 +73,7 @@ class Kinds:
         )
 
 
-Own = Callable[[Schema], Kinds | None]  # what a schema's own keywords say; None rules the schema out
+Own = Callable[[Schema], AllowedTypes | None]  # what a schema's own keywords say; None rules the schema out
 
 
 class ArgumentTypes:
@@ -91,15 +91,15 @@ class ArgumentTypes:
             return True
         return any(_schemas_for(key, branch) for branch in self._objects)
 
-    def of(self, key: str) -> Kinds:
-        def declared(branch: Schema) -> Kinds:
-            return _all(kinds_of(schema, self._root) for schema in _schemas_for(key, branch))
+    def of(self, key: str) -> AllowedTypes:
+        def declared(branch: Schema) -> AllowedTypes:
+            return _all(allowed_types(schema, self._root) for schema in _schemas_for(key, branch))
 
-        def still_possible(branch: Schema) -> Kinds | None:
+        def still_possible(branch: Schema) -> AllowedTypes | None:
             return None if id(branch) in self._ruled_out else declared(branch)
 
-        kinds = _fold(self._root, self._root, still_possible)
-        return kinds if kinds.types or not self._ruled_out else _fold(self._root, self._root, declared)
+        allowed = _fold(self._root, self._root, still_possible)
+        return allowed if allowed.types or not self._ruled_out else _fold(self._root, self._root, declared)
 
     def note(self, key: str, text: str) -> None:
         for branch in self._objects:
@@ -118,8 +118,8 @@ class ArgumentTypes:
                 waiting += (option for choice in _choices(branch, self._root) for option in choice)
 
 
-def kinds_of(schema: Any, root: Schema) -> Kinds:
-    return _fold(schema, root, _own_kinds)
+def allowed_types(schema: Any, root: Schema) -> AllowedTypes:
+    return _fold(schema, root, _own_types)
 
 
 def _choices(schema: Schema, root: Schema) -> list[list[Any]]:
@@ -131,15 +131,15 @@ def _choices(schema: Schema, root: Schema) -> list[list[Any]]:
     return [[part] for part in parts if part] + [choice for choice in choices if choice]
 
 
-def _fold(top: Any, root: Schema, own: Own) -> Kinds:
+def _fold(top: Any, root: Schema, own: Own) -> AllowedTypes:
     """What a schema says, with all that it refers to and branches into."""
-    known: dict[int, Kinds | None] = {}
+    known: dict[int, AllowedTypes | None] = {}
 
-    def visit(schema: Any, depth: int) -> Kinds | None:
+    def visit(schema: Any, depth: int) -> AllowedTypes | None:
         if not isinstance(schema, dict) or depth == MAX_DEPTH:
-            return Kinds()
+            return AllowedTypes()
         if id(schema) not in known:
-            known[id(schema)] = Kinds()  # a reference back to it adds nothing
+            known[id(schema)] = AllowedTypes()  # a reference back to it adds nothing
             parts = [own(schema)]
             for choice in _choices(schema, root):
                 options = [visit(option, depth + 1) for option in choice]
@@ -147,10 +147,10 @@ def _fold(top: Any, root: Schema, own: Own) -> Kinds:
             known[id(schema)] = _all(filter(None, parts)) if all(parts) else None
         return known[id(schema)]
 
-    return visit(top, 0) or Kinds()
+    return visit(top, 0) or AllowedTypes()
 
 
-def _own_kinds(schema: Schema) -> Kinds:
+def _own_types(schema: Schema) -> AllowedTypes:
     values, named = listed(schema), schema.get("type")
     if values:
         words = frozenset(value for value in values if isinstance(value, str))
@@ -164,7 +164,7 @@ def _own_kinds(schema: Schema) -> Kinds:
         types.add("integer")
     if types and schema.get("nullable") is True:
         types.add("null")
-    return Kinds(frozenset(types), words)
+    return AllowedTypes(frozenset(types), words)
 
 
 def _schemas_for(key: str, branch: Schema) -> list[Any]:
@@ -177,15 +177,17 @@ def _schemas_for(key: str, branch: Schema) -> list[Any]:
     return found or ([others] if isinstance(others, dict) or others is True else [])
 
 
-def _any(options: Iterable[Kinds]) -> Kinds:
+def _any(options: Iterable[AllowedTypes]) -> AllowedTypes:
     """A branch that does not say is not the one that the argument comes from."""
-    return reduce(lambda a, b: Kinds(a.types | b.types, a.words | b.words), options, Kinds())
+    return reduce(lambda a, b: AllowedTypes(a.types | b.types, a.words | b.words), options, AllowedTypes())
 
 
-def _all(parts: Iterable[Kinds]) -> Kinds:
+def _all(parts: Iterable[AllowedTypes]) -> AllowedTypes:
     """Parts that contradict each other allow what either does."""
     return reduce(
-        lambda a, b: Kinds(a.types & b.types or a.types | b.types, a.words | b.words), parts, Kinds()
+        lambda a, b: AllowedTypes(a.types & b.types or a.types | b.types, a.words | b.words),
+        parts,
+        AllowedTypes(),
     )
 
 

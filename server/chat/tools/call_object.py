@@ -6,11 +6,10 @@ import re
 from collections.abc import Container
 from typing import Any
 
-from ..events import Arguments, CallStart
+from ..events import Arguments, CallStart, Emit
 from ..json_text import parse_arguments, to_json
 from ..parsing.loose_json import GAP, QUOTES, Ending, mended, pass_json, read_json
-from ..parsing.reader import Parse, Reader
-from .form import Emit
+from ..parsing.scanner import Parse, Scanner
 
 ARGUMENT_KEYS = ("arguments", "parameters")
 CALL_KEYS = ("name", "type", "id", *ARGUMENT_KEYS)
@@ -19,46 +18,46 @@ OPENING, CLOSING = re.compile(r"[{\s]*"), re.compile(r"[}\]\s]*")
 
 
 def read_call_object(
-    reader: Reader, emit: Emit, names: Container[str], ending: Ending, any_keys: bool = True
+    scanner: Scanner, emit: Emit, names: Container[str], ending: Ending, any_keys: bool = True
 ) -> Parse[bool]:
     """Whether the object was a whole call to one of `names`. Its keys may come in any order.
 
     Without `any_keys`, a key that calls do not have ends the search, so that other JSON is not held up.
     """
-    if "{" not in (yield from reader.run(OPENING)):
+    if "{" not in (yield from scanner.run(OPENING)):
         return False
     name, arguments, streamed = None, None, False
     others: dict[str, Any] = {}  # some models write the arguments beside the name
-    while (yield from reader.peek()) in QUOTES or (not name and (yield from reader.peek()).isalpha()):
-        key = yield from read_json(reader, ending)
-        if ":" not in (yield from reader.run(GAP)) or not (any_keys or key in CALL_KEYS):
-            if name and (streamed or (yield from reader.at_cut())):
+    while (yield from scanner.peek()) in QUOTES or (not name and (yield from scanner.peek()).isalpha()):
+        key = yield from read_json(scanner, ending)
+        if ":" not in (yield from scanner.run(GAP)) or not (any_keys or key in CALL_KEYS):
+            if name and (streamed or (yield from scanner.at_cut())):
                 break
             return False
-        if key in ARGUMENT_KEYS and name and not streamed and (yield from reader.peek()) == "{":
+        if key in ARGUMENT_KEYS and name and not streamed and (yield from scanner.peek()) == "{":
             emit(CallStart(name))
             streamed = True
-            if not (yield from pass_json(reader, lambda text: emit(Arguments(text)), ending)):
+            if not (yield from pass_json(scanner, lambda text: emit(Arguments(text)), ending)):
                 return False
         elif key in ARGUMENT_KEYS:
-            arguments = yield from read_json(reader, ending)
+            arguments = yield from read_json(scanner, ending)
         elif key == "name" and not name:
-            name = yield from read_json(reader, ending)
+            name = yield from read_json(scanner, ending)
             if not isinstance(name, str) or name not in names:
                 return False
         else:
-            others[str(key)] = yield from read_json(reader, ending)
-        yield from reader.run(GAP)
+            others[str(key)] = yield from read_json(scanner, ending)
+        yield from scanner.run(GAP)
     if not name:
         return False
     if not streamed:
         emit(CallStart(name))
-        if (yield from reader.at_cut()):
+        if (yield from scanner.at_cut()):
             return False
         beside = {key: value for key, value in others.items() if key not in CALL_KEYS}
         emit(Arguments(_as_object(beside if arguments is None else arguments)))
-    brackets = yield from reader.run(CLOSING)
-    reader.unread(brackets[len(brackets.rstrip()) :])
+    brackets = yield from scanner.run(CLOSING)
+    scanner.unread(brackets[len(brackets.rstrip()) :])
     return True
 
 

@@ -1,4 +1,4 @@
-"""The tags around calls in Qwen's forms, as they are meant and as models misspell them."""
+"""The XML tags of tool calls, as they are meant and as models misspell them."""
 
 from __future__ import annotations
 
@@ -7,18 +7,17 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import lru_cache
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from ..parsing.reader import Parse, Reader
+from ..parsing.scanner import Parse, Scanner
 
 # A stump is a tag that the text ends in, too early to tell which.
 Kind = Literal["call", "function", "parameter", "stump"]
 
-OPENER, CLOSER = "<tool_call>", "</tool_call>"
 FUNCTION, FUNCTION_END = "<function=", "</function>"
 PARAMETER, PARAMETER_END = "<parameter=", "</parameter>"
 
-KINDS: dict[str, Kind] = {"tool_call": "call", "function": "function", "parameter": "parameter"}
+KINDS: dict[str, Kind] = {"function": "function", "parameter": "parameter"}
 OTHER_NAMES: dict[str, Kind] = {
     **dict.fromkeys(("tool", "tools", "tool_use"), "call"),
     **dict.fromkeys(("func", "invoke"), "function"),
@@ -33,12 +32,20 @@ KEY_START = re.compile(r"\s*(name\s*=|[=:])?")
 PLAIN_KEY = re.compile(r"[\w.-]+")
 
 
+class CallTags(NamedTuple):
+    """The outermost tags of a call, which are the format's own."""
+
+    opener: str
+    closer: str
+
+
 @dataclass(frozen=True)
 class Tag:
     text: str
     kind: Kind
     closing: bool
     key: str = ""  # the name of the function or the parameter that it opens
+    is_closer: bool = False  # it is the format's closer, to the letter
 
     def opens(self, kind: Kind) -> bool:
         return self.kind == kind and bool(self.key)
@@ -51,22 +58,23 @@ class Tag:
 class Tags:
     """Reads tags. A step that finds none leaves the text unread."""
 
-    def __init__(self, reader: Reader, keys: Iterable[str]) -> None:
+    def __init__(self, scanner: Scanner, outer: CallTags, keys: Iterable[str]) -> None:
         """`keys` are taken as they are spelt, even with brackets or quotes in them."""
-        self._reader = reader
+        self._scanner = scanner
+        self.outer = outer
         self._odd_keys = [f"={key}>" for key in keys if not PLAIN_KEY.fullmatch(key)]
         self.aliases: Mapping[str, Kind] = {}  # models close <parameter=path> with </path>, too
 
     def read(self) -> Parse[Tag | None]:
-        return self._reader.attempt(self._read())
+        return self._scanner.attempt(self._read())
 
     def after_spaces(self) -> Parse[tuple[str, Tag] | None]:
         def parse() -> Parse[tuple[str, Tag] | None]:
-            space = yield from self._reader.spaces()
+            space = yield from self._scanner.spaces()
             tag = yield from self._read()
             return (space, tag) if tag else None
 
-        return self._reader.attempt(parse())
+        return self._scanner.attempt(parse())
 
     def closers(self) -> Parse[list[tuple[str, Tag]]]:
         def parse() -> Parse[tuple[str, Tag] | None]:
@@ -74,7 +82,7 @@ class Tags:
             return found if found and found[1].closing else None
 
         run = []
-        while closer := (yield from self._reader.attempt(parse())):
+        while closer := (yield from self._scanner.attempt(parse())):
             run.append(closer)
         return run
 
@@ -85,41 +93,41 @@ class Tags:
             if not (found := (yield from self.after_spaces())):
                 break
             if found[1].key or found[1].kind not in ("call", "function"):
-                self._reader.unread(found[1].text)
+                self._scanner.unread(found[1].text)
                 break
             opened = True
-        yield from self._reader.spaces()
+        yield from self._scanner.spaces()
         return opened
 
     def _read(self) -> Parse[Tag | None]:
-        reader = self._reader
-        start = (yield from reader.match("</", "<", "/")) or ""
-        name = yield from reader.run(NAME)
+        scanner = self._scanner
+        start = (yield from scanner.match("</", "<", "/")) or ""
+        name = yield from scanner.run(NAME)
         closing, text = start.endswith("/"), start + name
-        kind = _kind(name.lower()) if len(name) <= LONGEST_NAME else None
+        kind = _kind(name.lower(), self.outer.opener) if len(name) <= LONGEST_NAME else None
         kind = kind or (self.aliases.get(name) if start == "</" else None)
         key = ""
-        if kind and not closing and (odd := (yield from reader.match(*self._odd_keys))):
+        if kind and not closing and (odd := (yield from scanner.match(*self._odd_keys))):
             return Tag(text + odd, kind, closing, odd[1:-1])
-        if kind and ((yield from reader.peek()) == "=" or (start == "<" and not closing)):
-            attributes = yield from reader.run(ATTRIBUTES)
+        if kind and ((yield from scanner.peek()) == "=" or (start == "<" and not closing)):
+            attributes = yield from scanner.run(ATTRIBUTES)
             text += attributes
             key = "" if closing else KEY_START.sub("", attributes, count=1).strip().strip("\"'")
-        if kind and (yield from reader.match(">")):
-            return Tag(f"{text}>", kind, closing, key)
+        if kind and (yield from scanner.match(">")):
+            return Tag(f"{text}>", kind, closing, key, is_closer=f"{text}>" == self.outer.closer)
         if not start.startswith("<"):
             return None
-        if not (yield from reader.peek()) and (reader.cut_short or (closing and _begins_closer(text))):
-            return Tag(text, "stump", True) if kind or _begins_closer(f"</{name}") else None
+        if not (yield from scanner.peek()) and (scanner.cut_short or (closing and self._begins_closer(text))):
+            return Tag(text, "stump", True) if kind or self._begins_closer(f"</{name}") else None
         return Tag(text, kind, closing, key) if kind else None
 
-
-def _begins_closer(text: str) -> bool:
-    return any(closer.startswith(text) for closer in (PARAMETER_END, FUNCTION_END, CLOSER))
+    def _begins_closer(self, text: str) -> bool:
+        return any(closer.startswith(text) for closer in (PARAMETER_END, FUNCTION_END, self.outer.closer))
 
 
 @lru_cache(maxsize=1024)
-def _kind(name: str) -> Kind | None:
-    longer = [known for known in KINDS if name.startswith(known)]
-    alike = longer or get_close_matches(name, KINDS, 1, LIKENESS)
-    return KINDS[alike[0]] if alike else OTHER_NAMES.get(name)
+def _kind(name: str, opener: str) -> Kind | None:
+    kinds: dict[str, Kind] = {opener.strip("<>"): "call", **KINDS}
+    longer = [known for known in kinds if name.startswith(known)]
+    alike = longer or get_close_matches(name, kinds, 1, LIKENESS)
+    return kinds[alike[0]] if alike else OTHER_NAMES.get(name)

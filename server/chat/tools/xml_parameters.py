@@ -8,7 +8,7 @@ from .. import limits
 from ..grammar.lark import json_rule, literal, text_without
 from ..grammar.schemas import SchemaError, listed, resolved, standalone
 from ..request import Schema
-from .argument_types import kinds_of
+from .argument_types import allowed_types
 from .tags import PARAMETER, PARAMETER_END
 
 VALUE_END = f"\n{PARAMETER_END}"
@@ -47,7 +47,7 @@ def _properties(schema: Schema) -> dict[str, Any]:
 
 def _bare_string(schema: Any, root: Schema) -> Schema | None:
     """The schema of a string, or of a string or null, if it limits only the length or lists the values."""
-    if not kinds_of(schema, root).only_strings:
+    if not allowed_types(schema, root).only_strings:
         return None
     schema = _constraints(schema, root)
     if set(schema) == {"anyOf"} and isinstance(schema["anyOf"], list):
@@ -105,7 +105,7 @@ def _parameter_rules(rule: str, head: str, value: Any, root: Schema, more: str) 
     if (bare := _bare_string(value, root)) is None:
         tail = literal(f"{VALUE_END}\n")
         return f"{rule}: {head} {json_rule(standalone(value, root))} {tail}{more}"
-    text = _bare_rules(f"{rule}_text", bare, kinds_of(value, root).nullable)
+    text = _bare_rules(f"{rule}_text", bare, allowed_types(value, root).nullable)
     return f'{rule}: {head} {rule}_text "\\n"{more}\n{text}'
 
 

@@ -10,18 +10,18 @@ from __future__ import annotations
 from typing import Literal
 
 from ..parsing.markers import Sink
-from ..parsing.reader import Reader
-from .tags import CLOSER, PARAMETER_END, Tag
+from ..parsing.scanner import Scanner
+from .tags import PARAMETER_END, Tag
 
 Run = list[tuple[str, Tag]]  # closing tags, each with the white space before it
 Follower = Literal["end", "parameter", "call", "text"]  # what comes after such a run
 
 
-class Value:
+class BareValue:
     """The text of a value, and the place where it may have ended."""
 
-    def __init__(self, reader: Reader, sink: Sink) -> None:
-        self._reader, self._sink = reader, sink
+    def __init__(self, scanner: Scanner, sink: Sink) -> None:
+        self._scanner, self._sink = scanner, sink
         self._held: list[str] | None = None  # all that was read after that place
         self._firm = False  # markup follows that place, and not text
         self._open = 0  # parameters that the value's own text has opened
@@ -45,7 +45,7 @@ class Value:
             self._firm = firm
 
     def end(self) -> bool:
-        self._reader.unread("".join(self._held or ()))
+        self._scanner.unread("".join(self._held or ()))
         return self._whole
 
     def opened(self, lead: str, tag: Tag, may_be_next: bool = False) -> None:
@@ -67,7 +67,7 @@ class Value:
         self._open -= len(inner)
         place = _first_of_repeats(run, own) if own else inner[-1] if inner else 0
         ends_call = any(tag.ends_call for _, tag in run[place:])
-        closes_all = any(tag.text == CLOSER for _, tag in run[place:])
+        closes_all = any(tag.is_closer for _, tag in run[place:])
         self.feed(_text(run[:place]))
         sure = bool(own) and follower != "text" and (not self.waiting or ends_call or follower == "parameter")
         if sure:
@@ -77,7 +77,7 @@ class Value:
         elif closes_all or ("\n" in run[place][0] and (own or ends_call)):
             self.may_end(firm=bool(own))
         if not self._held and run[place][1].kind == "stump":
-            self._whole = not self._reader.cut_short
+            self._whole = not self._scanner.cut_short
         self.call_may_have_ended |= self.waiting and ends_call and not self.quotes_call
         # Of the white space before a tag, only one line break is framing.
         space, tag = run[place]

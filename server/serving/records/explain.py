@@ -10,6 +10,7 @@ from msgspec.structs import asdict
 
 from ....engine.protocol import Span
 from ....engine.text.prefixes import common_prefix
+from ...chat.formats.registry import FORMATS
 from .record import Record
 
 NEAR_TIE = 0.1  # a gap between the two best logits that differences in rounding can close
@@ -227,8 +228,11 @@ def _realign(was: list[int], now: list[int], ours: dict[int, bytes], theirs: dic
 
 def _opens_with_thought(was: bytes, in_reply: bool, now: bytes) -> bool:
     """The thought is gone with its tags, or a template has kept the tags and emptied them."""
-    emptied = now.lstrip().startswith(b"</think>") and (in_reply or b"</think>" in was)
-    return emptied or was.lstrip().startswith(b"<think>")
+    for marks in {each.think for each in FORMATS if each.think}:
+        start, end = marks.start.encode(), marks.end.encode()
+        if was.lstrip().startswith(start) or (now.lstrip().startswith(end) and (in_reply or end in was)):
+            return True
+    return False
 
 
 def _text(spelling: dict[int, bytes], token: int) -> str:

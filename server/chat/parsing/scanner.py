@@ -19,8 +19,8 @@ SPACE = re.compile(r"\s*")
 REREADINGS = 16  # how many times over a text may be put back before parsers stop looking far ahead
 
 
-class Reader:
-    def __init__(self, parser: Callable[[Reader], Parse[None]]) -> None:
+class Scanner:
+    def __init__(self, parser: Callable[[Scanner], Parse[None]]) -> None:
         self._text, self._at = "", 0
         self._tape: list[str] = []  # what the open attempts have read
         self._attempts = 0
@@ -30,7 +30,7 @@ class Reader:
         self._parser = parser(self)
 
     @property
-    def patient(self) -> bool:
+    def can_backtrack(self) -> bool:
         """Whether an unbounded look ahead is still affordable. Heeding this keeps a parser linear."""
         return self._put_back <= REREADINGS * self._furthest
 

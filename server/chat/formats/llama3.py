@@ -1,4 +1,4 @@
-"""Llama 3's form: the whole answer is an object with a name and parameters."""
+"""Llama 3's format: the whole answer is an object with a name and parameters."""
 
 from __future__ import annotations
 
@@ -6,25 +6,30 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..grammar.lark import json_rule
+from ..events import Emit
+from ..grammar.lark import ANY_TEXT, json_rule
 from ..grammar.schemas import standalone
 from ..parsing.loose_json import end_of_text
-from ..parsing.reader import Parse, Reader
+from ..parsing.scanner import Parse, Scanner
 from ..request import Message, Tool
-from .call_object import read_call_object
-from .form import PROBE_TOOL, Emit, Offer, ToolForm
+from ..tools.call_object import read_call_object
+from ..tools.offer import OfferedTools
+from .base import PROBE_TOOL, ReplyFormat
+from .qwen import THINK
 
 
-class BareJson(ToolForm):
+class Llama3Format(ReplyFormat):
     name = "bare-json"
+    think = THINK  # for fine-tunes that reason
     parallel = False
+    marks = (THINK.start, THINK.end)
 
     def recognises(self, rendered_call: str) -> bool:
         return f'{{"name": "{PROBE_TOOL}", "parameters":' in rendered_call
 
-    def read_call(self, reader: Reader, offer: Offer, emit: Emit) -> Parse[bool]:
+    def read_call(self, scanner: Scanner, offer: OfferedTools, emit: Emit) -> Parse[bool]:
         # With no tag, only the name tells a call from an answer in JSON.
-        return read_call_object(reader, emit, offer.tools, end_of_text)
+        return read_call_object(scanner, emit, offer.tools, end_of_text)
 
     def call_rules(self, rule: str, tool: Tool) -> str:
         # All of it is one JSON rule, so that it shares its first lexemes with an answer in JSON.
@@ -33,6 +38,11 @@ class BareJson(ToolForm):
         fields = {"name": {"const": tool.name}, "parameters": parameters}
         call = {"type": "object", "properties": fields, "required": [*fields], "additionalProperties": False}
         return f"{rule}: {json_rule(call | {'$defs': definitions})}"
+
+    def text_rule(self, callable_tools: bool) -> str:
+        if callable_tools:
+            return r"/\s*([^\s{](?s:.*))?/"
+        return rf'{ANY_TEXT} & ~/\s*\{{\s*"(name|type|parameters|arguments)"(?s:.*)/'
 
     def for_template(
         self, messages: Sequence[Message], tools: Sequence[Tool]

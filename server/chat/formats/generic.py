@@ -1,4 +1,4 @@
-"""The form for templates that have none. Tools, calls and results are written into ordinary turns."""
+"""The format for templates that have none. Tools, calls and results are written into ordinary turns."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from itertools import groupby
 
 from ..json_text import to_json
 from ..request import Message, Tool, ToolCall
-from .tagged_json import TaggedJson
+from .qwen import QwenJsonFormat
 
 INSTRUCTIONS = """You can call these tools:
 {tools}
@@ -20,7 +20,7 @@ To call one, write:
 Its result comes back between <tool_response> tags. If you need no tool, just answer."""
 
 
-class Supplied(TaggedJson):
+class GenericFormat(QwenJsonFormat):
     name = "supplied"
     separator = ""  # offered a newline, a model with no training in tools goes on calling for ever
 
