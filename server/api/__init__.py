@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ..chat.model import ChatModel
 from . import llama, rerank
 from .anthropic import routes as anthropic
 from .errors import error_response, handle_errors
@@ -15,15 +14,14 @@ from .router import Router
 if TYPE_CHECKING:
     from fastapi import FastAPI
 
-    from ..serving.service import Service
+    from ..serving.registry import Registry
 
 __all__ = ["error_response", "install"]
 
 
-def install(app: FastAPI, service: Service) -> None:
-    """Adds every dialect's routes. Raises SamebitError for a chat template that does not compile."""
-    model = ChatModel(service)
-    router = Router(app)
+def install(app: FastAPI, registry: Registry, stand_in: bool) -> None:
+    """Adds every dialect's routes."""
+    router = Router(app, registry)
     for dialect in (chat, completions, responses, anthropic, embeddings, rerank, models, llama):
-        dialect.add_routes(router, model)
-    handle_errors(app, service.settings.stand_in)
+        dialect.add_routes(router)
+    handle_errors(app, stand_in)

@@ -9,8 +9,7 @@ from fastapi import Response
 from msgspec import Meta, Struct
 
 from ..chat.errors import RequestError
-from ..chat.model import ChatModel
-from ..chat.pooling import Pooler
+from ..serving.served_model import ServedModel
 from .fields import Positive, first_given
 from .openai.embeddings import PromptUsage
 from .router import Router
@@ -52,25 +51,27 @@ class Ranking(Struct):
     usage: PromptUsage
 
 
-def add_routes(router: Router, model: ChatModel) -> None:
-    pooler = Pooler(model)
-
+def add_routes(router: Router) -> None:
     @router.post(
         "/v1/rerank",
         RerankBody,
         Ranking | list[RankedText],
         aliases=("/rerank", "/v1/reranking", "/reranking"),
     )
-    async def rerank(body: RerankBody) -> Response:
+    async def rerank(served: ServedModel, body: RerankBody) -> Response:
         """Orders documents by how well they answer a query, the best first."""
         if not (documents := body.documents or body.texts):
             raise RequestError("this field is required", "documents")
         texts = [each if isinstance(each, str) else each.text for each in documents]
-        jobs = await asyncio.to_thread(pooler.ranking_jobs, body.query, texts, bool(body.record_plan))
+        jobs = await asyncio.to_thread(served.pooler.ranking_jobs, body.query, texts, bool(body.record_plan))
         response_id = new_id("rerank-")
         results = [
-            Ranked(index, pooler.relevance(state), Document(texts[index]) if body.return_documents else None)
-            for index, state in enumerate(await pooler.run(response_id, jobs))
+            Ranked(
+                index,
+                served.pooler.relevance(state),
+                Document(texts[index]) if body.return_documents else None,
+            )
+            for index, state in enumerate(await served.pooler.run(response_id, jobs))
         ]
         results.sort(key=lambda result: -result.relevance_score)
         del results[body.top_n or len(results) :]
@@ -78,5 +79,5 @@ def add_routes(router: Router, model: ChatModel) -> None:
             shown = texts if body.return_text else [None] * len(texts)
             return json_response([RankedText(r.index, r.relevance_score, shown[r.index]) for r in results])
         tokens = sum(len(job.prompt) for job in jobs)
-        name = first_given(body.model, model.service.settings.alias)
+        name = first_given(body.model, served.service.settings.alias)
         return json_response(Ranking(response_id, "list", name, results, PromptUsage(tokens, tokens)))

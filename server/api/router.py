@@ -12,19 +12,22 @@ from typing import Any, TypeVar
 import msgspec
 from fastapi import FastAPI, Request, Response
 
+from ..serving.registry import Registry
+from ..serving.served_model import ServedModel
 from .errors import error_shape
 from .wire import parse_body
 
 T = TypeVar("T")
 Endpoint = TypeVar("Endpoint", bound=Callable[..., Awaitable[Response]])
-Handler = Callable[[T], Awaitable[Response]]
+Handler = Callable[[ServedModel, T], Awaitable[Response]]
 
 COMPONENT = "#/components/schemas/{name}"
 PARSE_IN_PLACE = 2**16  # bytes; less is parsed sooner than a thread wakes
 
 
 class Router:
-    def __init__(self, app: FastAPI) -> None:
+    def __init__(self, app: FastAPI, registry: Registry) -> None:
+        self.registry = registry
         self._app = app
         self._types: list[Any] = []
         self._plain_document = app.openapi
@@ -33,12 +36,16 @@ class Router:
     def post(
         self, path: str, body: type[T], reply: Any, streams: bool = False, aliases: tuple[str, ...] = ()
     ) -> Callable[[Handler[T]], Handler[T]]:
+        """The handler gets the model that the body names, held until the reply has been sent."""
+
         def add(handler: Handler[T]) -> Handler[T]:
             async def endpoint(request: Request) -> Response:
                 raw = await request.body()
                 if len(raw) < PARSE_IN_PLACE:
-                    return await handler(parse_body(raw, body))
-                return await handler(await asyncio.to_thread(parse_body, raw, body))
+                    parsed, model = parse_body(raw, body)
+                else:
+                    parsed, model = await asyncio.to_thread(parse_body, raw, body)
+                return await handler(await self.registry.hold(model), parsed)
 
             endpoint.__name__, endpoint.__doc__ = handler.__name__, handler.__doc__
             content = self._content(reply)

@@ -27,7 +27,8 @@ HEARTBEAT = b": waiting\n\n"
 encode = msgspec.json.Encoder().encode
 
 
-def parse_body(body: bytes, kind: type[T]) -> T:
+def parse_body(body: bytes, kind: type[T]) -> tuple[T, str | None]:
+    """With the model that it names, which any body may, whether or not its type has that field."""
     try:
         document = msgspec.json.decode(mend_surrogates(body.decode("utf-8-sig")))
     except (UnicodeDecodeError, msgspec.DecodeError, RecursionError) as error:
@@ -37,7 +38,8 @@ def parse_body(body: bytes, kind: type[T]) -> T:
     for key, value in document.items():
         if isinstance(value, float) and value.is_integer():  # some languages write 100 as 100.0
             document[key] = int(value)
-    return convert(document, kind, "")
+    model = document.get("model")
+    return convert(document, kind, ""), model if isinstance(model, str) else None
 
 
 def convert(value: Any, kind: type[T], param: str) -> T:

@@ -12,14 +12,13 @@ import itertools
 import logging
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from contextvars import ContextVar
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from ...engine.protocol import Cancel, Command, DropCache, Job, JobError, Load, Output, Ready, Step, Submit
 from ..settings import Settings
+from .call_scope import call_scope
 from .errors import NotReady, QueueFull
 from .metrics import Metrics
 from .request import Request, ScheduledJob
@@ -34,9 +33,6 @@ MOST_CRASH_RESETS = 4  # or a job that crashes every few tokens would restart th
 SECONDS_TO_CLEAR = (
     30.0  # a job that has decoded for this long starts afresh, however often it was interrupted
 )
-
-# Closes the requests of an HTTP call when it ends, even if their stream was never begun.
-call_scope: ContextVar[ExitStack | None] = ContextVar("call_scope", default=None)
 
 
 @dataclass

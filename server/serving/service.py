@@ -1,4 +1,4 @@
-"""All that a route may use."""
+"""One model's settings, file, tokenizer and scheduler: what prompts and replies are made with."""
 
 from __future__ import annotations
 

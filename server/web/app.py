@@ -11,22 +11,17 @@ from ... import __version__
 from ..api import error_response, install
 from ..serving.errors import Refused
 from ..serving.metrics import Metrics
-from ..serving.records.store import RecordStore
-from ..serving.service import Service
-from ..serving.supervisor import Supervisor
+from ..serving.registry import Registry
 from ..settings import Settings
 from .access import KeyGuard, SiteGuard
 from .calls import CallGuard, Linger
 from .operations import operation_routes
-from .records import plan_routes
+from .records import record_routes
 from .refusals import RefusalReport
-from .request_log import RequestLog
 
 
-def build_app(service: Service, supervisor: Supervisor, metrics: Metrics) -> FastAPI:
-    settings, scheduler = service.settings, service.scheduler
-    records = RecordStore(settings.limits.record_bytes)
-    scheduler.on_close += [records.keep, RequestLog(service.tokenizer, settings.log_prompts)]
+def build_app(registry: Registry, settings: Settings, metrics: Metrics) -> FastAPI:
+    """Of `settings`, only what concerns the whole server is read here. Each model has its own."""
     app = FastAPI(
         title="samebit",
         version=__version__,
@@ -35,10 +30,10 @@ def build_app(service: Service, supervisor: Supervisor, metrics: Metrics) -> Fas
         middleware=_middleware(settings, metrics),
         exception_handlers={Refused: _answer_refusal},
     )
-    routers = operation_routes(scheduler, supervisor, metrics), plan_routes(service, records)
+    routers = operation_routes(registry, metrics), record_routes(registry)
     for router in routers:
         app.include_router(router)
-    install(app, service)
+    install(app, registry, settings.stand_in)
     paths = [
         route.path for each in (app.router, *routers) for route in each.routes if isinstance(route, Route)
     ]

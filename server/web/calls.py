@@ -11,7 +11,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..api import error_response
-from ..serving.scheduler import call_scope
+from ..serving.call_scope import call_scope
 from ..settings import ServerLimits
 from .nesting import Nesting
 
@@ -37,9 +37,9 @@ class CallGuard:
         except ClientDisconnect:
             pass
         else:
-            with ExitStack() as requests:
-                token = call_scope.set(requests)
-                requests.callback(call_scope.reset, token)
+            with ExitStack() as held:
+                token = call_scope.set(held)
+                held.callback(call_scope.reset, token)
                 await self._answer(scope, body, receive, send)
 
     async def _read_body(self, scope: Scope, receive: Receive) -> bytes:

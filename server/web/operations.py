@@ -10,8 +10,8 @@ from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 from pydantic import BaseModel
 
 from ..serving.metrics import Metrics
-from ..serving.scheduler import Scheduler
-from ..serving.supervisor import Status, Supervisor
+from ..serving.registry import Registry
+from ..serving.supervisor import Status
 
 
 class Health(BaseModel):
@@ -35,7 +35,7 @@ class Erased(BaseModel):
     id_slot: int
 
 
-def operation_routes(scheduler: Scheduler, supervisor: Supervisor, metrics: Metrics) -> APIRouter:
+def operation_routes(registry: Registry, metrics: Metrics) -> APIRouter:
     router = APIRouter(tags=["operations"])
 
     @router.api_route(
@@ -45,13 +45,12 @@ def operation_routes(scheduler: Scheduler, supervisor: Supervisor, metrics: Metr
     @router.get("/health", responses={503: {"model": Health}}, response_model_exclude_none=True)
     async def health(response: Response) -> Health:
         """200 while the engine is ready and making progress, and 503 otherwise."""
-        if supervisor.status != "ok":
+        status, progress = registry.health()
+        if status != "ok":
             response.status_code = 503
-        if progress := supervisor.progress:
-            return Health(
-                status=supervisor.status, stage=progress.stage, done=progress.done, total=progress.total
-            )
-        return Health(status=supervisor.status)
+        if progress:
+            return Health(status=status, stage=progress.stage, done=progress.done, total=progress.total)
+        return Health(status=status)
 
     @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
     async def scrape() -> Response:
@@ -59,8 +58,9 @@ def operation_routes(scheduler: Scheduler, supervisor: Supervisor, metrics: Metr
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     @router.get("/slots")
-    async def slots() -> list[Slot]:
+    async def slots(model: str | None = None) -> list[Slot]:
         """One slot for each sequence in the engine, or a single idle one."""
+        scheduler = (await registry.hold(model)).service.scheduler
         context = scheduler.ready.context
         busy = [
             Slot(
@@ -77,9 +77,9 @@ def operation_routes(scheduler: Scheduler, supervisor: Supervisor, metrics: Metr
         return busy or [Slot(id=0, n_ctx=context, is_processing=False)]
 
     @router.post("/slots/{slot}")
-    async def erase(slot: int, action: Literal["erase"]) -> Erased:
+    async def erase(slot: int, action: Literal["erase"], model: str | None = None) -> Erased:
         """Drops every cached prefix that no running request uses. All slots share one cache."""
-        scheduler.drop_cache()
+        (await registry.hold(model)).service.scheduler.drop_cache()
         return Erased(id_slot=slot)
 
     return router

@@ -10,24 +10,23 @@ from fastapi import APIRouter, Response
 from ..api import error_response
 from ..serving.records.explain import explain
 from ..serving.records.record import Record
-from ..serving.records.store import RecordStore
+from ..serving.registry import Registry
 from ..serving.service import Service
 
 
-def plan_routes(service: Service, records: RecordStore) -> APIRouter:
+def record_routes(registry: Registry) -> APIRouter:
     router = APIRouter(tags=["plans"])
 
-    def find(response_id: str) -> Record | None:
-        if record := records.get(response_id):
-            choices = (record, *record.other_choices)
-            tokens = {token for choice in choices for token in choice.prompt_ids + choice.output_ids}
-            record.pieces = {token: service.tokenizer.token_bytes(token) for token in sorted(tokens)}
-            record.self_check = service.ready.self_check.status
-        return record
+    async def find(response_id: str) -> Record | None:
+        if not (found := await asyncio.to_thread(registry.records.get, response_id)):
+            return None
+        model, record = found
+        return await asyncio.to_thread(_completed, record, (await registry.hold(model)).service)
 
     @router.get("/v1/plans")
-    async def plans() -> Response:
+    async def plans(model: str | None = None) -> Response:
         """The plan that serves each token count: its bucket, kernels, launch shapes and arithmetic id."""
+        service = (await registry.hold(model)).service
         ready = service.ready
         precise = service.settings.precise
         return _json({"fingerprint": ready.fingerprint, "precise": precise, "plans": ready.plans})
@@ -35,18 +34,27 @@ def plan_routes(service: Service, records: RecordStore) -> APIRouter:
     @router.get("/v1/plans/{response_id}")
     async def plan_record(response_id: str) -> Response:
         """One response's record, kept under --precise or when the request set record_plan."""
-        record = await asyncio.to_thread(find, response_id)
+        record = await find(response_id)
         return _json(record) if record else _missing(response_id)
 
     @router.get("/v1/explain")
     async def explain_difference(a: str, b: str) -> Response:
         """Whether two recorded responses have the same bits and, if not, where they part and why."""
-        first, second = await asyncio.to_thread(lambda: (find(a), find(b)))
+        first, second = await find(a), await find(b)
         if first is None or second is None:
             return _missing(b if first else a)
         return _json(await asyncio.to_thread(explain, first, second))
 
     return router
+
+
+def _completed(record: Record, service: Service) -> Record:
+    """Adds what lets a saved record be read with no model."""
+    choices = (record, *record.other_choices)
+    tokens = {token for choice in choices for token in choice.prompt_ids + choice.output_ids}
+    record.pieces = {token: service.tokenizer.token_bytes(token) for token in sorted(tokens)}
+    record.self_check = service.ready.self_check.status
+    return record
 
 
 def _json(content: object) -> Response:

@@ -19,6 +19,7 @@ from ...engine.files.model_file import ModelFile
 from ...engine.text.tokenizer import Tokenizer
 from ..serving.engine_process import EngineProcess
 from ..serving.metrics import Metrics
+from ..serving.registry import SingleModelRegistry
 from ..serving.scheduler import Scheduler
 from ..serving.service import Service
 from ..serving.supervisor import Supervisor
@@ -50,7 +51,8 @@ def serve(
     scheduler = Scheduler(settings, metrics)
     supervisor = Supervisor(engine, scheduler, settings.watchdog, restore_model, settings.start_timeout)
     metrics.watch_engine(lambda: supervisor.status == "ok", lambda: supervisor.process.pid)
-    app = build_app(Service(settings, file, Tokenizer(file), scheduler), supervisor, metrics)
+    registry = SingleModelRegistry(Service(settings, file, Tokenizer(file), scheduler), supervisor)
+    app = build_app(registry, settings, metrics)
     config = uvicorn.Config(
         app,
         lifespan="off",

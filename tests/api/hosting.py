@@ -12,6 +12,7 @@ import uvicorn
 from anthropic import Anthropic
 from openai import OpenAI
 
+from samebit.server.serving.registry import SingleModelRegistry
 from samebit.server.web.app import build_app
 
 CHAT, COMPLETIONS, RESPONSES, MESSAGES = (
@@ -20,6 +21,7 @@ CHAT, COMPLETIONS, RESPONSES, MESSAGES = (
     "/v1/responses",
     "/v1/messages",
 )
+HEALTHY = SimpleNamespace(status="ok", progress=None)  # in place of a supervisor
 
 
 class Host:
@@ -80,8 +82,9 @@ def events(response):
 
 
 @contextmanager
-def hosting(script):
-    app = build_app(script.service, SimpleNamespace(status="ok"), script.metrics)
+def hosting(script, registry=None):
+    registry = registry or SingleModelRegistry(script.service, HEALTHY)
+    app = build_app(registry, script.service.settings, script.metrics)
     server = uvicorn.Server(uvicorn.Config(app, lifespan="off", ws="none", log_config=None))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -8,7 +8,7 @@ from fastapi import Response
 from msgspec import Struct
 
 from ...chat.generation import Generation
-from ...chat.model import ChatModel
+from ...serving.served_model import ServedModel
 from ..fields import first_given
 from ..router import Router
 from ..wire import json_response, new_id, stream_response, write_unstreamed
@@ -20,13 +20,13 @@ class TokenCount(Struct):
     input_tokens: int
 
 
-def add_routes(router: Router, model: ChatModel) -> None:
+def add_routes(router: Router) -> None:
     @router.post("/v1/messages", MessagesBody, AnthropicMessage, streams=True)
-    async def create_message(body: MessagesBody) -> Response:
+    async def create_message(served: ServedModel, body: MessagesBody) -> Response:
         """The assistant's next turn, in Anthropic's dialect."""
-        work = await asyncio.to_thread(lambda: model.chat(chat_request(body, body.max_tokens)))
-        generation = Generation(model.service, new_id("msg_"), work)
-        name = first_given(body.model, model.service.settings.alias)
+        work = await asyncio.to_thread(lambda: served.model.chat(chat_request(body, body.max_tokens)))
+        generation = Generation(served.service, new_id("msg_"), work)
+        name = first_given(body.model, served.service.settings.alias)
         writer = MessageWriter(generation, name, context_bound=work.jobs[0].max_tokens < body.max_tokens)
         if body.stream:
             return stream_response(generation, writer, writer.heartbeat)
@@ -34,7 +34,7 @@ def add_routes(router: Router, model: ChatModel) -> None:
         return json_response(writer.message)
 
     @router.post("/v1/messages/count_tokens", CountBody, TokenCount)
-    async def count_tokens(body: CountBody) -> Response:
+    async def count_tokens(served: ServedModel, body: CountBody) -> Response:
         """How many tokens the same request's prompt would have."""
-        count = await asyncio.to_thread(lambda: model.count_chat(chat_request(body, None)))
+        count = await asyncio.to_thread(lambda: served.model.count_chat(chat_request(body, None)))
         return json_response(TokenCount(count))

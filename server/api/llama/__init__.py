@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from ...chat.model import ChatModel
 from ..router import Router
 from . import completion, embeddings, infill, properties, tokens
 
 
-def add_routes(router: Router, model: ChatModel) -> None:
+def add_routes(router: Router) -> None:
     for routes in (completion, infill, embeddings, tokens, properties):
-        routes.add_routes(router, model)
+        routes.add_routes(router)

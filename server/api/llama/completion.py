@@ -11,6 +11,7 @@ from ...chat.generation import Generation
 from ...chat.jobs import Work
 from ...chat.model import ChatModel
 from ...chat.request import CompletionRequest
+from ...serving.served_model import ServedModel
 from ..prompts import Prompts, read_prompts
 from ..router import Router
 from ..wire import json_response, new_id, stream_response
@@ -48,14 +49,14 @@ async def answer(model: ChatModel, body: NativeFields, make_work: Callable[[], W
     return json_response(results if len(results) > 1 else results[0])
 
 
-def add_routes(router: Router, model: ChatModel) -> None:
+def add_routes(router: Router) -> None:
     @router.post("/completion", NativeCompletionBody, NativeResults, streams=True, aliases=("/completions",))
-    async def complete(body: NativeCompletionBody) -> Response:
+    async def complete(served: ServedModel, body: NativeCompletionBody) -> Response:
         """Continues prompts as they stand, in llama-server's dialect."""
 
         def work() -> Work:
-            options = native_options(model, body)
-            prompts = read_prompts(model, body.prompt, "prompt", special=True, mixed=True)
-            return model.complete(CompletionRequest(prompts=prompts, options=options))
+            options = native_options(served.model, body)
+            prompts = read_prompts(served.model, body.prompt, "prompt", special=True, mixed=True)
+            return served.model.complete(CompletionRequest(prompts=prompts, options=options))
 
-        return await answer(model, body, work)
+        return await answer(served.model, body, work)

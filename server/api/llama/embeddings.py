@@ -11,8 +11,8 @@ from msgspec import Meta, Struct
 from numpy.typing import NDArray
 
 from ...chat.errors import RequestError
-from ...chat.model import ChatModel
-from ...chat.pooling import Pooler, Vectors, unit_length
+from ...chat.pooling import Vectors, unit_length
+from ...serving.served_model import ServedModel
 from ..fields import first_given
 from ..prompts import Prompts, read_prompts
 from ..router import Router
@@ -44,18 +44,16 @@ def normalised(state: Vectors, norm: int) -> NDArray[np.float32]:
     return scaled.astype(np.float32)
 
 
-def add_routes(router: Router, model: ChatModel) -> None:
-    pooler = Pooler(model)
-
+def add_routes(router: Router) -> None:
     @router.post("/embeddings", NativeEmbeddingBody, list[NativeEmbedding], aliases=("/embedding",))
-    async def embed(body: NativeEmbeddingBody) -> Response:
+    async def embed(served: ServedModel, body: NativeEmbeddingBody) -> Response:
         """A vector for each input, in llama-server's dialect."""
         param, given = ("content", body.content) if body.input is None else ("input", body.input)
         if given is None:
             raise RequestError("this field, or input, is required", "content")
-        inputs = await asyncio.to_thread(read_prompts, model, given, param, False, True)
-        jobs = await asyncio.to_thread(pooler.embedding_jobs, inputs, False)
-        states = await pooler.run(new_id("embd-"), jobs)
+        inputs = await asyncio.to_thread(read_prompts, served.model, given, param, False, True)
+        jobs = await asyncio.to_thread(served.pooler.embedding_jobs, inputs, False)
+        states = await served.pooler.run(new_id("embd-"), jobs)
 
         def reply() -> Response:
             vectors = (normalised(state, first_given(body.embd_normalize, 2)) for state in states)

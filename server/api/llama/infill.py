@@ -10,6 +10,7 @@ from ...chat.infill import Excerpt, around_cursor
 from ...chat.jobs import Work
 from ...chat.model import ChatModel, worthwhile_checkpoints
 from ...chat.request import CompletionRequest
+from ...serving.served_model import ServedModel
 from ..prompts import Pieces, check_texts
 from ..router import Router
 from .completion import NativeResults, answer
@@ -53,8 +54,8 @@ def _work(model: ChatModel, body: InfillBody) -> Work:
     return work
 
 
-def add_routes(router: Router, model: ChatModel) -> None:
+def add_routes(router: Router) -> None:
     @router.post("/infill", InfillBody, NativeResults, streams=True)
-    async def infill(body: InfillBody) -> Response:
+    async def infill(served: ServedModel, body: InfillBody) -> Response:
         """Writes what belongs between a prefix and a suffix."""
-        return await answer(model, body, lambda: _work(model, body))
+        return await answer(served.model, body, lambda: _work(served.model, body))

@@ -65,8 +65,9 @@ def _properties(model: ChatModel) -> Properties:
     )
 
 
-def add_routes(router: Router, model: ChatModel) -> None:
+def add_routes(router: Router) -> None:
     @router.route("GET", "/props", Properties)
-    async def properties() -> Response:
+    async def properties(model: str | None = None) -> Response:
         """The model, its template, and the defaults for requests."""
-        return json_response(_properties(model))
+        served = await router.registry.hold(model)
+        return json_response(_properties(served.model))

@@ -12,6 +12,7 @@ from ...chat.errors import RequestError
 from ...chat.jobs import check_tokens
 from ...chat.model import ChatModel
 from ...chat.prompt.encoder import check_size
+from ...serving.served_model import ServedModel
 from ..fields import first_given
 from ..openai.chat import translate
 from ..openai.chat_request import ChatBody
@@ -77,19 +78,21 @@ def _detokenize(model: ChatModel, tokens: list[int]) -> Detokenized:
     return Detokenized(b"".join(map(pieces.__getitem__, tokens)).decode(errors="replace"))
 
 
-def add_routes(router: Router, model: ChatModel) -> None:
+def add_routes(router: Router) -> None:
     @router.post("/tokenize", TokenizeBody, Tokenized)
-    async def tokenize(body: TokenizeBody) -> Response:
+    async def tokenize(served: ServedModel, body: TokenizeBody) -> Response:
         """The token ids of a text."""
-        return await asyncio.to_thread(lambda: json_response(_tokenize(model, body)))
+        return await asyncio.to_thread(lambda: json_response(_tokenize(served.model, body)))
 
     @router.post("/detokenize", DetokenizeBody, Detokenized)
-    async def detokenize(body: DetokenizeBody) -> Response:
+    async def detokenize(served: ServedModel, body: DetokenizeBody) -> Response:
         """The text of token ids, control tokens included."""
-        return json_response(await asyncio.to_thread(_detokenize, model, body.tokens or []))
+        return json_response(await asyncio.to_thread(_detokenize, served.model, body.tokens or []))
 
     @router.post("/apply-template", ChatBody, AppliedTemplate)
-    async def apply_template(body: ChatBody) -> Response:
+    async def apply_template(served: ServedModel, body: ChatBody) -> Response:
         """The prompt that a chat request would be given."""
-        prompt = await asyncio.to_thread(lambda: model.chat_text(translate(body, model.service.settings)[0]))
+        prompt = await asyncio.to_thread(
+            lambda: served.model.chat_text(translate(body, served.service.settings)[0])
+        )
         return json_response(AppliedTemplate(prompt))

@@ -14,8 +14,8 @@ from ...chat.errors import RequestError
 from ...chat.events import Arguments, CallStart, Event, Finished, Logprobs, Reasoning, Text
 from ...chat.generation import Generation
 from ...chat.jobs import Work
-from ...chat.model import ChatModel
 from ...chat.request import ChatRequest
+from ...serving.served_model import ServedModel
 from ...settings import Settings
 from ..router import Router
 from ..wire import data_event, json_response, new_id, stream_response
@@ -176,20 +176,20 @@ class ChatWriter(CompletionWriter[ChunkChoice]):
         return choices
 
 
-def add_routes(router: Router, model: ChatModel) -> None:
+def add_routes(router: Router) -> None:
     @router.post(
         "/v1/chat/completions", ChatBody, ChatCompletion, streams=True, aliases=("/chat/completions",)
     )
-    async def create_chat_completion(body: ChatBody) -> Response:
+    async def create_chat_completion(served: ServedModel, body: ChatBody) -> Response:
         """The assistant's next turn in a conversation."""
 
         def prepare() -> tuple[Work, OpenAIToolbox]:
-            request, toolbox = translate(body, model.service.settings)
-            return model.chat(request), toolbox
+            request, toolbox = translate(body, served.service.settings)
+            return served.model.chat(request), toolbox
 
         work, toolbox = await asyncio.to_thread(prepare)
-        generation = Generation(model.service, new_id("chatcmpl-"), work, body.wants_progress)
-        reply = ChatWriter(generation, body, model.service.settings, toolbox)
+        generation = Generation(served.service, new_id("chatcmpl-"), work, body.wants_progress)
+        reply = ChatWriter(generation, body, served.service.settings, toolbox)
         if body.stream:
             return stream_response(generation, reply)
         scored = bool(body.logprobs or body.top_logprobs)
@@ -204,7 +204,9 @@ def add_routes(router: Router, model: ChatModel) -> None:
         ChatTokenCount,
         aliases=("/chat/completions/input_tokens",),
     )
-    async def count_chat_tokens(body: ChatBody) -> Response:
+    async def count_chat_tokens(served: ServedModel, body: ChatBody) -> Response:
         """How many tokens the same request's prompt would have."""
-        count = await asyncio.to_thread(lambda: model.count_chat(translate(body, model.service.settings)[0]))
+        count = await asyncio.to_thread(
+            lambda: served.model.count_chat(translate(body, served.service.settings)[0])
+        )
         return json_response(ChatTokenCount("response.input_tokens", count))

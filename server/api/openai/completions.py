@@ -13,6 +13,7 @@ from ...chat.generation import Generation
 from ...chat.infill import between
 from ...chat.model import ChatModel
 from ...chat.request import CompletionRequest
+from ...serving.served_model import ServedModel
 from ...settings import Settings
 from ..fields import Positive, TopLogprobs, first_given
 from ..prompts import Prompts, read_prompts
@@ -114,13 +115,13 @@ def _request(model: ChatModel, body: CompletionBody) -> CompletionRequest:
     return CompletionRequest(prompts=prompts, options=options, echo=bool(body.echo))
 
 
-def add_routes(router: Router, model: ChatModel) -> None:
+def add_routes(router: Router) -> None:
     @router.post("/v1/completions", CompletionBody, Completion, streams=True)
-    async def create_completion(body: CompletionBody) -> Response:
+    async def create_completion(served: ServedModel, body: CompletionBody) -> Response:
         """Continues prompts as they stand, with no template."""
-        work = await asyncio.to_thread(lambda: model.complete(_request(model, body)))
-        generation = Generation(model.service, new_id("cmpl-"), work, body.wants_progress)
-        reply = TextWriter(generation, body, model.service.settings)
+        work = await asyncio.to_thread(lambda: served.model.complete(_request(served.model, body)))
+        generation = Generation(served.service, new_id("cmpl-"), work, body.wants_progress)
+        reply = TextWriter(generation, body, served.service.settings)
         if body.stream:
             return stream_response(generation, reply)
         scored = body.logprobs is not None

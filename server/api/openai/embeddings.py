@@ -10,8 +10,8 @@ from fastapi import Response
 from msgspec import Struct
 
 from ...chat.errors import RequestError
-from ...chat.model import ChatModel
-from ...chat.pooling import Pooler, Vectors, unit_length
+from ...chat.pooling import Vectors, unit_length
+from ...serving.served_model import ServedModel
 from ..fields import Positive, first_given, one_of
 from ..prompts import Prompts, read_prompts
 from ..router import Router
@@ -52,25 +52,23 @@ def _embedding(index: int, state: Vectors, encoding: str) -> Embedding:
     return Embedding("embedding", index, vector.tolist())
 
 
-def add_routes(router: Router, model: ChatModel) -> None:
-    pooler = Pooler(model)
-
+def add_routes(router: Router) -> None:
     @router.post("/v1/embeddings", EmbeddingBody, EmbeddingList)
-    async def create_embeddings(body: EmbeddingBody) -> Response:
+    async def create_embeddings(served: ServedModel, body: EmbeddingBody) -> Response:
         """A vector of unit length for each input, pooled as the model's file says."""
         encoding = one_of(body.encoding_format or "float", ("float", "base64"), "encoding_format")
-        if (body.dimensions or 0) > pooler.width:
-            raise RequestError(f"this model has only {pooler.width}", "dimensions")
-        mixed = model.service.settings.stand_in
-        inputs = await asyncio.to_thread(read_prompts, model, body.input, "input", False, mixed)
-        jobs = await asyncio.to_thread(pooler.embedding_jobs, inputs, bool(body.record_plan))
+        if (body.dimensions or 0) > served.pooler.width:
+            raise RequestError(f"this model has only {served.pooler.width}", "dimensions")
+        mixed = served.service.settings.stand_in
+        inputs = await asyncio.to_thread(read_prompts, served.model, body.input, "input", False, mixed)
+        jobs = await asyncio.to_thread(served.pooler.embedding_jobs, inputs, bool(body.record_plan))
         response_id = new_id("embd-")
-        states = await pooler.run(response_id, jobs)
+        states = await served.pooler.run(response_id, jobs)
 
         def reply() -> Response:
             data = [_embedding(n, state[: body.dimensions], encoding) for n, state in enumerate(states)]
             tokens = sum(len(job.prompt) for job in jobs)
-            name = first_given(body.model, model.service.settings.alias)
+            name = first_given(body.model, served.service.settings.alias)
             return json_response(EmbeddingList(response_id, "list", name, data, PromptUsage(tokens, tokens)))
 
         return await asyncio.to_thread(reply)

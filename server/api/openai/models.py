@@ -9,7 +9,7 @@ from typing import Literal
 from fastapi import Response
 from msgspec import Struct
 
-from ...chat.model import ChatModel
+from ...serving.service import Service
 from ..router import Router
 from ..wire import json_response
 
@@ -37,26 +37,28 @@ class ModelList(Struct):
     data: list[ModelCard]
 
 
-def add_routes(router: Router, model: ChatModel) -> None:
-    started = int(time.time())
-    file = model.service.file
+def _card(service: Service, name: str, created: int) -> ModelCard:
+    file, ready = service.file, service.ready
     parameters = sum(math.prod(tensor.shape) for tensor in file.tensors.values())
     trained, width = (
         file.metadata.get(f"{file.architecture}.{key}_length") for key in ("context", "embedding")
     )
+    meta = ModelMeta(ready.vocab_size, ready.context, trained, width, parameters)
     modalities = {"input_modalities": ["text"], "output_modalities": ["text"]}
+    return ModelCard(name, "model", created, "samebit", ready.context, meta, modalities)
 
-    def card(name: str) -> ModelCard:
-        ready = model.service.ready
-        meta = ModelMeta(ready.vocab_size, ready.context, trained, width, parameters)
-        return ModelCard(name, "model", started, "samebit", ready.context, meta, modalities)
+
+def add_routes(router: Router) -> None:
+    started = int(time.time())
 
     @router.route("GET", "/v1/models", ModelList, aliases=("/models",))
     async def list_models() -> Response:
-        """The one model that this server runs."""
-        return json_response(ModelList("list", [card(model.service.settings.alias)]))
+        """The models that this server runs."""
+        cards = [_card(served.service, served.name, started) for served in router.registry.loaded()]
+        return json_response(ModelList("list", cards))
 
     @router.route("GET", "/v1/models/{name:path}", ModelCard)
     async def get_model(name: str) -> Response:
-        """The same model, under any name."""
-        return json_response(card(name))
+        """The model that answers to this name."""
+        served = await router.registry.hold(name)
+        return json_response(_card(served.service, name, started))

@@ -14,6 +14,7 @@ from ...chat.generation import Generation
 from ...chat.jobs import Work
 from ...chat.model import ChatModel
 from ...chat.request import ChatRequest
+from ...serving.served_model import ServedModel
 from ...settings import Settings
 from ..fields import first_given
 from ..openai.tools import OpenAIToolbox
@@ -55,7 +56,7 @@ def _opening(
     )
 
 
-def add_routes(router: Router, model: ChatModel) -> None:
+def add_routes(router: Router) -> None:
     store = ResponseStore()
 
     def find(response_id: str, param: str, code: str, status: int = 404) -> StoredResponse:
@@ -70,7 +71,7 @@ def add_routes(router: Router, model: ChatModel) -> None:
         return find(body.previous_response_id, "previous_response_id", "previous_response_not_found", 400)
 
     def translate(
-        body: ResponseBody, earlier: StoredResponse | None
+        model: ChatModel, body: ResponseBody, earlier: StoredResponse | None
     ) -> tuple[ChatRequest, OpenAIToolbox, list[Item]]:
         own = input_items(body, store.item)
         request, toolbox = chat_request(body, earlier.items() if earlier else [], own)
@@ -79,25 +80,27 @@ def add_routes(router: Router, model: ChatModel) -> None:
     @router.post(
         "/v1/responses/input_tokens", ResponseBody, InputTokens, aliases=("/responses/input_tokens",)
     )
-    async def count_input_tokens(body: ResponseBody) -> Response:
+    async def count_input_tokens(served: ServedModel, body: ResponseBody) -> Response:
         """How many tokens the same request's prompt would have."""
         earlier = followed(body)
-        count = await asyncio.to_thread(lambda: model.count_chat(translate(body, earlier)[0]))
+        count = await asyncio.to_thread(
+            lambda: served.model.count_chat(translate(served.model, body, earlier)[0])
+        )
         return json_response(InputTokens(count))
 
     @router.post("/v1/responses", ResponseBody, ResponseObject, streams=True, aliases=("/responses",))
-    async def create_response(body: ResponseBody) -> Response:
+    async def create_response(served: ServedModel, body: ResponseBody) -> Response:
         """The assistant's next items, after the input and any stored response that it follows."""
         earlier = followed(body)
 
         def prepare() -> tuple[Work, OpenAIToolbox, bytes, str | None]:
-            request, toolbox, own = translate(body, earlier)
-            return model.chat(request), toolbox, encode(own), request.thinking.effort
+            request, toolbox, own = translate(served.model, body, earlier)
+            return served.model.chat(request), toolbox, encode(own), request.thinking.effort
 
         work, toolbox, items, effort = await asyncio.to_thread(prepare)
         progress = bool(body.stream and body.return_progress)
-        generation = Generation(model.service, new_id("resp_"), work, progress)
-        response = _opening(generation, body, model.service.settings, effort)
+        generation = Generation(served.service, new_id("resp_"), work, progress)
+        response = _opening(generation, body, served.service.settings, effort)
 
         def keep() -> None:
             if response.store:

@@ -20,9 +20,9 @@ class RecordStore:
     def __init__(self, capacity: int) -> None:
         self.size = 0
         self._capacity = capacity
-        self._packed: OrderedDict[str, bytes] = OrderedDict()
+        self._packed: OrderedDict[str, tuple[str, bytes]] = OrderedDict()
 
-    def keep(self, request: Request) -> None:
+    def keep(self, model: str, request: Request) -> None:
         records = [_record(scheduled) for scheduled in request.jobs if scheduled.job.record]
         if not records:
             return
@@ -32,18 +32,19 @@ class RecordStore:
             log.warning("%s is not recorded: its %d bytes exceed --record-memory", request.id, len(packed))
             return
         self._forget(request.id)
-        self._packed[request.id] = packed
+        self._packed[request.id] = model, packed
         self.size += len(packed) + ENTRY_OVERHEAD
         while self.size > self._capacity:
             self._forget(next(iter(self._packed)))
 
-    def get(self, response_id: str) -> Record | None:
-        packed = self._packed.get(response_id)
-        return msgspec.msgpack.decode(packed, type=Record) if packed else None
+    def get(self, response_id: str) -> tuple[str, Record] | None:
+        """With the name of the model that made it."""
+        entry = self._packed.get(response_id)
+        return (entry[0], msgspec.msgpack.decode(entry[1], type=Record)) if entry else None
 
     def _forget(self, response_id: str) -> None:
-        if packed := self._packed.pop(response_id, None):
-            self.size -= len(packed) + ENTRY_OVERHEAD
+        if entry := self._packed.pop(response_id, None):
+            self.size -= len(entry[1]) + ENTRY_OVERHEAD
 
 
 def _record(scheduled: ScheduledJob) -> Record:

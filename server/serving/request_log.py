@@ -6,7 +6,7 @@ import logging
 from dataclasses import dataclass
 
 from ...engine.text.tokenizer import Tokenizer
-from ..serving.request import Request
+from .request import Request
 
 log = logging.getLogger(__name__)
 

@@ -1,0 +1,27 @@
+"""All that belongs to one model."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from ..chat.model import ChatModel
+from ..chat.pooling import Pooler
+from .records.store import RecordStore
+from .request_log import RequestLog
+from .service import Service
+from .supervisor import Supervisor
+
+
+class ServedModel:
+    """What a registry gives to a route. Raises SamebitError for a chat template that does not compile."""
+
+    def __init__(self, service: Service, supervisor: Supervisor, records: RecordStore) -> None:
+        self.name = service.settings.alias
+        self.service = service
+        self.supervisor = supervisor
+        self.model = ChatModel(service)
+        self.pooler = Pooler(self.model)
+        service.scheduler.on_close += [
+            partial(records.keep, self.name),
+            RequestLog(service.tokenizer, service.settings.log_prompts),
+        ]
