@@ -16,6 +16,7 @@ from samebit.kernels.memory import TENSOR_TYPES
 from tests.architectures.running import mean_error, outcome, started
 from tests.files.rewriting import contents, floats, save, save_shards, split_off_mtp, stored
 from tests.files.safetensors_models import CONFIGS, weights, write_safetensors_model
+from tests.serving.servers import serving
 
 PROMPT = np.random.default_rng(0).integers(256, size=24).tolist()
 
@@ -189,6 +190,14 @@ def test_qwen2_needs_no_biases(tmp_path, device):
     )
     twin = save(tmp_path / "twin.gguf", metadata, tensors | zeros)
     assert outcome(bare, device, PROMPT) == outcome(twin, device, PROMPT)
+
+
+def test_qwen35_keeps_its_embeddings_projection_where_others_keep_a_ranking_head(generated, tmp_path, device):
+    metadata, tensors = contents(generated("tiny"))
+    tensors["cls.output.weight"] = floats("", np.eye(256)[:32])
+    path = save(tmp_path / "embedder.gguf", metadata | {"qwen35.pooling_type": 3}, tensors)
+    with serving(path, device=device) as server:
+        assert len(server.post("/v1/embeddings", input="a")["data"][0]["embedding"]) == 32
 
 
 def test_what_other_converters_write(generated, plain, tmp_path, device):
