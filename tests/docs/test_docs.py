@@ -13,7 +13,7 @@ from samebit.server.cli.main import build_parser
 from samebit.server.serving.metrics import Metrics
 from tests.serving.servers import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 TOKENS = {page: MarkdownIt().enable("table").parse(page.read_text()) for page in PAGES}
 MANUAL = "\n".join(page.read_text() for page in PAGES)
 SOURCE = "\n".join(
@@ -41,7 +41,9 @@ def commands(program):
 def test_the_manual_has_its_pages_and_the_readme_links_to_each():
     names = {"serving", "precise", "api", "models", "lemonade", "deployment", "hw-gate", "performance"}
     assert names | {"architecture"} <= {page.stem for page in PAGES}
-    assert {f"docs/{page.name}" for page in PAGES[1:]} <= {link.partition("#")[0] for link in links(PAGES[0])}
+    assert {str(page.relative_to(ROOT)) for page in PAGES[1:]} <= {
+        link.partition("#")[0] for link in links(PAGES[0])
+    }
     assert commands("samebit") and commands("samebit-llama-server") and commands("make")
 
 
