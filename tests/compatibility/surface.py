@@ -9,7 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 # Clients branch on these fields' values.
 TAGS = {"event", "type", "object", "role", "status", "finish_reason", "stop_reason", "code", "param", "cause"}
 # These objects' keys are data.
-MAPS = ("pieces", "logprobs.top_logprobs[]")
+MAPS = (".pieces", ".logprobs.top_logprobs[]")
 LOWER_BOUNDS = ("minimum", "exclusiveMinimum", "minLength", "minItems")
 UPPER_BOUNDS = ("maximum", "exclusiveMaximum", "maxLength", "maxItems")
 JSON_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", list: "array", dict: "object"}

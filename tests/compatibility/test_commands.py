@@ -30,8 +30,8 @@ def test_the_stand_in_takes_every_flag_and_ignores_none(product, commands):
     (product.folder / ANY_TEXT).write_text("{{messages}}")
     flags = [*words(commands["samebit"]["serve"]["flags"]), *commands["samebit-llama-server"]]
     last = ["--model-draft=", "--draft-max=2", "--port=0", "-m", "absent.gguf"]
-    (error,) = product.run("samebit-llama-server", *flags, *last, status=1).stderr.splitlines()
-    assert "absent.gguf" in error
+    *warnings, error = product.run("samebit-llama-server", *flags, *last, status=1).stderr.splitlines()
+    assert warnings == [] and "absent.gguf" in error
 
 
 def test_the_stand_in_serves_with_the_flags_and_the_key_of_llama_server(product):
