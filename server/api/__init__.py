@@ -19,9 +19,9 @@ if TYPE_CHECKING:
 __all__ = ["error_response", "install"]
 
 
-def install(app: FastAPI, registry: Registry, stand_in: bool) -> None:
+def install(app: FastAPI, registry: Registry, llama_mode: bool) -> None:
     """Adds every dialect's routes."""
     router = Router(app, registry)
     for dialect in (chat, completions, responses, anthropic, embeddings, rerank, models, llama):
         dialect.add_routes(router)
-    handle_errors(app, stand_in)
+    handle_errors(app, llama_mode)

@@ -67,10 +67,18 @@ def loose_texts(content: Any, param: str, final: bool = False) -> list[str]:
     return texts(convert(content, Content, param), param, final)  # type: ignore[arg-type]
 
 
+def referenced_tool(part: ContentPart | str) -> str | None:
+    """The name in a `tool_reference`, which routers pass on from Messages."""
+    if isinstance(part, str) or (part.type or "").lower() != "tool_reference":
+        return None
+    name = first_given(part.tool_name, part.name)
+    return None if name is None else str(name)
+
+
 def _text(part: ContentPart, param: str, final: bool) -> str:
     kind = (part.type or "text").lower()
-    if kind == "tool_reference":  # as routers pass it on from Messages
-        return str(required(first_given(part.tool_name, part.name), f"{param}.name"))
+    if kind == "tool_reference":
+        return required(referenced_tool(part), f"{param}.name")
     if kind not in TEXT_PARTS:
         return media_note(kind, param, final)
     return required(first_given(part.text, part.refusal), f"{param}.text")

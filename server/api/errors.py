@@ -86,13 +86,13 @@ def _text(error: RequestError) -> str:
     return str(error).encode(errors="replace").decode()
 
 
-def _response(path: str, error: RequestError, stand_in: bool = False) -> Response:
+def _response(path: str, error: RequestError, llama_mode: bool = False) -> Response:
     shape = error_shape(path)
     if shape is LlamaError:
         native = llama_error(error)
         return Response(msgspec.json.encode(native), native.error.code, media_type="application/json")
     body = anthropic_error(error) if shape is AnthropicError else openai_error(error)
-    if stand_in and shape is OpenAIError and error.code == "context_length_exceeded":
+    if llama_mode and shape is OpenAIError and error.code == "context_length_exceeded":
         body.error.type = TOO_LONG
     return Response(msgspec.json.encode(body), error.status, media_type="application/json")
 
@@ -101,10 +101,10 @@ def error_response(path: str, status: int, message: str, code: str | None = None
     return _response(path, RequestError(message, code=code, status=status))
 
 
-def handle_errors(app: FastAPI, stand_in: bool) -> None:
+def handle_errors(app: FastAPI, llama_mode: bool) -> None:
     @app.exception_handler(RequestError)
     async def refuse(request: Request, error: RequestError) -> Response:
-        return _response(request.scope["path"], error, stand_in)
+        return _response(request.scope["path"], error, llama_mode)
 
     @app.exception_handler(RequestValidationError)
     async def refuse_parameter(request: Request, error: RequestValidationError) -> Response:

@@ -28,6 +28,7 @@ SAME_SETTING = {
     "--hf-repo": "--model",
     "--hf-repo-draft": "--model-draft",
     "--chat-template-file": "--chat-template",
+    "--no-prefill-assistant": "--prefill-assistant",
 }
 
 
@@ -39,6 +40,7 @@ class Translation:
     given: list[str] = field(default_factory=list)
     template_kwargs: dict[str, Any] = field(default_factory=lambda: {"enable_thinking": True})
     chat_template: str | None = None
+    prefill_assistant: bool = True
     repository: str | None = None
     repository_file: str | None = None
 
@@ -62,6 +64,9 @@ def translate(argv: Sequence[str], environment: Mapping[str, str]) -> Translatio
             continue
         if flag in ("--reasoning-preserve", "--no-reasoning-preserve"):
             _preserve_thinking(result, flag, values[0] if values else "on")
+        elif flag in ("--prefill-assistant", "--no-prefill-assistant"):
+            on = SWITCH.get(values[0].lower(), True) if values else True
+            result.prefill_assistant = on == (flag == "--prefill-assistant")
         elif flag in RULES and values:
             RULES[flag](result, flag, values[0])
         elif flag.startswith("--"):

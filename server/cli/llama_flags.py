@@ -59,6 +59,8 @@ UNDERSTOOD = {
     "--reasoning-format": Names("", "THINK"),
     "--reasoning-preserve": Names("", "REASONING_PRESERVE"),
     "--no-reasoning-preserve": Names("", "NO_REASONING_PRESERVE"),
+    "--prefill-assistant": Names("", "PREFILL_ASSISTANT"),
+    "--no-prefill-assistant": Names("", "NO_PREFILL_ASSISTANT"),
 }
 
 # llama-server has dropped this one, which lives on as samebit's.

@@ -43,7 +43,9 @@ def parse(argv: Sequence[str]) -> tuple[Namespace, dict[str, Any]]:
     # A server that llama-server's variable had locked must not come up open.
     if not args.api_key and (key := os.environ.get("LLAMA_API_KEY")):
         args.api_key = [key, os.environ.get(KEY_VARIABLE, "")]
-    overrides: dict[str, Any] = {"stand_in": True}
+    overrides: dict[str, Any] = {"llama_mode": True}
+    if not translation.prefill_assistant:
+        overrides["prefill_assistant"] = False
     if translation.chat_template:
         overrides["chat_template"] = translation.chat_template
     return args, overrides

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import hmac
 import ipaddress
+import re
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
@@ -14,6 +15,8 @@ from ..api import error_response
 from ..settings import Access
 
 HEALTH_PATHS = ("/health", "/v1/health")
+# A link to one of these chooses a model, and so could make the server load it.
+NAMES_A_MODEL = re.compile(r"/props|/slots|/v1/plans|/v1/models/.+")
 
 
 class SiteGuard:
@@ -33,7 +36,15 @@ class SiteGuard:
         elif origin is not None and not self._origin_is_allowed(origin.lower(), host):
             message = "Requests from this Origin are not allowed. --allow-origin admits other sites."
             app = error_response(scope["path"], 403, message, "foreign_origin")
+        elif origin is None and _from_foreign_page(scope, headers) and not self._referred(headers, host):
+            message = "Requests from another site's page are not allowed. --allow-origin admits other sites."
+            app = error_response(scope["path"], 403, message, "foreign_origin")
         await app(scope, receive, send)
+
+    def _referred(self, headers: Headers, host: str) -> bool:
+        """Whether the Referer, which a page can withhold but not forge, is of an allowed origin."""
+        origin = "/".join(headers.get("referer", "").lower().split("/")[:3])
+        return self._origin_is_allowed(origin, host)
 
     def _host_is_allowed(self, host: str) -> bool:
         if not self._access.loopback or "*" in self._access.hosts:
@@ -47,6 +58,16 @@ class SiteGuard:
     def _origin_is_allowed(self, origin: str, host: str) -> bool:
         own = (f"http://{host}", f"https://{host}")
         return origin in (*own, *self._access.origins) or "*" in self._access.origins
+
+
+def _from_foreign_page(scope: Scope, headers: Headers) -> bool:
+    """For a request with no Origin, as a browser sends for an image, a script, a frame or a link."""
+    site, mode, place = (headers.get(f"sec-fetch-{name}", "").lower() for name in ("site", "mode", "dest"))
+    # A page's "cors" request to another site always has an Origin. One without is from a desktop app.
+    if site not in ("cross-site", "same-site") or mode == "cors":
+        return False
+    follows_link = mode == "navigate" and place in ("document", "") and scope["method"] == "GET"
+    return not follows_link or bool(NAMES_A_MODEL.fullmatch(scope["path"]))
 
 
 class KeyGuard:

@@ -33,7 +33,7 @@ def build_app(registry: Registry, settings: Settings, metrics: Metrics) -> FastA
     routers = operation_routes(registry, metrics), record_routes(registry)
     for router in routers:
         app.include_router(router)
-    install(app, registry, settings.stand_in)
+    install(app, registry, settings.llama_mode)
     paths = [
         route.path for each in (app.router, *routers) for route in each.routes if isinstance(route, Route)
     ]

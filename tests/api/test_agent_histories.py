@@ -177,3 +177,25 @@ def test_a_tool_reference_reads_the_same_in_chat(host):
     for path, field in ((MESSAGES, "tool_name"), (CHAT, "name")):
         host.post(path, **body(path, ASK, *tool_round(path, [{"type": "tool_reference", field: "late"}])))
         assert "tool\nlate<|im_end|>" in host.prompt
+
+
+@pytest.mark.parametrize("found", [["late"], ["late", "later"]])
+def test_references_load_the_same_deferred_tools_in_chat(host, found):
+    schema = {"type": "object", "properties": {}}
+    tools = [{"name": name, "description": f"About {name}."} for name in ("f", "late", "later", "never")]
+    flags = [{}, *[{"defer_loading": True}] * 3]
+    pairs = list(zip(tools, flags, strict=True))
+    references = [{"type": "tool_reference", "tool_name": name} for name in found]
+    prompts = []
+    for path, declared in (
+        (MESSAGES, [tool | {"input_schema": schema} | flag for tool, flag in pairs]),
+        (CHAT, [{"function": tool | {"parameters": schema} | flag} for tool, flag in pairs]),
+        (CHAT, [{"function": tool | {"parameters": schema}} | flag for tool, flag in pairs]),
+    ):
+        thinking = {"chat_template_kwargs": {"enable_thinking": False}}
+        host.post(path, **body(path, ASK, *tool_round(path, references)), tools=declared, **thinking)
+        prompts.append(host.prompt)
+    assert prompts[0] == prompts[1] == prompts[2]
+    assert "About late." in host.prompt and "About never." not in host.prompt
+    host.post(CHAT, messages=[ASK], tools=declared)  # nothing shows that this client could find them
+    assert "About never." in host.prompt

@@ -112,7 +112,7 @@ def test_the_servers_defaults_fill_what_a_request_leaves_out(generated):
         "sampling": Sampling(temperature=0.6, top_k=20),
         "seed": 5,
         "max_tokens": 2,
-        "stand_in": True,
+        "llama_mode": True,
     }
     with hosting(Script(generated("tiny"), **defaults)) as host:
         last = host.stream(CHAT, messages=HELLO, top_k=-1, temperature=None)[-2]

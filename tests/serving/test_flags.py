@@ -149,7 +149,7 @@ def test_what_lemonade_passes_is_understood_without_a_warning(model, caplog):
     assert options == EngineOptions(model=model, context=4096, draft="mtp", precise=True)
     assert settings.sampling == Sampling(temperature=1.0, top_p=0.95, top_k=20, presence_penalty=-0.5)
     assert settings.template_kwargs == {"enable_thinking": True, "preserve_thinking": True}
-    assert overrides == {"stand_in": True}
+    assert overrides == {"llama_mode": True}
     assert not caplog.records
 
 
@@ -287,3 +287,21 @@ def test_drafts_that_cannot_be_had_do_not_fail_lemonades_start(generated, tmp_pa
     options = adapted(plain, f"--spec-type draft-mtp -md {plain} --draft-max 16")
     assert options == EngineOptions(model=str(plain), draft_max=MAX_DRAFTS)
     assert len(caplog.records) == 3
+
+
+@pytest.mark.parametrize(
+    ("flags", "variables", "prefills"),
+    [
+        ("", {}, True),
+        ("--no-prefill-assistant", {}, False),
+        ("--no-prefill-assistant --prefill-assistant", {}, True),
+        ("", {"PREFILL_ASSISTANT": "false"}, False),
+        ("", {"NO_PREFILL_ASSISTANT": "1"}, False),
+        ("--prefill-assistant", {"NO_PREFILL_ASSISTANT": "1"}, True),
+    ],
+)
+def test_prefill_can_be_turned_off(model, monkeypatch, caplog, flags, variables, prefills):
+    for name, value in variables.items():
+        monkeypatch.setenv(f"LLAMA_ARG_{name}", value)
+    assert llama(model, flags)[2].get("prefill_assistant", True) == prefills
+    assert "ignoring" not in caplog.text

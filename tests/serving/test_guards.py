@@ -98,6 +98,30 @@ def test_foreign_sites_and_names(server, header, value, status):
     )
 
 
+@pytest.mark.parametrize(
+    ("fetch", "referer", "path", "status"),
+    [
+        ("cross-site no-cors image", "", "/v1/models", 403),
+        ("same-site no-cors script", "http://127.0.0.1:1/", "/v1/models", 403),
+        ("cross-site", "", "/v1/models", 403),
+        ("cross-site navigate iframe", "", "/v1/models", 403),
+        ("cross-site no-cors image", f"{FRIEND}.other.example/", "/health", 403),
+        ("cross-site no-cors image", f"{FRIEND}/page", "/health", 200),
+        ("cross-site navigate document", "", "/metrics", 200),
+        ("cross-site navigate", "", "/v1/models", 200),
+        ("cross-site navigate document", "", "/props", 403),
+        ("none navigate document", "", "/props", 200),  # typed, or a bookmark
+        ("same-origin no-cors image", "", "/props", 200),
+        ("cross-site cors empty", "", "/props", 200),  # a desktop app
+    ],
+)
+def test_what_a_browser_sends_with_no_origin(server, open_server, fetch, referer, path, status):
+    names = ("Sec-Fetch-Site", "Sec-Fetch-Mode", "Sec-Fetch-Dest")
+    headers = {**dict(zip(names, fetch.split(), strict=False)), "Referer": referer, "X-Api-Key": KEY}
+    assert server.http.get(path, headers=headers).status_code == status
+    assert open_server.http.get(path, headers=headers).status_code == 200
+
+
 def test_an_allowed_page_gets_its_preflight_and_can_read_a_refusal(server):
     asking = {"Access-Control-Request-Method": "POST", "Access-Control-Request-Headers": "authorization"}
     preflight = stranger(server, "OPTIONS", COMPLETIONS, headers={"Origin": FRIEND, **asking})

@@ -103,7 +103,7 @@ class TurnReader:
         final = final_user_turn(roles)
         for number, (turn, role) in enumerate(zip(turns, roles, strict=True)):
             param = f"messages[{number}]"
-            self._draft = OpenMessage(role)
+            self._open = OpenMessage(role)
             for place, block in enumerate(_blocks(turn.content)):
                 self._read(block, f"{param}.content[{place}]", number == final)
             if turn.output_config:
@@ -111,18 +111,18 @@ class TurnReader:
                     effort_of(turn.output_config.effort, f"{param}.output_config.effort") or self.effort
                 )
             if not (role == "system" and turn.clear_at == "next_user_message" and number < (final or 0)):
-                self.messages += self._draft.messages()
+                self.messages += self._open.messages()
 
     def _read(self, block: ContentBlock, param: str, final: bool) -> None:
-        draft = self._draft
+        message = self._open
         match kind := (block.type or "text").lower():
             case "thinking":
-                draft.thoughts.append(block.thinking or "")
+                message.thoughts.append(block.thinking or "")
             case "tool_use":
-                draft.calls.append(call := _call(block, param))
+                message.calls.append(call := _call(block, param))
                 self._toolbox.load(call.name)
             case "tool_result":
-                draft.results.append(self._result(block, param))
+                message.results.append(self._result(block, param))
             case "tool_addition" | "tool_removal":
                 tool = convert(block.tool, ChangedTool, f"{param}.tool")
                 self._toolbox.change(tool, kind == "tool_addition", f"{param}.tool")
@@ -133,7 +133,7 @@ class TurnReader:
             case _ if kind in HOSTED_RESULTS:
                 self._add_hosted(block, param)
             case _ if kind not in SILENT:
-                draft.parts.append(self._text(block, param, final))
+                message.parts.append(self._text(block, param, final))
 
     def _compact(self, block: ContentBlock, param: str) -> None:
         """A summary replaces all that came before it. One without content failed, and does nothing."""
@@ -142,7 +142,7 @@ class TurnReader:
         summary = self._inner_text(block.content, f"{param}.content")
         opening = system_prompt(self.messages)
         self.messages = [*opening, Message("user", f"A summary of the conversation so far:\n\n{summary}")]
-        self._draft = OpenMessage(self._draft.role, optional=True)
+        self._open = OpenMessage(self._open.role, optional=True)
         for number, change in enumerate(
             convert(block.tool_changes or [], list[ContentBlock], f"{param}.tool_changes")
         ):
@@ -150,13 +150,13 @@ class TurnReader:
 
     def _add_hosted(self, block: ContentBlock, param: str) -> None:
         """A hosted tool answers in the middle of the assistant's turn, which then goes on."""
-        draft = self._draft
+        message = self._open
         if call := self._hosted_calls.pop(block.tool_use_id, None):
-            draft.calls.append(call)
-        draft.results.append(self._result(block, param))
-        if draft.role == "assistant":
-            self.messages += draft.messages()
-            self._draft = OpenMessage("assistant", optional=True)
+            message.calls.append(call)
+        message.results.append(self._result(block, param))
+        if message.role == "assistant":
+            self.messages += message.messages()
+            self._open = OpenMessage("assistant", optional=True)
 
     def _result(self, block: ContentBlock, param: str) -> Message:
         if isinstance(block.content, dict) and block.type != "tool_result":

@@ -65,7 +65,7 @@ class MessagesBody(CountBody, kw_only=True):
     resumption: Resumption | None = None
 
 
-def chat_request(body: CountBody, max_tokens: int | None) -> ChatRequest:
+def chat_request(body: CountBody, max_tokens: int | None, prefill: bool = True) -> ChatRequest:
     check_message_count(len(body.messages), "messages")
     _refuse_server_state(body)
     choice = _tool_choice(body.tool_choice)
@@ -98,7 +98,7 @@ def chat_request(body: CountBody, max_tokens: int | None) -> ChatRequest:
         tool_choice=choice,
         thinking=thinking,
         template_kwargs=body.chat_template_kwargs or {},
-        ending="continue" if continues else "reply",
+        ending="continue" if continues and prefill else "reply",
     )
 
 

@@ -24,7 +24,10 @@ def add_routes(router: Router) -> None:
     @router.post("/v1/messages", MessagesBody, AnthropicMessage, streams=True)
     async def create_message(served: ServedModel, body: MessagesBody) -> Response:
         """The assistant's next turn, in Anthropic's dialect."""
-        work = await asyncio.to_thread(lambda: served.model.chat(chat_request(body, body.max_tokens)))
+        prefill = served.service.settings.prefill_assistant
+        work = await asyncio.to_thread(
+            lambda: served.model.chat(chat_request(body, body.max_tokens, prefill))
+        )
         generation = Generation(served.service, new_id("msg_"), work)
         name = first_given(body.model, served.service.settings.alias)
         writer = MessageWriter(generation, name, context_bound=work.jobs[0].max_tokens < body.max_tokens)
@@ -36,5 +39,6 @@ def add_routes(router: Router) -> None:
     @router.post("/v1/messages/count_tokens", CountBody, TokenCount)
     async def count_tokens(served: ServedModel, body: CountBody) -> Response:
         """How many tokens the same request's prompt would have."""
-        count = await asyncio.to_thread(lambda: served.model.count_chat(chat_request(body, None)))
+        prefill = served.service.settings.prefill_assistant
+        count = await asyncio.to_thread(lambda: served.model.count_chat(chat_request(body, None, prefill)))
         return json_response(TokenCount(count))

@@ -10,7 +10,6 @@ from typing import Any, Literal
 from fastapi import Response
 from msgspec import UNSET, Struct, UnsetType
 
-from ...chat.errors import RequestError
 from ...chat.events import Arguments, CallStart, Event, Finished, Logprobs, Reasoning, Text
 from ...chat.generation import Generation
 from ...chat.jobs import Work
@@ -69,19 +68,17 @@ class ChatTokenCount(Struct):
 
 
 def translate(body: ChatBody, settings: Settings) -> tuple[ChatRequest, OpenAIToolbox]:
-    """llama-server continues a final assistant message without being asked to."""
+    """llama-server continues a final assistant message without being asked to.
+
+    It refuses two in a row. They are answered here, as finished turns, which released clients rely on.
+    """
     request, toolbox = chat_request(body)
-    if not settings.stand_in:
-        return request, toolbox
-    if body.continue_final_message and body.add_generation_prompt:
-        raise RequestError("this cannot be combined with add_generation_prompt", "continue_final_message")
     *earlier, last = request.messages
-    if body.continue_final_message is not None or last.role != "assistant" or last.tool_calls:
-        return request, toolbox
-    if earlier and earlier[-1].role == "assistant":
-        reason = "the last two are both the assistant's; say with continue_final_message what is to follow"
-        raise RequestError(reason, "messages")
-    return replace(request, ending="continue"), toolbox
+    prefills = settings.llama_mode and settings.prefill_assistant and body.continue_final_message is None
+    follows_assistant = earlier and earlier[-1].role == "assistant"
+    if prefills and last.role == "assistant" and not last.tool_calls and not follows_assistant:
+        request = replace(request, ending="continue")
+    return request, toolbox
 
 
 def _call(origin: Origin, arguments: str) -> ChatCall:
@@ -133,7 +130,7 @@ class ChatWriter(CompletionWriter[ChunkChoice]):
     ) -> None:
         super().__init__(generation, body, settings)
         self._toolbox = toolbox
-        self._opening = {"role": "assistant", "content": None if settings.stand_in else ""}
+        self._opening = {"role": "assistant", "content": None if settings.llama_mode else ""}
         self._calls = [CallsSoFar() for _ in range(body.n or 1)]
 
     def start(self) -> Iterable[bytes]:

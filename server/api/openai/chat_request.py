@@ -11,7 +11,16 @@ from ...chat.json_text import parse_arguments
 from ...chat.prompt.encoder import check_message_count
 from ...chat.prompt.history import system_text
 from ...chat.request import ChatRequest, Message, Thinking, ToolCall
-from ..content import Content, ContentPart, final_user_turn, left_out, loose_texts, texts
+from ..content import (
+    SEPARATOR,
+    Content,
+    ContentPart,
+    final_user_turn,
+    left_out,
+    loose_texts,
+    referenced_tool,
+    texts,
+)
 from ..fields import (
     ROLES,
     CountOrOff,
@@ -99,16 +108,24 @@ def chat_request(body: ChatBody) -> tuple[ChatRequest, OpenAIToolbox]:
     toolbox = OpenAIToolbox(body.tools)
     final = final_user_turn([ROLES.get(message.role.strip().lower()) for message in body.messages])
     messages = [_message(message, f"messages[{n}]", n == final) for n, message in enumerate(body.messages)]
+    choice = toolbox.choice(body.tool_choice, body.parallel_tool_calls)
+    if referenced := [name for message in body.messages for name in _references(message)]:
+        toolbox.found_by_client([*referenced, *(call.name for each in messages for call in each.tool_calls)])
     request = ChatRequest(
         messages=messages,
         options=body.completion_options(body.max_completion_tokens or body.max_tokens, top_logprobs),
         tools=toolbox.tools,
-        tool_choice=toolbox.choice(body.tool_choice, body.parallel_tool_calls),
+        tool_choice=choice,
         thinking=_thinking(body),
         template_kwargs=body.chat_template_kwargs or {},
         ending=_ending(body, messages[-1]),
     )
     return request, toolbox
+
+
+def _references(message: ChatMessage) -> list[str]:
+    parts = message.content if isinstance(message.content, list) else []
+    return [name for name in map(referenced_tool, parts) if name]
 
 
 def _ending(body: ChatBody, last: Message) -> Literal["reply", "continue", "closed"]:
@@ -141,7 +158,8 @@ def _message(message: ChatMessage, param: str, final: bool) -> Message:
     role = role_of(message.role, f"{param}.role")
     if role != "assistant":
         parts = texts(message.content, f"{param}.content", final)
-        content = system_text(parts, "") if role == "system" else "".join(parts)
+        between = SEPARATOR if _references(message) else ""  # as in Messages, or the names would run together
+        content = system_text(parts, between) if role == "system" else between.join(parts)
         return Message(role, content, tool_call_id=message.tool_call_id, name=message.name)
     past = message.tool_calls or ([PastCall(function=message.function_call)] if message.function_call else [])
     calls = tuple(_call(call, f"{param}.tool_calls[{number}]") for number, call in enumerate(past))

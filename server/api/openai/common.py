@@ -19,7 +19,7 @@ from ..errors import openai_error
 from ..fields import GenerationFields, StopList, StopString, first_given
 from ..wire import data_event
 
-ChoiceT = TypeVar("Choice")
+ChoiceT = TypeVar("ChoiceT")
 Timings = dict[str, int | float]
 TokenLimit = Annotated[int, Meta(ge=-1)]  # -1 sets none
 
@@ -101,7 +101,7 @@ class CompletionWriter(Generic[ChoiceT]):
         self._generation = generation
         self._model = settings.alias if body.model is None else body.model
         self._usage_apart = bool(body.stream_options and body.stream_options.include_usage)
-        self._send_usage = self._usage_apart or settings.stand_in
+        self._send_usage = self._usage_apart or settings.llama_mode
         self._always_timed = bool(body.timings_per_token)
 
     def deltas(self, index: int, events: list[Event]) -> list[ChoiceT]:

@@ -104,12 +104,12 @@ def _request(model: ChatModel, body: CompletionBody) -> CompletionRequest:
         raise RequestError("more than n is not supported; ask for n choices with logprobs", "best_of")
     if body.suffix and body.echo:
         raise RequestError("this cannot be combined with echo", "suffix")
-    stand_in = model.service.settings.stand_in
+    llama_mode = model.service.settings.llama_mode
     max_tokens = first_given(body.max_completion_tokens, body.max_tokens)
     options = body.completion_options(max_tokens, body.logprobs)
-    if stand_in or first_given(body.n_predict, max_tokens) is not None:
+    if llama_mode or first_given(body.n_predict, max_tokens) is not None:
         options = until_the_end(options, model.service)
-    prompts = read_prompts(model, body.prompt, "prompt", special=not body.suffix, mixed=stand_in)
+    prompts = read_prompts(model, body.prompt, "prompt", special=not body.suffix, mixed=llama_mode)
     if body.suffix:
         prompts = list(between(model, prompts, body.suffix))
     return CompletionRequest(prompts=prompts, options=options, echo=bool(body.echo))

@@ -59,7 +59,7 @@ def add_routes(router: Router) -> None:
         encoding = one_of(body.encoding_format or "float", ("float", "base64"), "encoding_format")
         if (body.dimensions or 0) > served.pooler.width:
             raise RequestError(f"this model has only {served.pooler.width}", "dimensions")
-        mixed = served.service.settings.stand_in
+        mixed = served.service.settings.llama_mode
         inputs = await asyncio.to_thread(read_prompts, served.model, body.input, "input", False, mixed)
         jobs = await asyncio.to_thread(served.pooler.embedding_jobs, inputs, bool(body.record_plan))
         response_id = new_id("embd-")

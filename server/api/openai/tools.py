@@ -135,12 +135,13 @@ class OpenAIToolbox:
         self._functions: dict[str, Origin] = {}  # by the names that the model knows
         self._short_names: dict[str, Origin] = {}  # without their namespaces
         self._members: dict[str, list[Origin]] = {}  # of each namespace
+        self._client_searches = False
         self.add(entries or [], "tools", loaded=False)
 
     @property
     def tools(self) -> list[Tool]:
         """A deferred tool waits only where there is a search that could find it."""
-        searches = SEARCH in self._declared and SEARCH not in self._removed
+        searches = self._client_searches or (SEARCH in self._declared and SEARCH not in self._removed)
         hidden = self._removed | self._deferred if searches else self._removed
         tools, unsaid = [], dict(self._namespaces)
         for origin, tool in self._declared.items():
@@ -209,13 +210,19 @@ class OpenAIToolbox:
         self._declared[origin] = tool
         check_tool_count(len(self._declared), "tools")
         self.load([origin])
-        if entry.get("defer_loading") and not loaded and origin != SEARCH:
+        deferred = entry.get("defer_loading") or fields.get("defer_loading")
+        if deferred and not loaded and origin != SEARCH:
             self._deferred.add(origin)
         return [origin]
 
     def load(self, origins: list[Origin]) -> None:
         self._deferred.difference_update(origins)
         self._removed.difference_update(origins)
+
+    def found_by_client(self, names: list[str]) -> None:
+        """Chat has no search tool. A history that refers to tools shows that the client has its own."""
+        self._client_searches = True
+        self.load([self._functions[name] for name in names if name in self._functions])
 
     def remove(self, origins: list[Origin]) -> None:
         self._removed.update(origins)
@@ -276,7 +283,7 @@ def _function(fields: Any, param: str, namespace: str | None, nested: bool) -> t
     if not nested:
         return origin, Tool.of(name, function.description, function.parameters, strict, param)
     # The template shows the client's own object, in its own order, as under transformers.
-    definition = {key: value for key, value in fields.items() if value is not None}
+    definition = {key: value for key, value in fields.items() if value is not None and key != "defer_loading"}
     return origin, Tool(definition | {"name": name}, strict, param)
 
 

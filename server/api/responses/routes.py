@@ -37,7 +37,7 @@ def _opening(
         id=generation.id,
         created_at=generation.created,
         # Lemonade takes this key for a failure even when it is null, and llama-server has none.
-        error=UNSET if settings.stand_in else None,
+        error=UNSET if settings.llama_mode else None,
         model=first_given(body.model, settings.alias),
         instructions=body.instructions,
         previous_response_id=body.previous_response_id,

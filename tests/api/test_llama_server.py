@@ -3,7 +3,7 @@
 import pytest
 
 from samebit.engine.protocol import Output, Token
-from tests.api.hosting import CHAT, COMPLETIONS, hosting
+from tests.api.hosting import CHAT, COMPLETIONS, MESSAGES, hosting
 from tests.chat.conversations import HELLO, msg
 from tests.chat.scripted import Script
 
@@ -12,15 +12,15 @@ LONG = "abcdefghijklmnopqrstuvwxyz"
 
 
 @pytest.fixture(scope="module")
-def hosted_stand_in(generated):
-    with hosting(Script(generated("tiny"), context=512, stand_in=True)) as host:
+def hosted_llama(generated):
+    with hosting(Script(generated("tiny"), context=512, llama_mode=True)) as host:
         yield host
 
 
 @pytest.fixture
-def stand_in(hosted_stand_in):
-    hosted_stand_in.script.reset()
-    return hosted_stand_in
+def llama(hosted_llama):
+    hosted_llama.script.reset()
+    return hosted_llama
 
 
 @pytest.mark.parametrize("path, body", BODIES)
@@ -49,8 +49,8 @@ def test_minus_one_takes_the_servers_limit(generated, path, body):
         assert host.post(path, **body, max_tokens=-1)["usage"]["completion_tokens"] == 3
 
 
-def test_only_the_stand_in_lets_a_completion_run_past_16_tokens_unasked(host, stand_in):
-    for server, length in ((host, 16), (stand_in, 27)):
+def test_only_the_llama_lets_a_completion_run_past_16_tokens_unasked(host, llama):
+    for server, length in ((host, 16), (llama, 27)):
         server.say(LONG)
         assert server.post(COMPLETIONS, prompt="a")["usage"]["completion_tokens"] == length
 
@@ -69,9 +69,9 @@ def test_progress_rises_to_the_whole_prompt_through_a_pre_emption(host, path, bo
     assert not any("prompt_progress" in chunk for chunk in host.stream(path, **body)[:-1])
 
 
-def test_the_sdk_reads_a_stream_with_progress_and_timings_on_each_token(stand_in):
+def test_the_sdk_reads_a_stream_with_progress_and_timings_on_each_token(llama):
     extra = {"return_progress": True, "timings_per_token": True}
-    with stand_in.openai.chat.completions.stream(model="m", messages=HELLO, extra_body=extra) as stream:
+    with llama.openai.chat.completions.stream(model="m", messages=HELLO, extra_body=extra) as stream:
         chunks = [event.chunk for event in stream if event.type == "chunk"]
         message = stream.get_final_completion().choices[0].message
     assert (message.role, message.content) == ("assistant", "Hello.")
@@ -79,28 +79,41 @@ def test_the_sdk_reads_a_stream_with_progress_and_timings_on_each_token(stand_in
     assert all(chunk.timings["predicted_n"] for chunk in chunks if chunk.choices[0].delta.content)
 
 
-def test_the_stand_in_continues_a_final_assistant_message(host, stand_in):
+def test_llama_mode_continues_a_final_assistant_message(host, llama):
     body = {"messages": [*HELLO, msg("assistant", "Wel")]}
-    stand_in.post(CHAT, **body)
-    assert stand_in.prompt.endswith("assistant\nWel")
-    assert stand_in.post("/apply-template", **body)["prompt"] == stand_in.prompt
-    assert stand_in.post(f"{CHAT}/input_tokens", **body)["input_tokens"] == len(stand_in.job.prompt)
-    stand_in.post(CHAT, **body, continue_final_message=False)
+    llama.post(CHAT, **body)
+    assert llama.prompt.endswith("assistant\nWel")
+    assert llama.post("/apply-template", **body)["prompt"] == llama.prompt
+    assert llama.post(f"{CHAT}/input_tokens", **body)["input_tokens"] == len(llama.job.prompt)
+    llama.post(CHAT, **body, continue_final_message=False)
     host.post(CHAT, **body)
-    assert "Wel<|im_end|>" in stand_in.prompt and "Wel<|im_end|>" in host.prompt
+    assert "Wel<|im_end|>" in llama.prompt and "Wel<|im_end|>" in host.prompt
 
 
-def test_the_stand_in_refuses_an_ambiguous_ending(stand_in):
+def test_an_ending_that_llama_server_refuses_is_answered_as_by_serve(host, llama):
     messages = [*HELLO, msg("assistant", "a"), msg("assistant", "b")]
-    assert stand_in.refusal(CHAT, messages=messages)["param"] == "messages"
-    stand_in.post(CHAT, messages=messages, continue_final_message=False)
     both = {"continue_final_message": True, "add_generation_prompt": True}
-    assert stand_in.refusal(CHAT, messages=messages[:-1], **both)["param"] == "continue_final_message"
+    for each in (host, llama):
+        each.post(CHAT, messages=messages)
+        assert "b<|im_end|>\n<|im_start|>assistant\n" in each.prompt
+        each.post(CHAT, messages=messages[:-1], **both)
+        assert each.prompt.endswith("\na")
 
 
-def test_the_stand_in_takes_text_among_token_ids(stand_in):
-    stand_in.post(COMPLETIONS, prompt=[97, "bc", 100])
-    assert stand_in.prompt == "abcd"
+def test_without_prefill_a_final_assistant_message_is_a_finished_turn(generated):
+    body = {"messages": [*HELLO, msg("assistant", "Wel")], "max_tokens": 9}
+    with hosting(Script(generated("tiny"), llama_mode=True, prefill_assistant=False)) as host:
+        for path, counting in ((CHAT, "input_tokens"), (MESSAGES, "count_tokens")):
+            host.post(path, **body)
+            assert "Wel<|im_end|>" in host.prompt
+            assert host.post(f"{path}/{counting}", **body)["input_tokens"] == len(host.job.prompt)
+        host.post(CHAT, **body, continue_final_message=True)
+        assert host.prompt.endswith("Wel")
+
+
+def test_llama_mode_takes_text_among_token_ids(llama):
+    llama.post(COMPLETIONS, prompt=[97, "bc", 100])
+    assert llama.prompt == "abcd"
 
 
 @pytest.mark.parametrize("path", [f"{CHAT}/input_tokens", "/chat/completions/input_tokens"])
@@ -111,16 +124,16 @@ def test_a_chat_is_counted_without_being_run(host, path):
     assert counted == {"object": "response.input_tokens", "input_tokens": tokens}
 
 
-def test_a_models_card_has_llama_servers_sizes(stand_in):
-    (card,) = stand_in.http.get("/models").json()["data"]
+def test_a_models_card_has_llama_servers_sizes(llama):
+    (card,) = llama.http.get("/models").json()["data"]
     assert (card["meta"]["n_ctx"], card["meta"]["n_vocab"], card["meta"]["n_embd"]) == (512, 1024, 256)
     assert card["meta"]["n_ctx_train"] > 512 and card["meta"]["n_params"] > 1024 * 256
 
 
-def test_a_prompt_that_is_too_long_has_each_servers_type_and_both_sizes(host, stand_in):
+def test_a_prompt_that_is_too_long_has_each_servers_type_and_both_sizes(host, llama):
     for server, kind, context in (
         (host, "invalid_request_error", 8192),
-        (stand_in, "exceed_context_size_error", 512),
+        (llama, "exceed_context_size_error", 512),
     ):
         error = server.refusal(COMPLETIONS, prompt="x" * 9000)
         assert (error["type"], error["code"]) == (kind, "context_length_exceeded")
