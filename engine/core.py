@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 
 from ..kernels.backend import Backend
@@ -14,7 +14,8 @@ from ..kernels.errors import SamebitError
 from .drafters.policy import DraftPolicy
 from .options import EngineOptions
 from .protocol import Cancel, Command, DropCache, Job, Output, Progress, Span, Step, Submit, Token
-from .sampling.constraint import Constraints
+from .sampling.compiling import GrammarQueue
+from .sampling.constraint import CompiledGrammar, Constraints
 from .startup.loading import Loaded, load
 from .startup.opening import fingerprint, open_model
 from .startup.ready import describe
@@ -24,6 +25,8 @@ from .step.commit import Commit
 from .step.launcher import Launcher
 from .step.runner import Runner
 from .step.sequence import Sequence
+
+IDLE_PATIENCE = 0.005  # seconds that an idle step waits for a grammar, before it looks for commands again
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +41,7 @@ class Engine:
         self.runner = Runner(self.launcher)
         self.ready = describe(backend, loaded, fingerprint)
         self._constraints = Constraints(loaded.model.file, loaded.model.config.vocabulary)
+        self._compiling = GrammarQueue(self._constraints)
         self._sequences: dict[int, Sequence] = {}
         self._outputs: dict[int, Output] = {}
         self._changed = False  # a command has left something to report
@@ -65,17 +69,22 @@ class Engine:
         return engine
 
     def close(self) -> None:
+        self._compiling.close()
         self.backend.close()
 
     @property
     def busy(self) -> bool:
-        return bool(self._sequences) or self._changed
+        return bool(self._sequences or self._compiling) or self._changed
 
     def handle(self, command: Command) -> None:
         self._changed = True
         match command:
+            case Submit() if command.job.constraint:
+                self._compiling.add(command)
             case Submit():
                 self._submit(command)
+            case Cancel() if self._compiling.cancel(command.id):
+                self._outputs[command.id] = Output(command.id, finish="cancelled")
             case Cancel() if command.id in self._sequences:
                 self._output(self._sequences[command.id]).finish = "cancelled"
                 self.admission.remove(self._sequences.pop(command.id))
@@ -84,6 +93,9 @@ class Engine:
 
     def step(self, meanwhile: Callable[[], None] = lambda: None) -> Step:
         """Calls `meanwhile` once, while a device that works by itself is busy."""
+        if self._compiling:
+            for command, grammar in self._compiling.take_ready(0 if self._sequences else IDLE_PATIENCE):
+                self._submit(command, grammar)
         began = time.perf_counter()
         if pieces := self.batcher.pack(self.admission.settle(), self.drafting.propose):
             self.drafting.launch(pieces, self.launcher)
@@ -102,16 +114,16 @@ class Engine:
         outputs, self._outputs, self._changed = list(self._outputs.values()), {}, False
         return Step(outputs, self.admission.load)
 
-    def _submit(self, command: Submit) -> None:
+    def _submit(self, command: Submit, grammar: Future[CompiledGrammar] | None = None) -> None:
         try:
             sequence = Sequence.submitted(
-                command, self.ready.context, self.ready.vocab_size, self._constraints
+                command, self.ready.context, self.ready.vocab_size, grammar.result() if grammar else None
             )
         except SamebitError as error:
             self._outputs[command.id] = Output(command.id).fail(error, "bad_job")
         else:
             self._sequences[command.id] = sequence
-            self.admission.waiting.append(sequence)
+            self.admission.add(sequence)
 
     def _output(self, sequence: Sequence) -> Output:
         if sequence.id not in self._outputs:

@@ -75,6 +75,7 @@ class Job(Struct, frozen=True, kw_only=True):
     use_cache: bool = True
     checkpoints: tuple[int, ...] = ()  # prompt lengths that later prompts are likely to share
     record: bool = False  # report spans
+    priority: int = 0  # lower goes first, and may pre-empt
 
 
 class Submit(Struct, tag=True):

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from operator import attrgetter
 
+from ...kernels.memory import round_up
 from ...kernels.table import PAGE_TOKENS
-from .index import Node, PrefixIndex
+from ..protocol import Job
+from .index import Hit, Node, PrefixIndex
 
 LEAST_SAVING = 16  # a checkpoint must spare later prompts at least this many tokens
+LEAST_EDIT_SAVING = 256  # and this many, if it is taken only in case of an edit
 INTERVAL = 4096  # four times as far apart after the eighth
 SPARE_AGEING = 8  # how much sooner a checkpoint goes if another can stand in for it
 
@@ -32,15 +36,27 @@ class Checkpoint:
         return self.ending or self.branches == 1
 
 
-def checkpoint_positions(start: int, length: int, wanted: Iterable[int], guessed: Iterable[int]) -> list[int]:
-    """For a prompt that is read from `start` to `length`. Guesses count only where they save enough."""
+def checkpoint_positions(job: Job, hit: Hit, length: int, step_rows: int) -> list[int]:
+    """For a prompt that is read from the hit's end to `length`. Guesses count only where they save enough."""
+    start = hit.length
     periodic = *range(0, 8 * INTERVAL, INTERVAL), *range(8 * INTERVAL, length, 4 * INTERVAL)
-    chosen = [position for position in wanted if start < position < length]
-    for position in (*guessed, *periodic):
-        nearest = max(earlier for earlier in (start, *chosen) if earlier <= max(position, start))
+    chosen = {start, *(position for position in job.checkpoints if start < position < length)}
+    for position in (hit.fork, len(job.prompt) - 1, *periodic):
+        nearest = max(earlier for earlier in chosen if earlier <= max(position, start))
         if nearest + LEAST_SAVING <= position < length:
-            chosen.append(position)
-    return sorted(set(chosen))
+            chosen.add(position)
+    if job.use_cache:
+        for before, after in pairwise(sorted(chosen)):
+            chosen.update(_against_edits(before, after, length, step_rows))
+    return sorted(chosen - {start})
+
+
+def _against_edits(before: int, after: int, length: int, step_rows: int) -> Iterator[int]:
+    """More between two, so that an edit in the second half of a prompt reuses 2/3 of what precedes it."""
+    while after > length // 2 and (least := -(-2 * after // 3)) - before >= LEAST_EDIT_SAVING:
+        step_end = before + round_up(least - before, step_rows)  # which costs no step of its own
+        after = step_end if step_end < after - PAGE_TOKENS else round_up(least, PAGE_TOKENS)
+        yield after
 
 
 class Checkpoints:

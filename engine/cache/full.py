@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from ...kernels.table import PAGE_TOKENS
 from .allocator import pages_for
 from .group import CachedSequence, CacheGroup, Copy
-from .index import Hit, Node, PrefixIndex
+from .index import Hit, PrefixIndex
 from .pool import Pool
 
 
@@ -43,10 +43,10 @@ class FullGroup(CacheGroup):
             sequence.pages.append(self._take_page())
         return min(length, len(sequence.pages) * PAGE_TOKENS)
 
-    def advance(self, sequence: CachedSequence, stored: int, path: list[Node]) -> None:
+    def advance(self, sequence: CachedSequence, stored: int) -> None:
         """No position is ever outdated."""
 
-    def release(self, sequence: CachedSequence, path: list[Node], resumes: bool) -> None:
+    def release(self, sequence: CachedSequence, resumes: bool) -> None:
         self._allocator.release(sequence.pages)
         del sequence.pages[:]
 

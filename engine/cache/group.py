@@ -21,6 +21,7 @@ class CachedSequence:
     tokens: list[int]  # the prompt, then the reply
     computed: int = 0
     history: list[Span] = field(default_factory=list)  # the plans that first computed each position
+    path: list[Node] = field(default_factory=list)  # holds the positions that it last offered to others
 
     pages: array[int] = field(default_factory=lambda: array("i"))
     slot: int = 0
@@ -52,14 +53,11 @@ class CacheGroup(ABC):
         return length
 
     @abstractmethod
-    def advance(self, sequence: CachedSequence, stored: int, path: list[Node]) -> None:
-        """Follows a step, in which the rows before `stored` became final. It may free what they outdate.
-
-        `path` holds the sequence's positions if they have just been offered to others, and is else empty.
-        """
+    def advance(self, sequence: CachedSequence, stored: int) -> None:
+        """Follows a step, in which the rows before `stored` became final. It may free what they outdate."""
 
     @abstractmethod
-    def release(self, sequence: CachedSequence, path: list[Node], resumes: bool) -> None:
+    def release(self, sequence: CachedSequence, resumes: bool) -> None:
         """Takes back what the sequence holds. If `resumes`, a later prompt may go on from its end."""
 
     @abstractmethod

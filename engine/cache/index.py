@@ -79,11 +79,15 @@ class PrefixIndex:
         return Hit(matched, path[1:], 0 if ran_out else matched)
 
     def publish(
-        self, tokens: list[int], length: int, pages: Sequence[int], history: list[Span]
-    ) -> list[Node]:
-        """Offers a sequence's first `length` positions to later ones, and gives the nodes that hold them."""
-        path, parent = [], self._root
-        for start in range(0, length, PAGE_TOKENS):
+        self, path: list[Node], tokens: list[int], length: int, pages: Sequence[int], history: list[Span]
+    ) -> None:
+        """Offers a sequence's first `length` positions to later ones, and extends `path` to hold them."""
+        # The last node may have been partial. One that is still indexed vouches for all before it.
+        del path[-1:]
+        while path and path[-1] not in self:
+            path.pop()
+        kept, parent = len(path), path[-1] if path else self._root
+        for start in range(kept * PAGE_TOKENS, length, PAGE_TOKENS):
             end, children = min(start + PAGE_TOKENS, length), parent.children
             own, page = tuple(tokens[start:end]), pages[start // PAGE_TOKENS]
             index = bisect_left(children, own, key=_tokens_of)
@@ -103,8 +107,7 @@ class PrefixIndex:
                 self.allocator.cache(page)
             path.append(node)
             parent = node
-        self.touch(path)
-        return path
+        self.touch(path[kept:])
 
     def touch(self, path: list[Node]) -> None:
         """Marks a path as just used, leaving its end to be evicted first."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from .full import FullGroup
 from .group import CachedSequence, CacheGroup, Copy
-from .index import Hit, Node, PrefixIndex
+from .index import Hit, PrefixIndex
 from .pool import Pools
 from .recurrent import RecurrentGroup
 
@@ -50,17 +50,18 @@ class PrefixCache:
 
     def advance(self, sequence: CachedSequence, stored: int, offer: bool) -> None:
         """Follows a step. With `offer`, others may use what the sequence has computed so far."""
-        path = self._publish(sequence) if offer else []
+        if offer:
+            self._publish(sequence)
         for group in self.groups:
-            group.advance(sequence, stored, path)
+            group.advance(sequence, stored)
 
     def leave(self, sequence: CachedSequence, resumes: bool) -> None:
         """Its positions stay cached. If `resumes`, a later prompt may go on from its very end."""
-        path = self._publish(sequence)
+        self._publish(sequence)
         for group in self.groups:
-            group.release(sequence, path, resumes)
-        self._index.touch(path)
-        sequence.computed, sequence.history = 0, []
+            group.release(sequence, resumes)
+        self._index.touch(sequence.path)
+        sequence.computed, sequence.history, sequence.path = 0, [], []
 
     def drop_idle(self) -> None:
         while self.pages.idle:
@@ -70,5 +71,7 @@ class PrefixCache:
         for group in self.groups:
             group.check_integrity(running)
 
-    def _publish(self, sequence: CachedSequence) -> list[Node]:
-        return self._index.publish(sequence.tokens, sequence.computed, sequence.pages, sequence.history)
+    def _publish(self, sequence: CachedSequence) -> None:
+        self._index.publish(
+            sequence.path, sequence.tokens, sequence.computed, sequence.pages, sequence.history
+        )

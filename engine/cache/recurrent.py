@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from ...kernels.table import PAGE_TOKENS
 from .checkpoints import LEAST_SAVING, Checkpoints
 from .group import CachedSequence, CacheGroup, Copy
-from .index import Hit, Node, PrefixIndex
+from .index import Hit, PrefixIndex
 from .pool import Pool
 
 
@@ -39,21 +39,21 @@ class RecurrentGroup(CacheGroup):
             self._copy(self._pool.row(sequence.slot), self._pool.row(point.slot))
             sequence.replay = point.replay
 
-    def advance(self, sequence: CachedSequence, stored: int, path: list[Node]) -> None:
+    def advance(self, sequence: CachedSequence, stored: int) -> None:
         sequence.replay = sequence.computed - stored
         if not sequence.checkpoints:
             return
         if stored in sequence.checkpoints and (
-            point := self.checkpoints.add(path, sequence.tokens, stored, 0, ending=False)
+            point := self.checkpoints.add(sequence.path, sequence.tokens, stored, 0, ending=False)
         ):
             self._copy(self._pool.row(point.slot), self._pool.row(sequence.slot))
         sequence.checkpoints = [position for position in sequence.checkpoints if position > sequence.computed]
 
-    def release(self, sequence: CachedSequence, path: list[Node], resumes: bool) -> None:
+    def release(self, sequence: CachedSequence, resumes: bool) -> None:
         """Its slot becomes a checkpoint without a copy."""
         if resumes and sequence.computed >= LEAST_SAVING:
             point = self.checkpoints.add(
-                path, sequence.tokens, sequence.computed, sequence.replay, ending=True
+                sequence.path, sequence.tokens, sequence.computed, sequence.replay, ending=True
             )
             if point:
                 point.slot, sequence.slot = sequence.slot, point.slot

@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 
 Mask = NDArray[np.uint32]
 
-COMPILED_GRAMMARS = 32
 # The default limits fail in mid-reply on an object with 500 optional properties.
 LIMITS = LLParserLimits(max_items_in_row=50_000, step_max_items=2_000_000, verbose_errors=False)
 # llguidance cannot step back through a lexeme that has one of these options.
@@ -164,30 +163,39 @@ class Constraint:
         return self._thinking_masks[state]
 
 
+class CompiledGrammar(NamedTuple):
+    table: TokenTable
+    matcher: LLMatcher | None
+
+    def start(self, spec: ConstraintSpec, stop_tokens: Collection[int]) -> Constraint:
+        return Constraint(self.table, self.matcher and self.matcher.deep_copy(), spec, stop_tokens)
+
+
 class Constraints:
     """Starts constraints for one model. It builds its tables at first use."""
 
     def __init__(self, file: ModelFile, vocab_size: int) -> None:
         self._file = file
         self._vocab_size = vocab_size
-        self._compile = lru_cache(maxsize=COMPILED_GRAMMARS)(self._new_matcher)
         self.table = lru_cache(maxsize=None)(self._new_table)  # at most one for each reply format
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
         return Vocabulary(self._file)
 
+    def compile(self, grammar: str | None, reply: ReplyTokens) -> CompiledGrammar:
+        """This may take seconds."""
+        table, matcher = self.table(reply), None
+        if grammar is not None:
+            matcher = LLMatcher(table.guidance, grammar, log_level=0, limits=LIMITS)
+            _check(matcher)
+        return CompiledGrammar(table, matcher)
+
     def start(self, spec: ConstraintSpec, stop_tokens: Collection[int], reply: ReplyTokens) -> Constraint:
-        matcher = self._compile(spec.grammar, reply).deep_copy() if spec.grammar is not None else None
-        return Constraint(self.table(reply), matcher, spec, stop_tokens)
+        return self.compile(spec.grammar, reply).start(spec, stop_tokens)
 
     def _new_table(self, reply: ReplyTokens) -> TokenTable:
         return TokenTable(self.vocabulary, self._vocab_size, reply)
-
-    def _new_matcher(self, grammar: str, reply: ReplyTokens) -> LLMatcher:
-        matcher = LLMatcher(self.table(reply).guidance, grammar, log_level=0, limits=LIMITS)
-        _check(matcher)
-        return matcher
 
 
 def _check(matcher: LLMatcher) -> None:

@@ -2,42 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import struct
+from array import array
+from bisect import bisect_left
+from collections.abc import Sequence
+from ctypes import c_float
 from itertools import count
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ...kernels.table import ADJUSTMENT
 from ..protocol import Sampling
 
 NEVER = -(2**30)
-# What is known of one token: how often the reply has it, where it last stood, and its bias.
-USE = np.dtype([("token", "i4"), ("times", "i4"), ("last", "i4"), ("bias", "f4")])
+RECORD = struct.Struct("<iff")  # kernels.table.ADJUSTMENT
+UNUSED = 0, NEVER
 
-
-def _noted(uses: NDArray[np.void], token: int, position: int) -> NDArray[np.void]:
-    """A copy of the uses, which are sorted by token, with one more."""
-    index = int(uses["token"].searchsorted(token))
-    known = index < len(uses) and uses["token"][index] == token
-    entry = (
-        (token, uses["times"][index] + 1, position, uses["bias"][index]) if known else (token, 1, position, 0)
-    )
-    parts = uses[:index].data, np.array(entry, USE).data, uses[index + known :].data
-    return np.frombuffer(b"".join(parts), USE)  # NumPy joins records field by field, ten times slower
+# For each token: how often the reply has it, and where it last stood.
+Uses = dict[int, tuple[int, int]]
 
 
 class Penalties:
-    """A row's adjustments depend on the tokens before it alone, be they drafts or not."""
+    """A row's adjustments depend on the tokens before it alone, be they drafts or not.
+
+    A new token changes at most two entries: its own, and that of the token which leaves the window. So a
+    row is its predecessor's bytes with those two patched.
+    """
 
     def __init__(self, sampling: Sampling, prompt: list[int], vocabulary: int) -> None:
         self._sampling, self._vocabulary, self._length = sampling, vocabulary, len(prompt)
+        self._penalty = c_float(sampling.repeat_penalty).value
         window = 0 if sampling.repeat_penalty == 1 else sampling.repeat_last_n
         self._window = min(window, -NEVER // 2) if window >= 0 else -NEVER // 2
         first = max(0, len(prompt) - self._window)
-        last, biases = dict(zip(prompt[first:], count(first))), dict(sampling.logit_bias)
-        tokens = sorted(last.keys() | biases.keys())
-        self._uses = np.array([(t, 0, last.get(t, NEVER), biases.get(t, 0)) for t in tokens], USE)
+        last = dict(zip(prompt[first:], count(first)))
+        self._uses: Uses = {token: (0, position) for token, position in last.items()}
+        self._biases = {token: c_float(bias).value for token, bias in sampling.logit_bias}
+        self._tokens = array("i", sorted(last.keys() | self._biases.keys()))  # those that have an entry
+        entries = [(t, self._penalty if t in last else 1, self._biases.get(t, 0)) for t in self._tokens]
+        self._row = bytearray(np.array(entries, ADJUSTMENT).tobytes())
 
     @staticmethod
     def needed(sampling: Sampling) -> bool:
@@ -46,23 +49,51 @@ class Penalties:
 
     def most_entries(self, length: int) -> int:
         """A bound on the adjustments of a row that follows `length` tokens."""
-        return min(self._vocabulary, len(self._uses) + length - self._length)
+        return min(self._vocabulary, len(self._tokens) + length - self._length)
 
-    def rows(self, tokens: list[int], drafts: Sequence[int]) -> Iterator[NDArray[np.void]]:
-        """The adjustments for the token after `tokens`, and for the one after each draft."""
-        for position in range(self._length, len(tokens)):
-            self._uses = _noted(self._uses, tokens[position], position)
-        uses, self._length = self._uses, len(tokens)
-        yield self._row(uses, len(tokens))
-        for position, draft in enumerate(drafts, len(tokens)):
-            uses = _noted(uses, draft, position)
-            yield self._row(uses, position + 1)
+    def rows(self, tokens: list[int], drafts: Sequence[int]) -> list[bytearray]:
+        """ADJUSTMENT records for the token after `tokens`, and for the one after each draft.
 
-    def _row(self, uses: NDArray[np.void], length: int) -> NDArray[np.void]:
-        sampling, times, row = self._sampling, uses["times"], np.empty(len(uses), ADJUSTMENT)
-        row["token"] = uses["token"]
-        row["penalty"] = np.where(uses["last"] >= length - self._window, sampling.repeat_penalty, 1)
-        row["bias"] = (
-            uses["bias"] - sampling.frequency_penalty * times - sampling.presence_penalty * (times > 0)
-        )
-        return row
+        They are good until the next call.
+        """
+        known, window = len(tokens), self._window
+        for position in range(self._length, known):
+            leaving = tokens[position - window] if 0 < window <= position else None
+            self._note(self._tokens, self._row, self._uses, tokens[position], position, leaving)
+        self._length, rows = known, [self._row]
+        if drafts:
+            entries, uses = self._tokens[:], Uses()
+            for position, draft in enumerate(drafts, known):
+                leaving = None
+                if 0 < window <= position:
+                    at = position - window
+                    leaving = tokens[at] if at < known else drafts[at - known]
+                rows.append(rows[-1][:])
+                self._note(entries, rows[-1], uses, draft, position, leaving)
+        return rows
+
+    def _note(
+        self, entries: array[int], row: bytearray, uses: Uses, token: int, position: int, leaving: int | None
+    ) -> None:
+        """`uses` takes the change, and may hold only what differs from the sequence's own."""
+        times = (uses.get(token) or self._uses.get(token, UNUSED))[0] + 1
+        uses[token] = times, position
+        self._patch(entries, row, token, times, self._penalty if self._window else 1)
+        if leaving is not None:
+            times, last = uses.get(leaving) or self._uses[leaving]
+            if last == position - self._window:
+                self._patch(entries, row, leaving, times, 1)
+
+    def _patch(self, entries: array[int], row: bytearray, token: int, times: int, penalty: float) -> None:
+        sampling, index = self._sampling, bisect_left(entries, token)
+        bias = self._biases.get(token, 0) - sampling.frequency_penalty * times
+        bias -= sampling.presence_penalty if times else 0
+        start, known = index * RECORD.size, index < len(entries) and entries[index] == token
+        if penalty == 1 and not bias:
+            if known:
+                del entries[index], row[start : start + RECORD.size]
+        elif known:
+            RECORD.pack_into(row, start, token, penalty, bias)
+        else:
+            entries.insert(index, token)
+            row[start:start] = RECORD.pack(token, penalty, bias)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from bisect import insort_left, insort_right
 from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from ...kernels.table import PAGE_TOKENS
 from ..cache.checkpoints import checkpoint_positions
@@ -12,30 +14,57 @@ from ..text.prefixes import common_prefix
 from .limits import Limits
 from .sequence import Piece, Sequence
 
+# Sequences that fit may pass one that waits for pages, but only so many, or it might never find them free.
+MOST_OVERTAKES = 32
+
+
+@dataclass(slots=True)
+class _Wait:
+    overtakes: int = 0
+    blocked: bool = False  # it found no room, and no sequence has left since
+    shared: dict[Sequence, int] = field(default_factory=dict)  # tokens in common with each running prompt
+
+
+def _priority(sequence: Sequence) -> int:
+    return sequence.job.priority
+
 
 class Admission:
+    """Both lists are in the order of service: by priority, and then oldest first."""
+
     def __init__(self, limits: Limits, cache: PrefixCache, on_start: Callable[[Sequence], None]) -> None:
         """`on_start` hears of each sequence that joins the batch, once it has its cached prefix."""
         self._limits, self.cache, self._on_start = limits, cache, on_start
-        self.running: list[Sequence] = []  # oldest first, which is the order of priority
+        self.running: list[Sequence] = []
         self.waiting: list[Sequence] = []
+        self._waits: dict[Sequence, _Wait] = {}
         self._preemptions = 0
-        self._stuck: Sequence | None = None  # found no room, and nothing has left or been cached since
 
     @property
     def load(self) -> Load:
         pages, counts = self.cache.pages, (len(self.running), len(self.waiting))
         return Load(*counts, pages.held, len(pages.idle), self.cache.checkpoint_count, self._preemptions)
 
+    def add(self, sequence: Sequence) -> None:
+        insort_right(self.waiting, sequence, key=_priority)
+        self._waits[sequence] = _Wait()
+
     def settle(self) -> list[Sequence]:
         """Who runs in the next step. Each has room for all its tokens."""
         self._grow_decoders()
+        first: Sequence | None = None  # of those that found no room
         for sequence in list(self.waiting):
-            if len(self.running) == self._limits.parallel or sequence is self._stuck:
+            if first and not self._may_overtake(sequence, first):
                 break
-            if not self._waits_for_a_shared_prefix(sequence) and not self._start(sequence):
-                self._stuck = sequence
+            if self._waits_for_a_shared_prefix(sequence):
+                continue
+            if self._start_before_lesser_ones(sequence):
+                if first:
+                    self._waits[first].overtakes += 1
+            elif len(self.running) == self._limits.parallel:
                 break
+            else:
+                first = first or sequence
         return self.running
 
     def advance(self, piece: Piece, rows: int) -> None:
@@ -44,58 +73,83 @@ class Admission:
         sequence.computed = piece.start + rows
         offer = piece.start < len(sequence.job.prompt) or bool(sequence.checkpoints)
         self.cache.advance(sequence, piece.start + piece.rows - piece.logged, offer)
-        if offer:
-            self._stuck = None
 
     def remove(self, sequence: Sequence, failed: bool = False) -> None:
-        if sequence in self.waiting:
+        if self._waits.pop(sequence, None):
             self.waiting.remove(sequence)
             return
         self.running.remove(sequence)
         self.cache.leave(sequence, resumes=not failed and not sequence.job.pooling)
-        self._stuck, sequence.pooled = None, None
+        sequence.pooled = None
+        for wait in self._waits.values():
+            wait.blocked = False
+            wait.shared.pop(sequence, None)
 
     def check_integrity(self) -> None:
+        assert set(self._waits) == set(self.waiting)
         self.cache.check_integrity(self.running)
 
     def _grow_decoders(self) -> None:
-        """The youngest gives way, so the oldest always finishes: the pool holds one whole context."""
+        """The last gives way, so the first always finishes: the pool holds one whole context."""
         index = 0
         while index < len(self.running):
             sequence = self.running[index]
             if self.cache.grow(sequence, len(sequence.tokens)) == len(sequence.tokens):
                 index += 1
             else:
-                youngest = self.running[-1]
-                self.remove(youngest)
-                self.waiting.insert(0, youngest)
-                self._preemptions += 1
+                self._preempt_last()
+
+    def _preempt_last(self) -> None:
+        """It has had its turn, so nothing may overtake it."""
+        last = self.running[-1]
+        self.remove(last)
+        insort_left(self.waiting, last, key=_priority)
+        self._waits[last] = _Wait(overtakes=MOST_OVERTAKES)
+        self._preemptions += 1
+
+    def _may_overtake(self, sequence: Sequence, other: Sequence) -> bool:
+        return _priority(sequence) == _priority(other) and self._waits[other].overtakes < MOST_OVERTAKES
 
     def _waits_for_a_shared_prefix(self, sequence: Sequence) -> bool:
         """Whether another is about to compute a page or more of this prompt, so that waiting is cheaper."""
-        if self._limits.stateful and not self._limits.checkpoints:
+        if (self._limits.stateful and not self._limits.checkpoints) or sequence.reusable < PAGE_TOKENS:
             return False
+        known = self._waits[sequence].shared
         for leader in self.running:
-            if leader.decoding or leader.tokens[0] != sequence.tokens[0]:
+            if leader.decoding or _priority(leader) > _priority(sequence):
                 continue
-            shared = min(common_prefix(leader.tokens, sequence.tokens), sequence.reusable)
+            is_new = leader not in known
+            if is_new:
+                known[leader] = min(common_prefix(leader.tokens, sequence.tokens), sequence.reusable)
+            shared = known[leader]
             if shared > leader.computed and shared >= leader.cached + PAGE_TOKENS:
-                if self._limits.stateful:
+                if is_new and self._limits.stateful:
                     leader.checkpoints = sorted({*leader.checkpoints, shared})
+                self._waits[sequence].blocked = False  # it will need fewer pages of its own
                 return True
         return False
 
+    def _start_before_lesser_ones(self, sequence: Sequence) -> bool:
+        while not self._start(sequence):
+            if not self.running or _priority(self.running[-1]) <= _priority(sequence):
+                return False
+            self._preempt_last()
+        return True
+
     def _start(self, sequence: Sequence) -> bool:
-        job, hit = sequence.job, self.cache.join(sequence, sequence.reusable, len(self.running))
-        if hit is None:
+        job, wait = sequence.job, self._waits[sequence]
+        if wait.blocked or len(self.running) == self._limits.parallel:
             return False
-        self.waiting.remove(sequence)
-        self.running.append(sequence)
+        hit = self.cache.join(sequence, sequence.reusable, len(self.running))
+        if hit is None:
+            wait.blocked = True
+            return False
+        self.remove(sequence)
+        insort_right(self.running, sequence, key=_priority)
         sequence.cached, sequence.checkpoints = hit.length, []
         if self._limits.checkpoints and not job.pooling:
-            guessed = hit.fork, len(job.prompt) - 1
             sequence.checkpoints = checkpoint_positions(
-                hit.length, len(sequence.tokens), job.checkpoints, guessed
+                job, hit, len(sequence.tokens), self._limits.batch_tokens
             )
         self._on_start(sequence)
         return True

@@ -75,10 +75,10 @@ class Batcher:
         return pieces
 
     def _prefill(self, sequences: list[Sequence], budget: Budget) -> list[Piece]:
-        """Short prompts go first, but the oldest keeps half of the budget, so that none starves."""
+        """By priority, then shortest first. The first in line keeps half of the budget, so none starves."""
         oldest, pieces = sequences[0], []
         kept = min(oldest.gap, (budget.rows + 1) // 2)
-        for sequence in sorted(sequences, key=attrgetter("gap")):
+        for sequence in sorted(sequences, key=attrgetter("job.priority", "gap")):
             if sequence is oldest:
                 kept = 0
             if piece := self._chunk(sequence, budget.rows - kept, budget):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
+from ..sampling.penalties import RECORD
 from .launcher import Launcher
 from .sequence import Piece
 from .tables import RowEdits
@@ -19,7 +20,8 @@ def needs_edits(piece: Piece) -> bool:
 class LogitEdits:
     def __init__(self) -> None:
         self._masks: list[NDArray[np.uint32]] = []
-        self._adjustments: list[NDArray[np.void]] = []
+        self._adjustments: list[bytearray] = []
+        self._entries = 0
 
     def add(self, piece: Piece) -> list[RowEdits]:
         """Appends the masks and adjustments of the piece's choices, and says which row has which."""
@@ -32,16 +34,15 @@ class LogitEdits:
                     mask_rows[index] = len(self._masks)
                     self._masks.append(mask)
         if sequence.penalties:
-            first = sum(map(len, self._adjustments))
             for index, row in enumerate(sequence.penalties.rows(sequence.tokens, piece.drafts)):
-                runs[index] = first, len(row)
+                runs[index] = self._entries, len(row) // RECORD.size
                 self._adjustments.append(row)
-                first += len(row)
+                self._entries += len(row) // RECORD.size
         return [(mask, *run) for mask, run in zip(mask_rows, runs, strict=True)]
 
     def send(self, launcher: Launcher) -> None:
         if self._masks:
             launcher.backend.write(launcher.buffers.masks, np.stack(self._masks))
-        if any(map(len, self._adjustments)):
-            words = np.concatenate([row.view(np.int32) for row in self._adjustments])
+        if self._entries:
+            words = np.frombuffer(b"".join(self._adjustments), np.int32)
             launcher.backend.write(launcher.buffers.adjustments, words)

@@ -12,7 +12,7 @@ from ...kernels.errors import SamebitError
 from ..cache.group import CachedSequence
 from ..protocol import Job, Submit
 from ..sampling.closing import Closing
-from ..sampling.constraint import Constraint, Constraints
+from ..sampling.constraint import CompiledGrammar, Constraint
 from ..sampling.penalties import Penalties
 
 
@@ -32,7 +32,9 @@ class Sequence(CachedSequence):
     started: bool = False
 
     @staticmethod
-    def submitted(command: Submit, context: int, vocabulary: int, constraints: Constraints) -> Sequence:
+    def submitted(
+        command: Submit, context: int, vocabulary: int, grammar: CompiledGrammar | None
+    ) -> Sequence:
         job, tokens = command.job, command.job.prompt + command.resumed
         if not job.prompt or len(tokens) > context:
             raise SamebitError(f"a prompt needs 1 to {context} tokens, and this has {len(tokens)}")
@@ -45,8 +47,8 @@ class Sequence(CachedSequence):
             sequence.scored = len(job.prompt)
         if Penalties.needed(job.sampling):
             sequence.penalties = Penalties(job.sampling, job.prompt, vocabulary)
-        if job.constraint:
-            sequence.constraint = constraints.start(job.constraint, job.stop_tokens, job.reply_tokens)
+        if job.constraint and grammar:
+            sequence.constraint = grammar.start(job.constraint, job.stop_tokens)
             for token in command.resumed:
                 sequence.constraint.accept(token)
         return sequence

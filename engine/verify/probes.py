@@ -28,7 +28,7 @@ def merge(total: Output, outputs: Iterable[Output]) -> Output:
         total.accepted += output.accepted
         total.cached = output.cached if total.cached is None else total.cached
         total.pooled = output.pooled or total.pooled
-        total.finish, total.error = output.finish, output.error
+        total.finish, total.error, total.error_kind = output.finish, output.error, output.error_kind
     return total
 
 

@@ -1,114 +1,23 @@
-"""The batcher and the prefix cache, over a device that only notes which tokens are where."""
-
-from copy import copy
-from dataclasses import dataclass, field
+"""What the batcher packs, and what the prefix cache keeps."""
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from samebit.engine.cache.pool import Pools
-from samebit.engine.cache.prefix_cache import PrefixCache
-from samebit.engine.protocol import Job, Span
-from samebit.engine.step.admission import Admission
-from samebit.engine.step.batcher import Batcher
-from samebit.engine.step.limits import Limits
-from samebit.engine.step.sequence import Proposal, Sequence
 from samebit.engine.text.prefixes import common_prefix
-from samebit.kernels.table import PAGE_TOKENS
-
-CONTEXT = 4 * PAGE_TOKENS
-
-
-def next_token(tokens):
-    return hash(tuple(tokens[-3:])) % 3
-
-
-@dataclass
-class Ledger:
-    """A page entry or a state is the tuple of all the tokens that went into it."""
-
-    limits: Limits
-    pages: dict = field(default_factory=dict)
-    slots: dict = field(default_factory=dict)
-
-    def copy(self, destination, source):
-        """The pools' rows are one byte long, so an offset is a row's number."""
-        rows = getattr(self, source.region.name)
-        rows[destination.offset] = copy(rows.get(source.offset))
-
-    def run(self, piece):
-        sequence = piece.sequence
-        tokens = tuple(sequence.tokens[: piece.end] + piece.drafts)
-        for position in range(len(tokens)):
-            page = self.pages.setdefault(sequence.pages[position // PAGE_TOKENS], {})
-            if position >= piece.start:
-                page[position % PAGE_TOKENS] = tokens[: position + 1]
-            assert page[position % PAGE_TOKENS] == tokens[: position + 1]
-        if self.limits.stateful and piece.start:
-            stored, logged = self.slots[sequence.slot]
-            assert stored + logged[: sequence.replay] == tokens[: piece.start]
-        assert piece.logged < piece.rows and piece.logged <= self.limits.logged_rows
-        self.slots[sequence.slot] = tokens[: len(tokens) - piece.logged], tokens[len(tokens) - piece.logged :]
-
-
-class Simulation:
-    def __init__(self, **sizes):
-        defaults = {"context": CONTEXT, "parallel": 4, "batch_tokens": 64, "pages": 32, "checkpoints": 8}
-        self.limits = Limits(**{"draft": "ngram", "draft_max": 3, "stateful": True, **defaults, **sizes})
-        self.device, self.cached = Ledger(self.limits), {}
-        pools = Pools.of(self.limits.pages, 1, self.limits.slots, int(self.limits.stateful))
-        self.cache = PrefixCache(pools, self.device.copy, self.limits.checkpoints)
-        self.admission = Admission(self.limits, self.cache, lambda s: self.cached.setdefault(s, s.computed))
-        self.batcher = Batcher(self.limits, self.cache)
-
-    def add(self, prompt, reply, checkpoints=()):
-        job = Job(prompt=prompt, max_tokens=reply, checkpoints=checkpoints)
-        sequence = Sequence(
-            id=0, job=job, tokens=list(prompt), limit=min(len(prompt) + reply, self.limits.context)
-        )
-        self.admission.waiting.append(sequence)
-        return sequence
-
-    def step(self):
-        pieces = self.batcher.pack(
-            self.admission.settle(), lambda decoders, most: [Proposal(most, (1,) * most)] * len(decoders)
-        )
-        assert 0 < sum(piece.rows for piece in pieces) <= self.limits.batch_tokens
-        assert sum(piece.logit_rows for piece in pieces) <= self.limits.logit_rows
-        for piece in pieces:
-            self.device.run(piece)
-        for piece in pieces:
-            sequence, end = piece.sequence, piece.end
-            if piece.logit_rows:
-                sequence.tokens.append(next_token(sequence.tokens))
-                while end - piece.end < len(piece.drafts) and sequence.tokens[-1] == 1:
-                    sequence.tokens.append(next_token(sequence.tokens))
-                    end += 1
-            sequence.history.append(Span(piece.start, end, "prefill", 0, 0, ""))
-            self.admission.advance(piece, end - piece.start)
-            assert len(sequence.tokens) <= sequence.limit
-            if len(sequence.tokens) == sequence.limit:
-                self.admission.remove(sequence)
-        self.admission.check_integrity()
-        return pieces
-
-    @property
-    def busy(self):
-        return self.admission.running or self.admission.waiting
-
-    def finish(self, *request):
-        sequence = self.add(*request)
-        while self.busy:
-            self.step()
-        return sequence
-
+from tests.engine.simulation import CONTEXT, Simulation
 
 prompts = st.lists(
     st.tuples(st.integers(0, 1), st.sampled_from([1, 20, 63, 64])), min_size=1, max_size=3
 ).map(lambda runs: [token for token, count in runs for _ in range(count)])
 actions = st.one_of(
-    st.tuples(st.just("add"), prompts, st.integers(1, 70), st.lists(st.integers(1, 200), max_size=2)),
+    st.tuples(
+        st.just("add"),
+        prompts,
+        st.integers(1, 70),
+        st.lists(st.integers(1, 200), max_size=2),
+        st.sampled_from([0, 0, 1]),
+    ),
     st.tuples(st.just("follow"), st.integers(0, 9), st.integers(1, 30)),
     st.tuples(st.just("step"), st.integers(1, 12)),
     st.tuples(st.just("cancel"), st.integers(0, 9)),
@@ -133,7 +42,7 @@ def test_every_step_reads_its_own_history_and_all_finish(actions, sizes):
     run, added = Simulation(**sizes | {"checkpoints": sizes["checkpoints"] * sizes["stateful"]}), []
     for kind, *values in actions:
         if kind == "add":
-            added.append(run.add(values[0], values[1], tuple(values[2])))
+            added.append(run.add(values[0], values[1], tuple(values[2]), values[3]))
         elif kind == "follow" and added:
             added.append(run.add([*added[values[0] % len(added)].tokens[: CONTEXT - 9], 2], values[1]))
         elif kind == "step":
@@ -204,8 +113,7 @@ def test_equal_prompts_that_arrive_together_are_computed_once():
 
 
 def test_a_long_prompt_leaves_checkpoints_on_its_way():
-    run = Simulation(context=10_000, pages=400, batch_tokens=2048)
-    run.device.run = lambda piece: run.device.slots.setdefault(piece.sequence.slot)
+    run = Simulation(context=10_000, pages=400, batch_tokens=2048).unchecked()
     prompt = list(range(9000))
     run.finish(prompt, 1)
     assert run.cached[run.finish([*prompt[:8500], 1], 1)] == 8192
@@ -230,8 +138,7 @@ def test_the_least_recently_used_prefix_is_evicted_first():
 
 @pytest.mark.parametrize("thinking", [False, True])
 def test_as_many_chats_as_can_run_keep_their_checkpoints(thinking):
-    run = Simulation(context=1024, pages=2000, parallel=32, checkpoints=48, batch_tokens=256)
-    run.device.run = lambda piece: run.device.slots.setdefault(piece.sequence.slot)
+    run = Simulation(context=1024, pages=2000, parallel=32, checkpoints=48, batch_tokens=256).unchecked()
     chats = [list(SYSTEM) for _ in range(32)]
     for turn in range(5):
         for number, chat in enumerate(chats):

@@ -6,7 +6,7 @@ import pytest
 from samebit.engine.drafters.depth import DepthPolicy
 from samebit.engine.drafters.ngram import NgramDrafter
 from samebit.engine.protocol import Job
-from samebit.engine.step.sequence import Sequence
+from samebit.engine.step.sequence import Piece, Sequence
 
 
 @pytest.mark.parametrize(
@@ -18,7 +18,7 @@ from samebit.engine.step.sequence import Sequence
         ([4, 5, 4, 5], 2, [4, 5, 4]),
         ([1, 2, 3, 2], 2, []),
         ([1], 1, []),
-        ([256, 0, 7, 1], 1, []),  # the bytes of token 1 lie across the first two
+        ([256, 0, 7, 1], 1, []),
     ],
 )
 def test_ngram_drafts_repeat_what_followed_before(tokens, shortest, expected):
@@ -64,3 +64,29 @@ def test_depth_follows_the_load_and_recovers_with_acceptance():
 def test_a_named_method_always_drafts():
     assert 0 not in simulate(DepthPolicy(1, 4), 0.0, 0.5)[1]
     assert set(simulate(DepthPolicy(3, 3), 0.0, 0.5)[1]) == {3}
+
+
+class CountedTokens(list):
+    reads = 0
+
+    def __getitem__(self, where):
+        found = super().__getitem__(where)
+        self.reads += len(found) if isinstance(where, slice) else 1
+        return found
+
+
+@pytest.mark.parametrize("length", [50, 50_000])
+def test_ngrams_find_old_and_new_runs_by_reading_a_few_tokens(length):
+    tokens = CountedTokens(range(length))
+    sequence = Sequence(id=0, job=Job(prompt=tokens, max_tokens=9), tokens=tokens, limit=10**6)
+    drafter, piece = NgramDrafter(2), Piece(sequence, 0, 0, 0, 0)
+
+    def after(*more):
+        tokens.extend(more)
+        drafter.kept(piece, 0)
+        return drafter.propose(sequence, 2).tokens
+
+    assert after() == ()
+    tokens.reads = 0
+    assert after(3, 4, 5, 6) == (7, 8) and tokens.reads < 50
+    assert after(*range(10**6, 10**6 + 400)) == () and after(4, 5, 6) == (10**6, 10**6 + 1)

@@ -1,0 +1,84 @@
+"""Grammars compile beside the engine's loop, once each, and only for jobs that still want them."""
+
+import threading
+from contextlib import closing
+
+import pytest
+
+from samebit.engine.core import Engine
+from samebit.engine.options import EngineOptions
+from samebit.engine.protocol import Cancel, ConstraintSpec, Job, Submit
+from samebit.engine.sampling.compiling import THREADS
+from samebit.engine.sampling.constraint import Constraints
+from samebit.engine.verify.probes import complete
+
+
+def constrained(number):
+    return Job(prompt=[300], max_tokens=1, constraint=ConstraintSpec(grammar=f'start: " w{300 + number}"'))
+
+
+@pytest.fixture
+def engine(generated):
+    options = EngineOptions(model=str(generated("tiny")), device="cpu", context=128, threads=1, draft="none")
+    with closing(Engine.start(options)) as engine:
+        yield engine
+
+
+@pytest.fixture
+def compiler(monkeypatch):
+    """The real one, which notes each grammar, and takes as long as the test likes."""
+    real, gate = Constraints.compile, threading.Event()
+    gate.grammars = []
+
+    def compile(constraints, grammar, reply):
+        gate.grammars.append(grammar)
+        assert gate.wait(60)
+        return real(constraints, grammar, reply)
+
+    monkeypatch.setattr(Constraints, "compile", compile)
+    yield gate
+    gate.set()
+
+
+def drain(engine):
+    outputs = []
+    while engine.busy:
+        outputs += engine.step().outputs
+    return outputs
+
+
+def test_a_stream_gets_a_token_in_every_step_while_a_grammar_compiles(engine, compiler):
+    engine.handle(Submit(0, Job(prompt=[300], max_tokens=20)))
+    engine.handle(Submit(1, constrained(7)))
+    steps = [[(output.id, len(output.tokens)) for output in engine.step().outputs] for _ in range(20)]
+    assert steps == [[(0, 1)]] * 20 and engine.busy
+    compiler.set()
+    assert [(output.id, output.tokens[0].id) for output in drain(engine)] == [(1, 307)]
+
+
+def test_equal_grammars_compile_once(engine, compiler):
+    compiler.set()
+    for _ in range(2):
+        assert [output.tokens[0].id for output in complete(engine, [constrained(1)] * 5)] == [301] * 5
+    assert len(compiler.grammars) == 1
+
+
+def test_grammars_of_jobs_that_have_left_are_not_begun(engine, compiler):
+    for number in range(6):
+        engine.handle(Submit(number, constrained(number)))
+    engine.handle(Submit(6, constrained(5)))
+    for number in range(6):
+        engine.handle(Cancel(number))
+    compiler.set()
+    assert [output.finish for output in drain(engine)] == ["cancelled"] * 6 + ["length"]
+    assert len(compiler.grammars) <= THREADS + 1
+    assert complete(engine, [constrained(4)])[0].tokens[0].id == 304
+
+
+def test_a_grammar_that_does_not_compile_fails_its_own_job(engine):
+    bad = Job(prompt=[300], max_tokens=1, constraint=ConstraintSpec(grammar="start: missing"))
+    assert [output.error_kind for output in complete(engine, [bad, constrained(1), bad])] == [
+        "grammar",
+        None,
+        "grammar",
+    ]
