@@ -18,6 +18,12 @@ log = logging.getLogger(__name__)
 LISTING_TIMEOUT_SECONDS = 15
 
 
+def repositories() -> list[str]:
+    """Those of which anything was downloaded."""
+    folders = sorted(Path(constants.HF_HUB_CACHE).glob("models--*--*"))
+    return [folder.name.removeprefix("models--").replace("--", "/", 1) for folder in folders]
+
+
 def snapshots(repository: str) -> list[Path]:
     """Folders of files that were downloaded earlier, newest first."""
     wanted = f"models--{repository.replace('/', '--')}".lower()  # the Hub ignores letter case

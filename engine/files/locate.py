@@ -62,13 +62,13 @@ def _locate(name: str, head: bool) -> Path:
     return _from_hub(match["name"], match["quant"], head)
 
 
-def _names_in(folder: Path) -> list[str]:
+def names_in(folder: Path) -> list[str]:
     patterns = ["/".join("*" * depth) for depth in range(1, FOLDER_DEPTH + 1)]
     paths = [path for pattern in patterns for path in folder.glob(pattern)]
     return [path.relative_to(folder).as_posix() for path in paths if path.is_file()]
 
 
-def _wants_import(names: list[str], quant: str | None, head: bool) -> bool:
+def wants_import(names: list[str], quant: str | None, head: bool) -> bool:
     """Safetensors are imported only where there is no GGUF file to take."""
     suits = quant is None or quant.upper() == IMPORTED_QUANT
     return suits and not head and not candidates(names) and layout.has_weights(names)
@@ -88,7 +88,7 @@ def _pick(names: list[str], quant: str | None, head: bool, source: str) -> Offer
     return model
 
 
-def _declares_companion(path: Path) -> bool:
+def declares_companion(path: Path) -> bool:
     try:
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             general = read_general(data)
@@ -98,10 +98,10 @@ def _declares_companion(path: Path) -> bool:
 
 
 def _from_folder(folder: Path, quant: str | None, head: bool) -> Path:
-    names = _names_in(folder)
-    companions = [model for model in candidates(names, head) if _declares_companion(folder / model.files[0])]
+    names = names_in(folder)
+    companions = [model for model in candidates(names, head) if declares_companion(folder / model.files[0])]
     names = sorted(set(names).difference(*(model.files for model in companions)))
-    if _wants_import(names, quant, head):
+    if wants_import(names, quant, head):
         return imported(folder, folder.name)
     return folder / _pick(names, quant, head, str(folder)).files[0]
 
@@ -113,8 +113,8 @@ def _from_hub(repository: str, quant: str | None, head: bool) -> Path:
     short_name = repository.partition("/")[2]
     downloaded: dict[str, Path] = {}  # the files of whole GGUF models, and the snapshot that has each
     for snapshot in snapshots(repository):
-        names = _names_in(snapshot)
-        if _wants_import(names, quant, head) and layout.is_complete(snapshot):
+        names = names_in(snapshot)
+        if wants_import(names, quant, head) and layout.is_complete(snapshot):
             return imported(snapshot, short_name)
         for model in candidates(names, head):
             if set(model.files) <= set(names) and model.files[0] not in downloaded:
@@ -137,7 +137,7 @@ def _from_hub(repository: str, quant: str | None, head: bool) -> Path:
             return from_downloads()
         except SamebitError as absence:
             raise SamebitError(f"{error}; {absence}") from error
-    if _wants_import(listing.names, quant, head):
+    if wants_import(listing.names, quant, head):
         # The weights come last, so that a folder which has them is complete.
         folder = listing.download(name for name in layout.DESCRIPTIONS if name in listing.names)
         read_config(folder)  # refuse an unsupported model before its weights are fetched

@@ -1,0 +1,118 @@
+"""The models that are on this machine, in a folder or among the downloads, and the names that they go by."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+
+from ...kernels.errors import SamebitError
+from .choice import OfferedModel, candidates, choose
+from .importer import layout
+from .locate import IMPORTED_QUANT, declares_companion, names_in, wants_import
+
+
+@dataclass(frozen=True)
+class LocalModel:
+    name: str  # what a request calls it
+    path: Path  # its first GGUF file, or its folder of safetensors
+    files: tuple[Path, ...]  # every shard, or every file that the import reads
+    head: Path | None = None  # a separate MTP head that lies beside it
+    aliases: tuple[str, ...] = ()
+
+
+def downloaded_models() -> list[LocalModel]:
+    """Whole downloads, as `owner/repo:QUANT`, or `owner/repo` for safetensors. It asks nothing of the Hub."""
+    from .hub import repositories
+
+    found: dict[str, LocalModel] = {}
+    for repository in repositories():
+        with suppress(OSError):  # it is being removed, or is another user's
+            for model in _downloads_of(repository):
+                found.setdefault(model.name, model)  # the newest snapshot's, as -m takes
+    return sorted(found.values(), key=lambda model: model.name.lower())
+
+
+def _downloads_of(repository: str) -> Iterator[LocalModel]:
+    from .hub import snapshots
+
+    whole: dict[OfferedModel, Path] = {}
+    heads: dict[OfferedModel, Path] = {}
+    for snapshot in snapshots(repository):
+        names = names_in(snapshot)
+        if _holds_safetensors(snapshot, names):
+            yield _safetensors(repository, snapshot, f"{repository}:{IMPORTED_QUANT}")
+        for kept, offered in ((whole, _models(snapshot, names)), (heads, candidates(names, heads=True))):
+            for model in offered:
+                if set(model.files) <= set(names):
+                    kept.setdefault(model, snapshot)
+    models, default = candidates(model.files[0] for model in whole), None
+    if models:
+        with suppress(SamebitError):  # different models have no default
+            default = choose(models, None, repository)
+    quants = Counter(model.quant for model in models)
+    for model in models:
+        tag = model.quant if quants[model.quant] == 1 else model.stem
+        head = _head_of(model, models, list(heads))
+        found = _gguf(f"{repository}:{tag}", whole[model], model, head and heads[head] / head.files[0])
+        yield replace(found, aliases=(repository,) * (model == default))
+
+
+def folder_models(folder: Path) -> list[LocalModel]:
+    """`NAME.gguf` is `NAME`, as is a folder `NAME` with one model. Namesakes keep their paths."""
+    try:
+        folder = folder.expanduser().absolute()
+        next(folder.iterdir(), None)  # a glob would pass over a folder that cannot be read
+        names = [name for name in names_in(folder) if "/." not in f"/{name}"]
+    except (OSError, RuntimeError) as error:
+        reason = error.strerror if isinstance(error, OSError) else error
+        raise SamebitError(f"cannot read the folder of models {folder}: {reason}") from None
+    places: dict[PurePosixPath, list[str]] = {}
+    for name in names:
+        places.setdefault(PurePosixPath(name).parent, []).append(PurePosixPath(name).name)
+    found: dict[str, LocalModel] = {}  # by its path in the folder
+    for place, beside in places.items():
+        if _holds_safetensors(folder / place, beside):
+            found[str(place)] = _safetensors((folder / place).name, folder / place)
+        models = _models(folder / place, beside)
+        for model in models:
+            head = _head_of(model, models, candidates(beside, heads=True))
+            each = _gguf(model.name, folder / place, model, head and folder / place / head.files[0])
+            if len(models) == 1 and len(place.parts) == 1:
+                each = replace(each, name=place.name, aliases=(model.name,))
+            found[str(place / model.stem)] = each
+    uses = Counter(model.name for model in found.values())
+    named = (model if uses[model.name] == 1 else replace(model, name=path) for path, model in found.items())
+    return sorted(named, key=lambda model: model.name.lower())
+
+
+def _holds_safetensors(folder: Path, names: list[str]) -> bool:
+    try:
+        return wants_import(names, None, False) and layout.is_complete(folder)
+    except SamebitError:  # a damaged index must not hide the other models
+        return False
+
+
+def _models(folder: Path, names: list[str]) -> list[OfferedModel]:
+    return [model for model in candidates(names) if not declares_companion(folder / model.files[0])]
+
+
+def _head_of(
+    model: OfferedModel, models: list[OfferedModel], heads: list[OfferedModel]
+) -> OfferedModel | None:
+    """A head that is named for the model or, where there is no other model, any. Its own quant is best."""
+    alone = len({each.title for each in models}) == 1
+    suited = [head for head in heads if head.title == model.title] or (heads if alone else [])
+    return min(suited, key=lambda head: head.quant != model.quant, default=None)
+
+
+def _gguf(name: str, folder: Path, model: OfferedModel, head: Path | None) -> LocalModel:
+    files = tuple(folder / file for file in model.files)
+    return LocalModel(name, files[0], files, head)
+
+
+def _safetensors(name: str, folder: Path, *aliases: str) -> LocalModel:
+    files = (folder / file for file in (*layout.DESCRIPTIONS, *layout.weight_files(folder)))
+    return LocalModel(name, folder, tuple(file for file in files if file.exists()), aliases=aliases)
