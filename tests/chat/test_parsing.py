@@ -113,6 +113,11 @@ def test_arguments_come_back_as_they_were_written(form, text, count, items):
         ("linked", "true", "true"),
         ("count", " 42 ", 42),
         ("count", "many", "many"),
+        ("count", '"5"', 5),
+        ("count", '"many"', '"many"'),
+        ("text", '"5"', '"5"'),
+        ("items", '"[1]"', [1]),
+        ("flag", "TRUE", True),
         ("ratio", "2", 2),
         ("ratio", "NaN", "NaN"),
         ("flag", "True", True),
@@ -207,6 +212,10 @@ def test_a_model_may_open_its_own_thought():
     assert parsed("\n<think>\nHm.\n</think>\n\nYes.", None, thought="possible") == ("Hm.", "Yes.", [], "stop")
     assert parsed(" Yes <think>", None, thought="possible") == ("", " Yes <think>", [], "stop")
     assert parsed("<think>Hm", None, thought="none") == ("", "<think>Hm", [], "stop")
+
+
+def test_a_model_may_repeat_the_prompts_opening_tag():
+    assert parsed("<think>\nHm.\n</think>\n\nYes.", thought="open") == ("Hm.", "Yes.", [], "stop")
 
 
 def test_stop_strings_end_the_answer_and_not_the_thought():

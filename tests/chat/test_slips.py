@@ -69,6 +69,10 @@ JSON_SLIPS = [
     "form, text",
     [("xml", slipped(XML, *slip)) for slip in XML_SLIPS]
     + [("tagged-json", slipped(JSON, *slip)) for slip in JSON_SLIPS]
+    + [("xml", XML.replace("\n", "\r\n")), ("tagged-json", JSON.replace("\n", "\r\n"))]
+    + [("xml", re.sub(r"(?s)<parameter=(\w+)>(.*?)</parameter>", r"<\1>\2</\1>", XML))]
+    + [("xml", re.sub(r"(?s)<parameter=(\w+)>\n(.*?)\n</parameter>", r"<\1>\2</\1>", XML))]
+    + [("tagged-json", JSON.replace("\n{", "\n```json\n{").replace("}\n", "}\n```\n"))]
     + [("xml", JSON), ("tagged-json", XML), ("xml", f"{XML}\n</think>")]
     + [("xml", f"<tool_call>\n<function=read>\n{json.dumps(TWO[1])}\n</function>\n</tool_call>")]
     + [("tagged-json", f"<tool_call>\n{json.dumps({'name': 'read'} | TWO[1])}\n</tool_call>")],
@@ -93,6 +97,25 @@ def test_a_call_survives_a_slip(form, text):
 def test_a_json_string_is_mended(form, wrote, meant):
     text = written(form, ONE).replace('"a.txt"', wrote)
     assert read(text, form) == ("", [("read", {"path": meant})], "tool_calls")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        written("tagged-json", ONE).replace('txt"', "txt"),
+        '<tool_call>\n<function=read>\n{"path": "a.txt}\n</function>\n</tool_call>',
+    ],
+)
+def test_a_string_that_lost_its_quote_ends_with_the_call(text):
+    assert read(text) == ("", [ONE], "tool_calls")
+    assert read(f"{text}\nIt's done.") == ("It's done.", [ONE], "tool_calls")
+
+
+@pytest.mark.parametrize("form", ["xml", "tagged-json"])
+def test_a_call_cut_before_its_name_is_not_formatted_content(form):
+    text = written(form, ONE)
+    for length in range(len("<tool_call>"), text.index("read") + 4):
+        assert read(text[:length], form, formatted=True, cut_short=True) == ("", [], "length")
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -262,6 +285,7 @@ def steps_to_parse(text, **options):
         "<tool_call><function=read><parameter=path>a",
         "<tool_call><function=read><parameter=path>\n<function=f><parameter=b></parameter></function>x",
         '<tool_call>{"arguments": ["',
+        '<tool_call>{"name": "read", "arguments": {"path": "a</tool_call>b',
         '\n{"arguments": {"a": ',
         "<function=read></function>text",
     ],

@@ -107,7 +107,8 @@ class ReplyFormat(ABC):
             yield from scanner.match(self.separator)
             if (yield from scanner.look_ahead(scanner.after_spaces(self.opener.lstrip()))) is None:
                 return False
-            return (yield from self.call_started(scanner, offer, emit))
+            started = yield from self.call_started(scanner, offer, emit)
+            return started or bool(self.opener and (yield from scanner.at_cut()))
 
         while (yield from scanner.attempt(next_call())):
             yield from scanner.after_spaces(";")

@@ -6,7 +6,6 @@ Inside the tags it takes JSON or `<function=NAME>`, since a model that was taugh
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
 
 from ..events import CallStart, Emit, Event, Text
 from ..parsing.markers import Markers
@@ -19,6 +18,7 @@ from ..tools.xml_call import XmlCall
 from .base import ReplyFormat
 
 POSSIBLE_STARTS = Markers("<", "{")
+FENCE = "```"
 
 
 class TaggedFormat(ReplyFormat):
@@ -33,8 +33,10 @@ class TaggedFormat(ReplyFormat):
     def read_call(self, scanner: Scanner, offer: OfferedTools, emit: Emit) -> Parse[bool]:
         tags = Tags(scanner, self._outer, offer.tools)
         opened = yield from tags.openers()
+        fenced = opened and (yield from scanner.match(f"{FENCE}json", FENCE))
+        yield from scanner.spaces()
         if (yield from scanner.peek()) == "{":
-            return (yield from _read_json_call(scanner, tags, offer, emit, opened))
+            return (yield from _read_json_call(scanner, tags, offer, emit, opened, bool(fenced)))
         tag = yield from tags.read()
         if not tag or not tag.opens("function") or tag.key not in offer.tools:
             return False
@@ -88,29 +90,22 @@ class TaggedFormat(ReplyFormat):
 
 
 def _read_json_call(
-    scanner: Scanner, tags: Tags, offer: OfferedTools, emit: Emit, opened: bool
+    scanner: Scanner, tags: Tags, offer: OfferedTools, emit: Emit, opened: bool, fenced: bool
 ) -> Parse[bool]:
     """With its opener lost, only the closer tells a call from an answer in JSON."""
     unproven: list[Event] = []
     if not scanner.can_backtrack or not (
         yield from read_call_object(
-            scanner, emit if opened else unproven.append, offer.tools, partial(_left_call, tags.outer), opened
+            scanner, emit if opened else unproven.append, offer.tools, tags.left_call, opened
         )
     ):
         return False
+    if fenced:
+        yield from scanner.attempt(scanner.after_spaces(FENCE))
     run = yield from tags.closers()
     for event in unproven if run else ():
         emit(event)
     return bool(run) and run[-1][1].is_closer
-
-
-def _left_call(outer: CallTags, scanner: Scanner) -> Parse[bool]:
-    """No string in valid JSON is followed by this."""
-    if not (yield from scanner.match(outer.closer)):
-        return not (yield from scanner.peek())
-    if (yield from scanner.after_spaces(outer.opener)):
-        return bool((yield from scanner.after_spaces('{"name"')))
-    return not (yield from scanner.peek())
 
 
 def _read_stray(scanner: Scanner, tag: Tag, content: ContentFilter) -> Parse[None]:

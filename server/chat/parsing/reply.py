@@ -83,6 +83,8 @@ class ReplyParser:
         if marks and may_open and (yield from scanner.attempt(scanner.after_spaces(marks.start))):
             self.thinking = True
             yield from scanner.match(marks.padding)
+        elif marks and self.thinking:
+            yield from scanner.match(marks.opening)  # the model may repeat the prompt's
         if marks and self.thinking:
             offer = replace(self._offer, enforced=False, tentative=True)  # no grammar applies to thinking
             yield from read_thought(scanner, marks, self._calls_in, offer, self._emit)

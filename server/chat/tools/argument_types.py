@@ -6,6 +6,7 @@ A lax tool's schema may be malformed in any way; what cannot be read says nothin
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, reduce
 from typing import Any
@@ -56,6 +57,8 @@ class AllowedTypes:
     def as_json(self, text: str) -> str:
         """The JSON that a model means by this bare text."""
         word = PYTHON_WORDS.get(text.strip(), text.strip())
+        if self.types and "string" not in self.types:
+            word = _plainly(word)
         if "string" not in self.types and self.types & {"array", "object"}:
             word = mended(word) or word
         try:
@@ -71,6 +74,14 @@ class AllowedTypes:
             if kind == "string" or ("string" in self.types and not fits)
             else mend_surrogates(word)
         )
+
+
+def _plainly(word: str) -> str:
+    """A value that cannot be a string, without quotes around it or capitals in its `true`."""
+    with suppress(ValueError):
+        if word.startswith('"'):
+            word = parse_json(word)
+    return word.lower() if word.lower() in PYTHON_WORDS.values() else word
 
 
 Own = Callable[[Schema], AllowedTypes | None]  # what a schema's own keywords say; None rules the schema out

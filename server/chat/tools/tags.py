@@ -9,6 +9,7 @@ from difflib import get_close_matches
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
+from ..parsing.markers import Markers
 from ..parsing.scanner import Parse, Scanner
 
 # A stump is a tag that the text ends in, too early to tell which.
@@ -98,6 +99,22 @@ class Tags:
             opened = True
         yield from self._scanner.spaces()
         return opened
+
+    def left_call(self, scanner: Scanner) -> Parse[bool]:
+        """Whether a JSON string has lost its closing quote: none in valid JSON is followed by this."""
+        opener, closer = self.outer
+        if (yield from scanner.match(FUNCTION_END)):
+            closed = yield from scanner.after_spaces(closer)
+        else:
+            closed = yield from scanner.match(closer)
+        if not closed:
+            return not (yield from scanner.peek())
+        if (yield from scanner.after_spaces(opener)):
+            return bool((yield from scanner.after_spaces('{"name"')))
+        if not (yield from scanner.peek()):
+            return True
+        goes_on = yield from scanner.until(Markers('"', closer), lambda _: None)
+        return not goes_on and not scanner.cut_short
 
     def _read(self) -> Parse[Tag | None]:
         scanner = self._scanner

@@ -24,13 +24,14 @@ class XmlCall:
         self._types = ArgumentTypes(offer.declared.get(name, self._schema))
         self._tags = Tags(scanner, outer, self._types.names)
         self._written: set[str] = set()
+        self._key_as_tag = False  # the model has written <path> for <parameter=path>
 
     def read(self) -> Parse[bool]:
         """Reads what follows the function's tag, and says whether the call's own closer ended it."""
         self._emit(CallStart(self._name))
         if (yield from self._scanner.look_ahead(self._scanner.after_spaces('{"'))):  # JSON for parameters
             yield from self._scanner.spaces()
-            if not (yield from pass_json(self._scanner, self._write)):
+            if not (yield from pass_json(self._scanner, self._write, self._tags.left_call)):
                 return False
             run = yield from self._tags.closers()
             return bool(run) and run[-1][1].is_closer
@@ -55,6 +56,9 @@ class XmlCall:
     def _next_own_tag(self, closed: bool) -> Parse[Tag | None]:
         """Text between the tags of an open call means nothing, and is skipped."""
         found = yield from self._tags.after_spaces()
+        if not found and not closed and (short := (yield from self._scanner.attempt(self._key_tag()))):
+            self._key_as_tag = True
+            return short
         if not found and not closed and not self._offer.tentative:
             found = yield from self._next_tag(lambda _: None)
         if not found:
@@ -63,15 +67,20 @@ class XmlCall:
         repeated = tag.opens("function") and tag.key == self._name and not (closed or self._written)
         return tag if tag.closing or tag.kind == "parameter" or repeated or _lost_its_slash(tag) else None
 
+    def _key_tag(self) -> Parse[Tag | None]:
+        tags = {f"<{key}>": key for key in sorted(self._types.names - self._written)}
+        text = yield from self._scanner.after_spaces(*tags)
+        return Tag(text, "parameter", False, tags[text]) if text else None
+
     def _read_parameter(self, tag: Tag) -> Parse[bool]:
         """Writes a key and its value, and says whether the value was whole. Strings flow as they come."""
         scanner, key, enforced = self._scanner, tag.key, self._offer.enforced
         self._write(f"{', ' if self._written else ''}{to_json(key)}: ")
         self._written.add(key)
         self._tags.aliases = {self._name: "function", key: "parameter"}
-        framed = bool((yield from scanner.match("\n")))
+        newline = (yield from scanner.match("\n", "\r\n")) or ""
         while not enforced and (yield from scanner.match(f"{tag.text}\n")):
-            framed = True
+            newline = "\n"
         if enforced and is_quoted(self._schema, key):
             return (yield from pass_json(scanner, self._write))
         allowed = self._types.of(key)
@@ -85,9 +94,9 @@ class XmlCall:
                 self._write(to_json(text)[1:-1])
                 pieces.append(text)
 
-            if whole := (yield from self._read_text(write_text, framed)):
+            if whole := (yield from self._read_text(write_text, newline)):
                 self._write('"')
-        elif whole := (yield from self._read_text(pieces.append, framed)):
+        elif whole := (yield from self._read_text(pieces.append, newline)):
             self._write(allowed.as_json("".join(pieces)))
         self._types.note(key, "".join(pieces))
         return whole
@@ -112,10 +121,11 @@ class XmlCall:
             sink(lead or (yield from scanner.character()))
         return None
 
-    def _read_text(self, sink: Sink, framed: bool) -> Parse[bool]:
-        """Reads a value up to its closing tags, and says whether it was whole."""
+    def _read_text(self, sink: Sink, newline: str) -> Parse[bool]:
+        """Reads a value up to its closing tags, and says whether it was whole. `newline` came before it."""
         if not self._offer.enforced:
-            return (yield from self._read_loose_text(BareValue(self._scanner, sink), framed))
+            sink = _without_last_return(sink) if newline == "\r\n" else sink
+            return (yield from self._read_loose_text(BareValue(self._scanner, sink), bool(newline)))
         while found := (yield from self._next_tag(sink)):
             if found[1].text == PARAMETER_END or found[1].kind == "stump":
                 return found[1].kind != "stump"
@@ -154,6 +164,8 @@ class XmlCall:
         )
 
     def _follower(self) -> Parse[Follower]:
+        if self._key_as_tag and (yield from self._scanner.attempt(self._key_tag())):
+            return "parameter"
         opened = yield from self._tags.openers()
         tag = yield from self._tags.read()
         if tag and tag.opens("function") and tag.key in self._offer.tools:
@@ -167,6 +179,20 @@ class XmlCall:
 
     def _is_expected(self, tag: Tag) -> bool:
         return tag.opens("parameter") and tag.key not in self._written and self._types.admits(tag.key)
+
+
+def _without_last_return(sink: Sink) -> Sink:
+    """Where lines end in CRLF, the CR before a closing tag is framing too."""
+    held = ""
+
+    def pass_on(text: str) -> None:
+        nonlocal held
+        text = held + text
+        held = "\r" if text.endswith("\r") else ""
+        if text != held:
+            sink(text.removesuffix(held))
+
+    return pass_on
 
 
 def _lost_its_slash(tag: Tag) -> bool:
