@@ -8,8 +8,6 @@ if TYPE_CHECKING:
     from ..protocol import ReplyTokens
     from .vocabulary import Vocabulary
 
-GRAMMAR_FAILURE = "the grammar cannot be enforced"  # how the error of a job that its grammar failed starts
-
 
 def end_tokens(vocabulary: Vocabulary, reply: ReplyTokens) -> tuple[int, ...]:
     """All that end a reply."""

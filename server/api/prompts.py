@@ -78,7 +78,7 @@ def _joined(model: ChatModel, pieces: Pieces, param: str, special: bool) -> list
         if isinstance(piece, int):
             tokens.append(piece)
         elif piece or not number:
-            model.encoder.refuse_hopeless(piece, context, param)
+            model.encoder.refuse_oversized(piece, context, param)
             encode = model.service.tokenizer.encode if number else model.encoder.plain
             tokens += encode(piece, special)
         if len(tokens) >= context:

@@ -37,7 +37,7 @@ def between(model: ChatModel, prefixes: Sequence[str | list[int]], suffix: str) 
     prefix_mark, suffix_mark, middle_mark = _marks(tokenizer, "suffix")
 
     def encode(text: str, param: str) -> list[int]:
-        model.encoder.refuse_hopeless(text, context, param)
+        model.encoder.refuse_oversized(text, context, param)
         return tokenizer.encode(text, special=False)
 
     after = encode(suffix, "suffix")

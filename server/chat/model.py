@@ -63,9 +63,9 @@ class ChatModel:
         context = self.service.ready.context
         # Templates may drop parts of the assistant's turns, but they keep the rest.
         kept = "\n".join(message.content for message in request.messages if message.role != "assistant")
-        self.encoder.refuse_hopeless(kept, context, "messages")
+        self.encoder.refuse_oversized(kept, context, "messages")
         prompt = self._prompt(request)
-        self.encoder.refuse_hopeless(prompt.text, context, "messages")
+        self.encoder.refuse_oversized(prompt.text, context, "messages")
         encoded = self.encoder.marked(prompt.text, prompt.shared)
         check_length(encoded.tokens, context, "messages")
         reply = reply_tokens(prompt.reply_format, self.service.tokenizer)
@@ -144,7 +144,7 @@ class ChatModel:
         """The tokens of a prompt that needs no template, checked against the model."""
         context = self.service.ready.context
         if isinstance(prompt, str):
-            self.encoder.refuse_hopeless(prompt, context, param)
+            self.encoder.refuse_oversized(prompt, context, param)
             prompt = self.encoder.plain(prompt, special)
         check_length(prompt, context, param)
         check_tokens(self.service, prompt, param)

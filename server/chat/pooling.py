@@ -79,7 +79,7 @@ class Pooler:
         for number, document in enumerate(documents):
             values = {"{query}": query, "{document}": document}
             text = "".join(values.get(piece, piece) for piece in pieces)
-            encoder.refuse_hopeless(text, context, f"documents[{number}]")
+            encoder.refuse_oversized(text, context, f"documents[{number}]")
             tokens = encoder.marked(text).tokens
             check_length(tokens, context, f"documents[{number}]")
             jobs.append(Job(prompt=tokens, max_tokens=0, pooling="last", record=record))

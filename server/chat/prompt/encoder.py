@@ -14,7 +14,7 @@ from .template import MARK, unmarked
 if TYPE_CHECKING:
     from ....engine.text.tokenizer import Tokenizer
 
-# Longer text is first counted in slices, so that a hopeless prompt costs little more than a full context.
+# Longer text is first counted in slices, so that an oversized prompt costs little more than a full context.
 COUNT_EXACTLY = 2**20
 SLICE = 2**15
 
@@ -76,7 +76,7 @@ class Encoder:
             [bos, *tokens] if self._tokenizer.add_bos and bos is not None and tokens[:1] != [bos] else tokens
         )
 
-    def refuse_hopeless(self, text: str, context: int, param: str) -> None:
+    def refuse_oversized(self, text: str, context: int, param: str) -> None:
         """Refuses very long text as soon as it is sure not to fit."""
         if len(text) <= COUNT_EXACTLY:
             return
