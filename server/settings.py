@@ -23,6 +23,7 @@ class ServerLimits:
 class Access:
     api_keys: tuple[str, ...] = ()
     open_metrics: bool = False
+    page: bool = True  # whether / is the web page, whose files need no key
     origins: tuple[str, ...] = ()  # "*" allows any, here and below
     hosts: tuple[str, ...] = ()
     loopback: bool = True  # whether the server listens on loopback alone
