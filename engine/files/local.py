@@ -56,7 +56,9 @@ def _downloads_of(repository: str) -> Iterator[LocalModel]:
     for model in models:
         tag = model.quant if quants[model.quant] == 1 else model.stem
         head = _head_of(model, models, list(heads))
-        found = _gguf(f"{repository}:{tag}", whole[model], model, head and heads[head] / head.files[0])
+        found = _gguf(
+            f"{repository}:{tag}", whole[model], model, heads[head] / head.files[0] if head else None
+        )
         yield replace(found, aliases=(repository,) * (model == default))
 
 
@@ -79,7 +81,7 @@ def folder_models(folder: Path) -> list[LocalModel]:
         models = _models(folder / place, beside)
         for model in models:
             head = _head_of(model, models, candidates(beside, heads=True))
-            each = _gguf(model.name, folder / place, model, head and folder / place / head.files[0])
+            each = _gguf(model.name, folder / place, model, folder / place / head.files[0] if head else None)
             if len(models) == 1 and len(place.parts) == 1:
                 each = replace(each, name=place.name, aliases=(model.name,))
             found[str(place / model.stem)] = each
