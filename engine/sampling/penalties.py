@@ -34,6 +34,7 @@ class Penalties:
         self._penalty = c_float(sampling.repeat_penalty).value
         window = 0 if sampling.repeat_penalty == 1 else sampling.repeat_last_n
         self._window = min(window, -NEVER // 2) if window >= 0 else -NEVER // 2
+        self._repeats_matter = bool(self._window or sampling.frequency_penalty)
         first = max(0, len(prompt) - self._window)
         last = dict(zip(prompt[first:], count(first)))
         self._uses: Uses = {token: (0, position) for token, position in last.items()}
@@ -54,16 +55,20 @@ class Penalties:
     def rows(self, tokens: list[int], drafts: Sequence[int]) -> list[bytearray]:
         """ADJUSTMENT records for the token after `tokens`, and for the one after each draft.
 
-        They are good until the next call.
+        They are good until the next call. A draft that changes nothing gives the same row again.
         """
-        known, window = len(tokens), self._window
+        known, window, said = len(tokens), self._window, self._uses
         for position in range(self._length, known):
-            leaving = tokens[position - window] if 0 < window <= position else None
-            self._note(self._tokens, self._row, self._uses, tokens[position], position, leaving)
+            if self._repeats_matter or tokens[position] not in said:
+                leaving = tokens[position - window] if 0 < window <= position else None
+                self._note(self._tokens, self._row, said, tokens[position], position, leaving)
         self._length, rows = known, [self._row]
         if drafts:
             entries, uses = self._tokens[:], Uses()
             for position, draft in enumerate(drafts, known):
+                if draft in said and not self._repeats_matter:
+                    rows.append(rows[-1])
+                    continue
                 leaving = None
                 if 0 < window <= position:
                     at = position - window

@@ -31,8 +31,9 @@ class Budget:
     def afford_choices(self, sequence: Sequence, rows: int) -> int:
         """For how many of `rows` choices the sampler has room to adjust logits."""
         if sequence.penalties:
-            entries = max(1, sequence.penalties.most_entries(len(sequence.tokens) + MAX_DRAFTS))
-            rows = min(rows, self.adjustments // entries)
+            entries = sequence.penalties.most_entries(len(sequence.tokens) + MAX_DRAFTS)
+            if rows * entries > self.adjustments:
+                rows = self.adjustments // entries
             self.adjustments -= rows * entries
         return rows
 

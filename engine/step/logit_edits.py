@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from ..sampling.penalties import RECORD
 from .launcher import Launcher
 from .sequence import Piece
-from .tables import RowEdits
+from .tables import NO_MASK, TableWriter
 
 
 def needs_edits(piece: Piece) -> bool:
@@ -18,27 +18,32 @@ def needs_edits(piece: Piece) -> bool:
 
 
 class LogitEdits:
-    def __init__(self) -> None:
+    def __init__(self, table: TableWriter) -> None:
+        self._table = table
         self._masks: list[NDArray[np.uint32]] = []
         self._adjustments: list[bytearray] = []
         self._entries = 0
 
-    def add(self, piece: Piece) -> list[RowEdits]:
-        """Appends the masks and adjustments of the piece's choices, and says which row has which."""
-        sequence, choices = piece.sequence, 1 + piece.drafted
-        mask_rows, runs = [-1] * choices, [(0, 0)] * choices
+    def add(self, piece: Piece, first_sample: int) -> None:
+        """Edits the piece's choices, which are the table's samples from `first_sample` on."""
+        sequence, masks = piece.sequence, {}
         if sequence.constraint:
             # Rows past a draft that the grammar forbids get no mask: they can never be accepted.
-            for index, mask in enumerate(sequence.constraint.masks(piece.drafts)):
+            for sample, mask in enumerate(sequence.constraint.masks(piece.drafts), first_sample):
                 if mask is not None:
-                    mask_rows[index] = len(self._masks)
+                    masks[sample] = len(self._masks)
                     self._masks.append(mask)
+                    self._table.edit_sample(sample, masks[sample], 0, 0)
         if sequence.penalties:
-            for index, row in enumerate(sequence.penalties.rows(sequence.tokens, piece.drafts)):
-                runs[index] = self._entries, len(row) // RECORD.size
-                self._adjustments.append(row)
-                self._entries += len(row) // RECORD.size
-        return [(mask, *run) for mask, run in zip(mask_rows, runs, strict=True)]
+            previous, count = None, 0
+            for sample, row in enumerate(
+                sequence.penalties.rows(sequence.tokens, piece.drafts), first_sample
+            ):
+                if row is not previous:
+                    previous, count = row, len(row) // RECORD.size
+                    self._adjustments.append(row)
+                    self._entries += count
+                self._table.edit_sample(sample, masks.get(sample, NO_MASK), self._entries - count, count)
 
     def send(self, launcher: Launcher) -> None:
         if self._masks:

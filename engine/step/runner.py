@@ -47,7 +47,7 @@ class Runner:
         if edited:
             # Masks and penalties must see the drafts. They are made while the device runs the trunk.
             _read_drafts(waiting, sampled)
-            sampled, failures = None, self._sample_edited(pieces, table.samples)
+            sampled, failures = None, self._sample_edited(pieces, table)
         results = backend.fetch(buffers.results.take(max(table.samples, 1)))
         meanwhile()
         _read_drafts(waiting, sampled)
@@ -70,25 +70,26 @@ class Runner:
         table = self._launcher.new_table(key)
         for piece in pieces:
             sequence = piece.sequence
-            table.add_samples(piece, table.rows, self._unread, [])
+            table.add_samples(piece, table.rows, self._unread)
             tokens = sequence.tokens[piece.start : piece.end] + piece.drafts
             if piece.drafts_are_on_device:
                 tokens += map(reference_to, range(piece.first_entry, piece.first_entry + piece.drafted))
             table.add_rows(sequence, piece.start, tokens, sequence.replay, piece.logged)
         return key, table
 
-    def _sample_edited(self, pieces: list[Piece], logit_rows: int) -> dict[Sequence, str]:
+    def _sample_edited(self, pieces: list[Piece], step_table: TableWriter) -> dict[Sequence, str]:
         """Gives the sequences whose grammars failed, with the reasons."""
-        key, edits, failures = PlanKey.for_sampling(logit_rows), LogitEdits(), {}
+        key = PlanKey.for_sampling(step_table.samples)
         table = self._launcher.new_table(key)
+        table.copy_samples(step_table)
+        edits, failures, end = LogitEdits(table), {}, 0
         for piece in pieces:
-            rows = []
+            end += piece.logit_rows
             if needs_edits(piece):
                 try:
-                    rows = edits.add(piece)
+                    edits.add(piece, end - 1 - piece.drafted)
                 except SamebitError as error:
                     failures[piece.sequence] = str(error)
-            table.add_samples(piece, 0, self._unread, rows)
         edits.send(self._launcher)
         self._launcher.launch(key)
         return failures

@@ -14,12 +14,11 @@ from ..cache.allocator import pages_for
 from .sequence import Piece, Sequence
 
 SAMPLE_RECORD = struct.Struct("<Qiiiififfiiii8x")  # kernels.table.SAMPLE; far quicker than NumPy by the row
+SAMPLE_EDITS = struct.Struct("<iii")  # its mask, and the start and length of its adjustments
+EDITS_OFFSET = SAMPLE_RECORD.size - 8 - SAMPLE_EDITS.size
 INT32_MAX = 2**31 - 1
 COLDEST = 1e-6  # below this a temperature is greedy, and dividing by it could overflow
-
-# A logit row's mask and its run of adjustments.
-RowEdits = tuple[int, int, int]
-UNEDITED: RowEdits = (-1, 0, 0)
+NO_MASK = -1
 
 
 def reference_to(entry: int) -> int:
@@ -59,13 +58,7 @@ class TableWriter:
         self.sequences += 1
 
     def add_sample(
-        self,
-        sequence: Sequence,
-        row: int,
-        position: int,
-        destination: int,
-        top_logprobs: int = 0,
-        row_edits: RowEdits = UNEDITED,
+        self, sequence: Sequence, row: int, position: int, destination: int, top_logprobs: int = 0
     ) -> None:
         """A position that the sequence already has is scored, not chosen."""
         sampling, tokens = sequence.job.sampling, sequence.tokens
@@ -82,20 +75,25 @@ class TableWriter:
             sampling.top_p,
             sampling.min_p,
             top_logprobs,
-            *row_edits,
+            NO_MASK,
+            0,
+            0,
         )
         self.samples += 1
 
-    def add_samples(self, piece: Piece, first_row: int, destination: int, edits: list[RowEdits]) -> None:
-        """`edits` are for the piece's last logit rows."""
-        sequence, unedited = piece.sequence, piece.logit_rows - len(edits)
-        for index in range(piece.logit_rows):
-            at = piece.first_logit + index
-            row_edits = edits[index - unedited] if index >= unedited else UNEDITED
+    def add_samples(self, piece: Piece, first_row: int, destination: int) -> None:
+        sequence = piece.sequence
+        for at in range(piece.first_logit, piece.first_logit + piece.logit_rows):
             row = first_row + at - piece.start
-            self.add_sample(
-                sequence, row, at + 1, destination + self.samples, sequence.job.top_logprobs, row_edits
-            )
+            self.add_sample(sequence, row, at + 1, destination + self.samples, sequence.job.top_logprobs)
+
+    def copy_samples(self, other: TableWriter) -> None:
+        size, self.samples = other.samples * SAMPLE_RECORD.size, other.samples
+        self._samples[:size] = other._samples[:size]
+
+    def edit_sample(self, sample: int, mask: int, first_adjustment: int, adjustments: int) -> None:
+        offset = sample * SAMPLE_RECORD.size + EDITS_OFFSET
+        SAMPLE_EDITS.pack_into(self._samples, offset, mask, first_adjustment, adjustments)
 
     def words(self, sample_now: bool = True) -> NDArray[Any]:
         host, pages = self._host, len(self._pages)

@@ -74,7 +74,7 @@ def shared_prompt_seconds(path, length):
 
 
 def step_seconds(path, sequences, prompt, reply, sampling, **settings):
-    engine = start(path, parallel=sequences, **settings)
+    engine = start(path, parallel=sequences, cache_tokens=sequences * (prompt + reply + 1000), **settings)
     for index in range(sequences):
         engine.handle(
             Submit(index, Job(prompt=words(prompt), max_tokens=10**5, sampling=sampling), words(reply))
