@@ -201,7 +201,7 @@ struct Attention {
     }
   }
 
-  // At an even position, a query's own key would task a pair (tiles.h) with the masked key after it,
+  // At an even position, a query's own key would share a pair (tiles.h) with the masked key after it,
   // whose value is there in a prefill but not in a decode. So its term is left out above, and is added
   // here with the odd positions cleared. Only the blocks on the diagonal pay for this.
   DEV void add_unpaired(Pieces (&pieces)[WAVE_DIM_TILES], int start) {
