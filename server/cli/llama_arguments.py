@@ -29,6 +29,7 @@ SAME_SETTING = {
     "--hf-repo-draft": "--model-draft",
     "--chat-template-file": "--chat-template",
     "--no-prefill-assistant": "--prefill-assistant",
+    **dict.fromkeys(("--webui", "--no-ui", "--no-webui"), "--ui"),
 }
 
 
@@ -41,6 +42,7 @@ class Translation:
     template_kwargs: dict[str, Any] = field(default_factory=lambda: {"enable_thinking": True})
     chat_template: str | None = None
     prefill_assistant: bool = True
+    page: bool = True
     repository: str | None = None
     repository_file: str | None = None
 
@@ -49,7 +51,7 @@ class Translation:
         model = self.repository
         if model and self.repository_file:
             model = f"{re.sub(r':[^/]*$', '', model)}:{self.repository_file}"
-        return [f"--model={model}"] * bool(model) + self.implied + self.given
+        return [f"--model={model}"] * bool(model) + ["--no-ui"] * (not self.page) + self.implied + self.given
 
 
 Rule = Callable[[Translation, str, str], None]
@@ -64,9 +66,10 @@ def translate(argv: Sequence[str], environment: Mapping[str, str]) -> Translatio
             continue
         if flag in ("--reasoning-preserve", "--no-reasoning-preserve"):
             _preserve_thinking(result, flag, values[0] if values else "on")
-        elif flag in ("--prefill-assistant", "--no-prefill-assistant"):
-            on = SWITCH.get(values[0].lower(), True) if values else True
-            result.prefill_assistant = on == (flag == "--prefill-assistant")
+        elif SAME_SETTING.get(flag, flag) == "--prefill-assistant":
+            result.prefill_assistant = _switched_on(argument)
+        elif SAME_SETTING.get(flag, flag) == "--ui":
+            result.page = _switched_on(argument)
         elif flag in RULES and values:
             RULES[flag](result, flag, values[0])
         elif flag.startswith("--"):
@@ -77,6 +80,12 @@ def translate(argv: Sequence[str], environment: Mapping[str, str]) -> Translatio
         if len(values) > 1:
             log.warning("ignoring %d more values after %s", len(values) - 1, argument.spelling)
     return result
+
+
+def _switched_on(argument: Argument) -> bool:
+    """For a pair such as --ui and --no-ui, either of which has a value when it comes from a variable."""
+    meant = SWITCH.get(argument.values[0].lower(), True) if argument.values else True
+    return meant != argument.flag.startswith("--no-")
 
 
 def warn_unknown(argument: str) -> None:

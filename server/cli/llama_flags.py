@@ -61,6 +61,10 @@ UNDERSTOOD = {
     "--no-reasoning-preserve": Names("", "NO_REASONING_PRESERVE"),
     "--prefill-assistant": Names("", "PREFILL_ASSISTANT"),
     "--no-prefill-assistant": Names("", "NO_PREFILL_ASSISTANT"),
+    "--ui": Names("", "UI"),
+    "--webui": Names("", "WEBUI"),  # the older name, with a variable of its own
+    "--no-ui": Names("", "NO_UI"),
+    "--no-webui": Names("", "NO_WEBUI"),
 }
 
 # llama-server has dropped this one, which lives on as samebit's.
@@ -74,7 +78,6 @@ NEEDLESS = {
     "--props": Names("", "ENDPOINT_PROPS"),
     "--embeddings": Names("--embedding", "EMBEDDINGS"),
     "--reranking": Names("--rerank", "RERANKING"),
-    "--no-ui": Names("--no-webui", "NO_UI"),
     "--flash-attn": Names("-fa", "FLASH_ATTN"),
     "--cont-batching": Names("-cb", "CONT_BATCHING"),
     "--kv-unified": Names("-kvu", "KV_UNIFIED"),

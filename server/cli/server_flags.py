@@ -36,6 +36,7 @@ def _add_access(parser: ArgumentParser) -> None:
     )
     add("--api-key-file", type=Path, metavar="FILE", help="require one of this file's keys, one a line")
     add("--open-metrics", action="store_true", help="serve /metrics without the key")
+    add("--no-ui", action="store_true", help="serve no web page at /")
     add(
         "--allow-origin",
         type=origins,
@@ -157,6 +158,7 @@ def server_settings(args: Namespace, loopback: bool) -> Settings:
         access=Access(
             api_keys=api_keys(args),
             open_metrics=args.open_metrics,
+            page=not args.no_ui,
             origins=tuple(args.allow_origin),
             hosts=(args.host.lower(), *args.allow_host),
             loopback=loopback,

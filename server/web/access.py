@@ -13,6 +13,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ..api import error_response
 from ..settings import Access
+from .page.files import is_file_path
 
 HEALTH_PATHS = ("/health", "/v1/health")
 # A link to one of these chooses a model, and so could make the server load it.
@@ -75,14 +76,18 @@ class KeyGuard:
         self._app = app
         self._digests = [_digest(key.encode()) for key in access.api_keys]
         self._open_paths = (*HEALTH_PATHS, "/metrics") if access.open_metrics else HEALTH_PATHS
+        self._page = access.page
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._app
-        if scope["path"] not in self._open_paths and not self._has_key(Headers(scope=scope)):
+        if not self._is_open(scope["path"]) and not self._has_key(Headers(scope=scope)):
             message = "The API key is missing or wrong. Send it as a bearer token or in x-api-key."
             app = refusal = error_response(scope["path"], 401, message, "invalid_api_key")
             refusal.headers["WWW-Authenticate"] = "Bearer"
         await app(scope, receive, send)
+
+    def _is_open(self, path: str) -> bool:
+        return path in self._open_paths or (self._page and is_file_path(path))
 
     def _has_key(self, headers: Headers) -> bool:
         scheme, _, token = headers.get("authorization", "").partition(" ")

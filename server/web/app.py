@@ -16,6 +16,7 @@ from ..settings import Settings
 from .access import KeyGuard, SiteGuard
 from .calls import CallGuard, Linger
 from .operations import operation_routes
+from .page.routes import page_routes
 from .records import record_routes
 from .refusals import RefusalReport
 
@@ -30,7 +31,9 @@ def build_app(registry: Registry, settings: Settings, metrics: Metrics) -> FastA
         middleware=_middleware(settings, metrics),
         exception_handlers={Refused: _answer_refusal},
     )
-    routers = operation_routes(registry, metrics), record_routes(registry)
+    routers = [operation_routes(registry, metrics), record_routes(registry)]
+    if settings.access.page:
+        routers.append(page_routes(registry))
     for router in routers:
         app.include_router(router)
     install(app, registry, settings.llama_mode)

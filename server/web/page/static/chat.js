@@ -1,0 +1,166 @@
+// The Chat view: the shown branch of one conversation, and the box to write in.
+
+import { addMessage, newConversation, pathTo, showBranch } from "./conversation.js";
+import { byId, el, progress, update } from "./dom.js";
+import { PromptView, ReplyView, sendsOnEnter } from "./message.js";
+import { loadProgress, monitor } from "./monitor.js";
+import { replies, runIn, startReply } from "./replies.js";
+import { followEnd } from "./scrolling.js";
+import { editSettings, lastSettings, rememberSettings } from "./settings.js";
+import { save, store } from "./store.js";
+
+const prompt = byId("prompt");
+const list = byId("messages");
+const toEnd = followEnd(byId("scroller"), list, byId("to-end"));
+const viewOf = new WeakMap(); // by element
+const nearWindow = new IntersectionObserver(revealNear, { root: byId("scroller"), rootMargin: "1500px 0px" });
+let conversation = newConversation(lastSettings());
+let views = []; // one for each message shown
+let frameAsked = false;
+
+const isStored = () => store.conversations.has(conversation.id);
+const draftName = () => `samebit.draft.${isStored() ? conversation.id : "new"}`;
+
+/** With no id, or an unknown one, a new conversation. */
+export function showChat(id) {
+  const wanted = store.conversations.get(id) ?? (conversation.messages.length ? newConversation(lastSettings()) : conversation);
+  const other = wanted !== conversation;
+  conversation = wanted;
+  if (other || !prompt.value) prompt.value = sessionStorage.getItem(draftName()) ?? "";
+  draw();
+  if (other) toEnd();
+  focusPrompt();
+}
+
+function focusPrompt() {
+  if (!matchMedia("(pointer: coarse)").matches) prompt.focus(); // a phone's keyboard would cover the reply
+}
+
+function revealNear(entries) {
+  for (const { target } of entries.filter((entry) => entry.isIntersecting)) {
+    nearWindow.unobserve(target);
+    viewOf.get(target).reveal();
+  }
+}
+
+function draw() {
+  const path = pathTo(conversation, conversation.leaf);
+  let kept = 0;
+  while (kept < path.length && views[kept]?.message === path[kept]) kept++;
+  for (const { node } of views.splice(kept)) {
+    nearWindow.unobserve(node);
+    node.remove();
+  }
+  for (const message of path.slice(kept)) {
+    const view = new (message.role === "user" ? PromptView : ReplyView)(conversation, message, actions);
+    views.push(view);
+    viewOf.set(view.node, view);
+    list.append(view.node);
+    if (view instanceof ReplyView) nearWindow.observe(view.node);
+  }
+  for (const view of views.slice(Math.max(kept - 1, 0))) view.draw();
+  byId("welcome").hidden = path.length > 0;
+  drawComposer();
+}
+
+function drawComposer() {
+  const running = Boolean(runIn(conversation));
+  list.classList.toggle("running", running);
+  byId("stop").hidden = !running;
+  byId("send").hidden = running;
+  byId("send").disabled = !prompt.value.trim();
+  drawModels();
+  const loading = !running && loadProgress(byId("model").value);
+  byId("loading").hidden = !loading;
+  update(byId("loading"), loading && progress(loading.label, loading.share));
+}
+
+function drawModels() {
+  const cards = monitor.cards.filter((card) => card.capabilities?.includes("chat") ?? true);
+  const offered = cards.length ? cards : monitor.cards;
+  const chosen = offered.find(({ id }) => id === conversation.settings.model) ?? offered.find(({ status }) => status?.value === "loaded") ?? offered[0];
+  const options = offered.map(({ id }) => el("option", { value: id }, id));
+  update(byId("model"), options.length ? options : el("option", { value: "" }, "No model"));
+  if (byId("model").value !== (chosen?.id ?? "")) byId("model").value = chosen?.id ?? "";
+}
+
+function answer(parent) {
+  conversation.settings = { ...conversation.settings, model: byId("model").value || undefined };
+  startReply(conversation, parent, byId("model").value);
+  byId("announcer").textContent = "";
+  draw();
+  toEnd();
+  focusPrompt();
+  return save(conversation);
+}
+
+const ask = (parent, content) => answer(addMessage(conversation, parent, { role: "user", content }).id);
+
+const actions = {
+  edit: (message, text) => runIn(conversation) || ask(message.parent, text),
+  regenerate: (message) => runIn(conversation) || answer(message.parent),
+  choose(message, label) {
+    if (runIn(conversation)) return;
+    showBranch(conversation, message);
+    draw();
+    const { tools } = views.find((view) => view.message === message);
+    (tools.querySelector(`[aria-label="${label}"]:enabled`) ?? tools.querySelector("button:enabled")).focus();
+    save(conversation);
+  },
+};
+
+/** The message joins the conversation before it is sent, so no failure can lose it. */
+function send(event) {
+  event.preventDefault();
+  const text = prompt.value;
+  if (!text.trim() || runIn(conversation)) return;
+  sessionStorage.removeItem(draftName());
+  prompt.value = "";
+  ask(conversation.leaf, text);
+  location.replace(`#/chat/${conversation.id}`);
+}
+
+function changeSettings(settings) {
+  conversation.settings = settings;
+  rememberSettings(settings);
+  if (isStored()) save(conversation);
+}
+
+/** Once a frame, however many tokens came. */
+function drawLastSoon() {
+  if (frameAsked) return;
+  frameAsked = true;
+  requestAnimationFrame(() => {
+    frameAsked = false;
+    views.at(-1)?.draw();
+  });
+}
+
+export function startChat() {
+  byId("composer").onsubmit = send;
+  prompt.addEventListener("keydown", (event) => sendsOnEnter(event) && send(event));
+  prompt.oninput = () => {
+    byId("send").disabled = !prompt.value.trim();
+    sessionStorage.setItem(draftName(), prompt.value);
+  };
+  byId("stop").onclick = () => {
+    runIn(conversation)?.stop();
+    focusPrompt();
+  };
+  document.addEventListener("keydown", ({ key, isComposing }) => {
+    if (key === "Escape" && !isComposing && !byId("chat").hidden && !document.querySelector("dialog[open]")) runIn(conversation)?.stop();
+  });
+  byId("model").onchange = ({ target }) => changeSettings({ ...conversation.settings, model: target.value });
+  byId("open-settings").onclick = async () => changeSettings(await editSettings(conversation.settings, byId("model").value));
+  replies.addEventListener("text", drawLastSoon);
+  replies.addEventListener("end", ({ detail: reply }) => {
+    if (reply.id === conversation.leaf) byId("announcer").textContent = "The reply has ended.";
+    views.find((view) => view.message === reply)?.draw();
+    drawComposer();
+  });
+  monitor.addEventListener("change", () => {
+    drawComposer();
+    if (runIn(conversation)) drawLastSoon();
+  });
+  store.addEventListener("change", ({ detail: id }) => id === conversation.id && isStored() && draw());
+}

@@ -1,0 +1,34 @@
+// The API key: asked for when the server wants one, and kept for this tab or, on request, this device.
+
+import { byId } from "./dom.js";
+
+const NAME = "samebit.key";
+let asking = null;
+let declined = false;
+
+export const currentKey = () => sessionStorage.getItem(NAME) ?? localStorage.getItem(NAME);
+
+/** Resolves to whether a key was given. Once the reader has closed the question, only their own acts raise it again. */
+export function askForKey(inBackground) {
+  if (declined && inBackground) return false;
+  asking ??= new Promise((resolve) => {
+    const dialog = byId("key");
+    const form = dialog.querySelector("form");
+    byId("key-problem").hidden = !currentKey();
+    dialog.returnValue = "";
+    dialog.onclose = () => {
+      declined = dialog.returnValue !== "given";
+      if (!declined) keep(form.elements.key.value.trim(), form.elements.remember.checked);
+      form.elements.key.value = "";
+      asking = null;
+      resolve(!declined);
+    };
+    dialog.showModal();
+  });
+  return asking;
+}
+
+function keep(key, remember) {
+  for (const storage of [sessionStorage, localStorage]) storage.removeItem(NAME);
+  (remember ? localStorage : sessionStorage).setItem(NAME, key);
+}
