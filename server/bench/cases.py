@@ -11,8 +11,11 @@ from ...kernels.errors import SamebitError
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
-Figure = Literal["decode", "prefill", "total", "schema", "follow_up_ms", "start_ms"]
-_SIZES = re.compile(r"([1-9]\d{0,2})x([1-9]\d{0,6})x([1-9]\d{0,5})(?::(none|mtp|ngram|auto))?")
+Figure = Literal["decode", "prefill", "total", "schema", "follow_up_ms", "start_ms", "agents_ms"]
+_SIZES = re.compile(
+    r"([1-9]\d{0,2})x([1-9]\d{0,6})x([1-9]\d{0,5})"
+    r"(?:\+(?P<follow_ups>[1-9]\d{0,2})x(?P<growth>[1-9]\d{0,5}))?(?::(?P<draft>none|mtp|ngram|auto))?"
+)
 
 
 @dataclass(frozen=True)
@@ -24,16 +27,26 @@ class Case:
     output: int
     draft: DraftMethod = "none"
     temperature: float = 0.0
+    follow_ups: int = 0  # an agent's turns after its first
+    growth: int = 0  # the tokens that each of them adds to the prompt
+
+    @property
+    def is_agents(self) -> bool:
+        return self.figure == "agents_ms"
 
     @property
     def sizes(self) -> str:
-        return f"{self.clients}x{self.prompt}x{self.output}"
+        later = f"+{self.follow_ups}x{self.growth}" if self.is_agents else ""
+        return f"{self.clients}x{self.prompt}x{self.output}{later}"
 
     @property
     def context(self) -> int:
         """Enough for one request, with room for a chat's template, a follow-up and drafts."""
         margin = 1024 if self.figure in ("follow_up_ms", "schema") else 64
-        return self.prompt + self.output + margin
+        longest = self.prompt + self.follow_ups * self.growth
+        if self.is_agents:  # text is cut to length by its characters, so it may run over
+            margin += longest // 16
+        return longest + self.output + margin
 
 
 @dataclass(frozen=True)
@@ -42,7 +55,7 @@ class Preset:
     cases: tuple[Case, ...]
 
     def named(self, name: str) -> Case:
-        """One of the preset's cases, or CLIENTSxPROMPTxOUTPUT with an optional :DRAFT."""
+        """One of the preset's cases, or CLIENTSxPROMPTxOUTPUT with an optional +TURNSxGROWTH and :DRAFT."""
         for case in self.cases:
             if case.name == name:
                 return case
@@ -50,16 +63,24 @@ class Preset:
         if not match:
             names = ", ".join(case.name for case in self.cases)
             raise SamebitError(
-                f"unknown case {name!r}: use sizes such as 4x128x256:mtp, or {names}, table, all"
+                f"unknown case {name!r}: use sizes such as 4x128x256:mtp, or {names}, agents, table, all"
             )
         clients, prompt, output = map(int, match.groups()[:3])
+        draft = cast(DraftMethod, match["draft"] or "none")
+        if match["follow_ups"]:
+            later = int(match["follow_ups"]), int(match["growth"])
+            return Case(name, "agents_ms", clients, prompt, output, draft, 0.0, *later)
         mostly_prompt = output <= 16 and prompt >= 16 * output
         figure: Figure = "prefill" if mostly_prompt else "total" if clients > 1 else "decode"
-        return Case(name, figure, clients, prompt, output, cast(DraftMethod, match[4] or "none"))
+        return Case(name, figure, clients, prompt, output, draft)
 
     def select(self, model: str, names: list[str]) -> list[Case]:
         table = self.table.get(model) or next(iter(self.table.values()))
-        groups = {"table": table, "all": tuple(case.name for case in self.cases)}
+        groups = {
+            "table": table,
+            "agents": tuple(case.name for case in self.cases if case.is_agents),
+            "all": tuple(case.name for case in self.cases),
+        }
         expanded = [member for name in names for member in groups.get(name, (name,))]
         return [self.named(name) for name in dict.fromkeys(expanded)]
 
@@ -78,6 +99,14 @@ def _with_features(*cases: Case) -> tuple[Case, ...]:
     )
 
 
+def _agents(prompt: int, output: int, growth: int, draft: DraftMethod, turns: dict[int, int]) -> list[Case]:
+    """`turns` is by the number of clients."""
+    return [
+        Case(f"agents-{clients}", "agents_ms", clients, prompt, output, draft, 0.0, count - 1, growth)
+        for clients, count in turns.items()
+    ]
+
+
 _GPU_TABLE = (
     Case("decode", "decode", 1, 128, 256),
     Case("decode-long", "decode", 1, 32768, 128),
@@ -90,7 +119,7 @@ _GPU_TABLE = (
 PRESETS = {
     "gpu": Preset(
         dict.fromkeys(("27b", "4b", "35b-a3b"), tuple(case.name for case in _GPU_TABLE)),
-        _with_features(*_GPU_TABLE),
+        _with_features(*_GPU_TABLE, *_agents(1280, 48, 256, "auto", {1: 6, 8: 4, 32: 3})),
     ),
     "cpu": Preset(
         {
@@ -104,6 +133,7 @@ PRESETS = {
             Case("clients-8", "total", 8, 16, 24),
             Case("mtp", "decode", 1, 16, 128, "mtp"),
             Case("decode-long", "decode", 1, 8192, 48),
+            *_agents(320, 12, 96, "none", {1: 6, 8: 3, 32: 2}),
         ),
     ),
 }

@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException, HTTPResponse
+from itertools import pairwise
 from typing import Any
 
 from ...kernels.errors import SamebitError
@@ -33,6 +34,13 @@ class TimedReply:
     drafted: int
     accepted: int
     text: str
+    arrivals: tuple[float, ...] = ()  # of each piece of text
+
+    @property
+    def gaps(self) -> list[float]:
+        """The wait for each token after the first: none for one that came in a piece with the one before."""
+        waits = [later - earlier for earlier, later in pairwise(self.arrivals)]
+        return waits + [0.0] * (self.tokens - 1 - len(waits))
 
 
 @dataclass(frozen=True)
@@ -49,14 +57,18 @@ class Client:
 
     def stream(self, path: str, *bodies: Body) -> list[TimedReply]:
         """Sends all the requests at once."""
+        return self.stream_scripts(path, [[body] for body in bodies])
+
+    def stream_scripts(self, path: str, scripts: list[list[Body]]) -> list[TimedReply]:
+        """Runs all the scripts at once. Each sends its next request when its last reply has ended."""
         streamed = {"model": "any", "stream": True, "stream_options": {"include_usage": True}}
-        payloads = [json.dumps(streamed | body).encode() for body in bodies]
-        pool = ThreadPoolExecutor(len(bodies))
+        payloads = [[json.dumps(streamed | body).encode() for body in script] for script in scripts]
+        pool = ThreadPoolExecutor(len(scripts))
         try:
-            recordings = list(pool.map(lambda payload: self._record(path, payload), payloads))
+            recordings = list(pool.map(lambda script: [self._record(path, one) for one in script], payloads))
         finally:
             pool.shutdown(wait=False)  # after Ctrl-C, the readers end when the server is stopped
-        return [parse_stream(sent, blocks) for sent, blocks in recordings]
+        return [parse_stream(sent, blocks) for script in recordings for sent, blocks in script]
 
     def _record(self, path: str, payload: bytes) -> tuple[float, Blocks]:
         sent, blocks = time.perf_counter(), []
@@ -103,6 +115,7 @@ def parse_stream(sent: float, blocks: Blocks) -> TimedReply:
         drafted=timings.get("draft_n", 0),
         accepted=timings.get("draft_n_accepted", 0),
         text="".join(texts),
+        arrivals=tuple(arrivals),
     )
 
 
@@ -117,4 +130,6 @@ def _events(blocks: Blocks) -> Iterator[tuple[float, Body]]:
 
 def _text(choice: Body) -> str:
     delta = choice.get("delta", {})
-    return str(choice.get("text") or delta.get("content") or delta.get("reasoning_content") or "")
+    calls = [call.get("function", {}) for call in delta.get("tool_calls") or ()]
+    called = "".join((call.get("name") or "") + (call.get("arguments") or "") for call in calls)
+    return str(choice.get("text") or delta.get("content") or delta.get("reasoning_content") or called)

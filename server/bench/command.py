@@ -39,7 +39,9 @@ def benchmark(args: Namespace) -> int:
         names = [name.lower() if name.lower() in SHAPES else name for name in args.model or preset.table]
         selected = {name: preset.select(name, [case.lower() for case in args.cases]) for name in names}
         noise = bool(peer or args.precise) if args.noise is None else args.noise
-        sides = Sides(kind, args.threads, args.serve_flags, peer, args.llama_flags, args.precise, noise)
+        sides = Sides(
+            kind, args.threads, args.serve_flags, peer, args.llama_flags, args.precise, noise, args.llama_mtp
+        )
 
         def save() -> None:
             if args.json:
@@ -56,13 +58,9 @@ def benchmark(args: Namespace) -> int:
                     if args.profile:
                         _profile(model, cases, sides, found)
                     else:
-                        runner = BenchRunner(
-                            model, cases, sides, args.launches, args.repeats, free_device_bytes
-                        )
-                        for run in runner.runs():
-                            found.runs.append(run)
-                            found.rows = runner.rows(found.runs)
-                            save()
+                        BenchRunner(
+                            model, cases, sides, args.launches, args.repeats, free_device_bytes, found, save
+                        ).run()
                     save()
         finally:
             if results.models:

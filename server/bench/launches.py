@@ -11,6 +11,7 @@ from pathlib import Path
 from ...engine.options import DraftMethod
 from ...kernels.errors import SamebitError
 from .cases import Case
+from .conversations import TEMPLATE
 
 OURS, AGAIN, PRECISE, PEER = "samebit", "samebit again", "samebit --precise", "llama.cpp"
 
@@ -19,7 +20,16 @@ PEER_FLAGS = ("-fa", "on", "-ub", "2048", "-b", "2048", "--backend-sampling")
 PEER_MTP_FLAGS = ("--spec-type", "draft-mtp", "--spec-draft-n-max", "3", "--spec-draft-p-min", "0")
 # Even for a request that declines its cache, the peer would copy states to the host before the first token.
 PEER_UNCACHED_FLAGS = ("--cache-ram", "0", "--ctx-checkpoints", "0")
+AGENT_FLAGS = ("--chat-template-file", str(TEMPLATE))
+PEER_AGENT_FLAGS = (
+    *AGENT_FLAGS,
+    # Each agent names its own slot, so copying slots' states to the host would be wasted time.
+    *("--no-cache-idle-slots", "--slot-prompt-similarity", "0"),
+    # A parser would bring a grammar, which turns backend sampling off, and could fail on generated noise.
+    *("--jinja", "--skip-chat-parsing"),
+)
 PEER_ON_CPU, PEER_ON_GPU = ("--device", "none"), ("-ngl", "999")
+DRAFT_ORDER = ("none", "mtp", "ngram", "auto")
 
 
 @dataclass(frozen=True)
@@ -39,6 +49,7 @@ class Sides:
     peer_flags: tuple[str, ...] = ()
     precise: bool = False
     noise: bool = False  # time samebit twice
+    peer_mtp: bool | None = None  # where samebit may draft; None is both ways
 
     def launches(self, model: Path, cases: list[Case], has_mtp: bool, turn: int) -> list[ServerLaunch]:
         """One round. Sides alternate within it, and a different one leads each round."""
@@ -47,7 +58,7 @@ class Sides:
         launches = []
         for side in names[lead:] + names[:lead]:
             launches += self._peer(model, cases, has_mtp) if side == PEER else self._ours(side, model, cases)
-        return sorted(launches, key=lambda launch: ("none", "mtp", "ngram", "auto").index(launch.draft))
+        return sorted(launches, key=_place_in_round)
 
     def engine_flags(self, model: Path, draft: DraftMethod, context: int) -> tuple[str, ...]:
         flags = ("-m", str(model), "--device", self.device, "--draft", draft, "-c", str(context))
@@ -58,33 +69,31 @@ class Sides:
 
     def _ours(self, side: str, model: Path, cases: list[Case]) -> list[ServerLaunch]:
         launches = []
-        for draft in dict.fromkeys(case.draft for case in cases):
-            group = tuple(case for case in cases if case.draft == draft)
+        for draft, agents in dict.fromkeys((case.draft, case.is_agents) for case in cases):
+            group = tuple(case for case in cases if (case.draft, case.is_agents) == (draft, agents))
             flags = self.engine_flags(model, draft, max(case.context for case in group))
-            launches.append(
-                ServerLaunch(side, draft, group, (*SERVE, *flags, *["--precise"] * (side == PRECISE)))
-            )
+            command = (*SERVE, *AGENT_FLAGS * agents, *flags, *["--precise"] * (side == PRECISE))
+            launches.append(ServerLaunch(side, draft, group, command))
         return launches
 
     def _peer(self, model: Path, cases: list[Case], has_mtp: bool) -> list[ServerLaunch]:
         """Where we may draft, the peer runs with MTP both on and off, and its better figure counts.
 
         It divides its context among its slots, so cases with several clients get a launch of their own.
-        So does the one case that needs its cache.
+        So do the cases that need its cache, and those that need the agents' template.
         """
-        groups: dict[tuple[DraftMethod, bool, bool], list[Case]] = defaultdict(list)
+        groups: dict[tuple[DraftMethod, bool, bool, bool], list[Case]] = defaultdict(list)
         for case in cases:
-            needs = case.clients > 1, case.figure == "follow_up_ms"
-            groups["none", *needs].append(case)
-            if has_mtp and case.draft != "none" and case.figure in ("decode", "total", "schema"):
-                groups["mtp", *needs].append(case)
+            needs = case.clients > 1, case.figure == "follow_up_ms", case.is_agents
+            for draft in self._peer_drafts(case, has_mtp):
+                groups[draft, *needs].append(case)
         launches = []
-        for (draft, _, cached), group in groups.items():
+        for (draft, _, follow_up, agents), group in groups.items():
             slots, context = max(case.clients for case in group), max(case.context for case in group)
             command = (
                 *(str(self.peer), "-m", str(model), "-np", str(slots), "-c", str(slots * context)),
                 *PEER_FLAGS,
-                *(() if cached else PEER_UNCACHED_FLAGS),
+                *(PEER_AGENT_FLAGS if agents else () if follow_up else PEER_UNCACHED_FLAGS),
                 *(PEER_ON_CPU if self.device == "cpu" else PEER_ON_GPU),
                 *(PEER_MTP_FLAGS if draft == "mtp" else ()),
                 *self._thread_flags(),
@@ -92,6 +101,21 @@ class Sides:
             )
             launches.append(ServerLaunch(PEER, draft, tuple(group), command))
         return launches
+
+    def _peer_drafts(self, case: Case, has_mtp: bool) -> tuple[DraftMethod, ...]:
+        drafts = (
+            has_mtp and case.draft != "none" and case.figure in ("decode", "total", "schema", "agents_ms")
+        )
+        if not drafts or self.peer_mtp is False:
+            return ("none",)
+        return ("mtp",) if self.peer_mtp else ("none", "mtp")
+
+
+def _place_in_round(launch: ServerLaunch) -> tuple[int, bool]:
+    """Launches that are compared run close together. Agents come last, and end with the peer's MTP."""
+    if launch.cases[0].is_agents:
+        return len(DRAFT_ORDER), launch.side == PEER and launch.draft == "mtp"
+    return DRAFT_ORDER.index(launch.draft), False
 
 
 def find_peer(place: Path) -> Path:

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import random
 from dataclasses import dataclass
-from statistics import median
+from statistics import fmean, median
+
+import numpy as np
 
 from ...kernels.errors import SamebitError
 from .cases import Case
 from .client import Body, Client, TimedReply
+from .conversations import conversations
 
 Figures = dict[str, float]
 
 COMPLETIONS, CHAT = "/v1/completions", "/v1/chat/completions"
 PROMPT_TOKENS = range(300, 40_000)  # past the bytes, and short of the special tokens
 FOLLOW_UP_WORDS = 24
+PERCENTILES = (50, 90, 99)
 WORDS = (
     "river",
     "stone",
@@ -54,6 +58,8 @@ class Trial:
             return self._schema()
         if self.case.figure == "follow_up_ms":
             return self._follow_up()
+        if self.case.is_agents:
+            return self._agents()
         figures = speeds(self.complete(self.case.clients, self.case.prompt, self.case.output))
         return _with_decode(figures) if self.case.figure == "decode" else figures
 
@@ -61,11 +67,9 @@ class Trial:
         tokens = PROMPT_TOKENS if self.vocab_size >= PROMPT_TOKENS.stop else range(self.vocab_size)
         bodies = [self._body(output, prompt=self.rng.choices(tokens, k=prompt)) for _ in range(clients)]
         replies = self.client.stream(COMPLETIONS, *bodies)
-        for reply in replies:
-            if reply.tokens != output:
-                raise SamebitError(f"asked for {output} tokens, and the server gave {reply.tokens}")
-            if reply.cached:
-                raise SamebitError("the server used its cache, so this is no measure of prefill")
+        _require_length(replies, output)
+        if any(reply.cached for reply in replies):
+            raise SamebitError("the server used its cache, so this is no measure of prefill")
         return replies
 
     def _body(self, output: int, **fields: object) -> Body:
@@ -111,6 +115,54 @@ class Trial:
             "new_tokens": new_tokens,
         }
 
+    def _agents(self) -> Figures:
+        """First turns are timed apart: only they gain from sharing a prompt among clients."""
+        scripts = [
+            [self._body(self.case.output, cache_prompt=True, id_slot=slot, **request) for request in script]
+            for slot, script in enumerate(conversations(self.client, self.case, self._text, self.rng))
+        ]
+        openings = self.client.stream(CHAT, *(script[0] for script in scripts))
+        later = self.client.stream_scripts(CHAT, [script[1:] for script in scripts])
+        _require_length(openings + later, self.case.output)
+        return agent_figures(openings, later)
+
+
+def _require_length(replies: list[TimedReply], output: int) -> None:
+    for reply in replies:
+        if reply.tokens != output:
+            raise SamebitError(f"asked for {output} tokens, and the server gave {reply.tokens}")
+
+
+def agent_figures(openings: list[TimedReply], later: list[TimedReply]) -> Figures:
+    replies = openings + later
+    opening_ms, later_ms = (
+        1000 * (max(reply.last for reply in part) - min(reply.sent for reply in part))
+        for part in (openings, later)
+    )
+    prompt_tokens = sum(reply.prompt_tokens for reply in replies)
+    figures = {
+        "agents_ms": opening_ms + later_ms,
+        "opening_ms": opening_ms,
+        "later_ms": later_ms,
+        "prompt_tokens": prompt_tokens,
+        "output_tokens": sum(reply.tokens for reply in replies),
+        "cached": sum(reply.cached for reply in replies) / prompt_tokens,
+    }
+    waits = {
+        "first_token": [reply.first - reply.sent for reply in replies],
+        "inter_token": [gap for reply in replies for gap in reply.gaps],
+    }
+    for name, seconds in waits.items():
+        if seconds:
+            figures[f"{name}_mean_ms"] = 1000 * fmean(seconds)
+            figures |= {f"{name}_p{p}_ms": 1000 * float(np.percentile(seconds, p)) for p in PERCENTILES}
+    return figures | _acceptance(replies)
+
+
+def _acceptance(replies: list[TimedReply]) -> Figures:
+    drafted = sum(reply.drafted for reply in replies)
+    return {"accepted": sum(reply.accepted for reply in replies) / drafted} if drafted else {}
+
 
 def speeds(replies: list[TimedReply]) -> Figures:
     """`prefill` and `total` are for all clients together; `decode` and `steps` are one client's."""
@@ -122,9 +174,7 @@ def speeds(replies: list[TimedReply]) -> Figures:
     if timed := [reply for reply in replies if reply.last > reply.first]:
         figures["decode"] = median((r.tokens - 1) / (r.last - r.first) for r in timed)
         figures["steps"] = median((r.tokens - 1 - r.accepted) / (r.last - r.first) for r in timed)
-    if drafted := sum(reply.drafted for reply in replies):
-        figures["accepted"] = sum(reply.accepted for reply in replies) / drafted
-    return figures
+    return figures | _acceptance(replies)
 
 
 def _with_decode(figures: Figures) -> Figures:

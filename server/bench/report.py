@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from statistics import median
 
 from .launches import AGAIN, OURS, PEER, PRECISE
-from .results import BenchResults, ModelResults, Profile, Row, Run
+from .measure import PERCENTILES, Figures
+from .results import BenchResults, ModelResults, Profile, Row, Run, by_server
 
 GIGA = 1e9
 TIE = 0.05
+SAME_WORK = 0.01  # two tokenizers may differ by a start token or so
 
 Cells = dict[str, str]
 
@@ -27,6 +29,15 @@ def _model(model: ModelResults, bandwidth: float) -> Iterator[str]:
     yield f"## {model.model} ({model.file_bytes / GIGA:.2f} GB{', generated weights' * model.generated})"
     yield table([_speed_cells(row, bandwidth) for row in model.rows])
     yield "\n".join(filter(None, map(_remark, model.rows)))
+    yield table(
+        [
+            _agent_cells(row.case.name, side, draft, figures)
+            for row in model.rows
+            if row.case.is_agents
+            for (side, draft), figures in by_server(row.case, model.runs).items()
+            if side != AGAIN
+        ]
+    )
     servers: dict[tuple[str, str], list[Run]] = {}
     for run in model.runs:
         if run.start_ms is not None and run.side != AGAIN:
@@ -78,11 +89,36 @@ def _speed_cells(row: Row, bandwidth: float) -> Cells:
     }
 
 
+def _agent_cells(case: str, side: str, draft: str, figures: Figures) -> Cells:
+    def percentiles(name: str) -> str:
+        return " / ".join(_number(figures.get(f"{name}_p{p}_ms")) or "0" for p in PERCENTILES)
+
+    heading = " / ".join(f"p{p}" for p in PERCENTILES)
+    return {
+        "Case": case,
+        "Server": side,
+        "Draft": draft,
+        "Total, s": _number(figures["agents_ms"], 1000),
+        "First turns, s": _number(figures["opening_ms"], 1000),
+        "Later turns, s": _number(figures["later_ms"], 1000),
+        f"First token {heading}, ms": percentiles("first_token"),
+        f"Between tokens {heading}, ms": percentiles("inter_token"),
+        "Their mean, ms": _number(figures.get("inter_token_mean_ms")),
+        "Prompt tokens": f"{figures['prompt_tokens']:,.0f}",
+        "Cached": _percent(figures["cached"]),
+        "Accepted": _percent(figures.get("accepted")),
+    }
+
+
 def _remark(row: Row) -> str | None:
     ours = row.sides.get(OURS, {})
     if "free" in ours:
         share = ours["schema"] / ours["free"]
         return f"{row.case.name}: {share:.2f}x the {_number(ours['free'])} tok/s with no schema."
+    theirs = row.sides.get(PEER, {}).get("prompt_tokens")
+    if theirs and ours and abs(ours["prompt_tokens"] / theirs - 1) > SAME_WORK:
+        counts = f"{ours['prompt_tokens']:,.0f} prompt tokens, and {PEER} {theirs:,.0f}"
+        return f"{row.case.name}: the work was not the same: {OURS} counted {counts}."
     if "alone_ms" in ours:
         times = ours["follow_up_ms"] / ours["alone_ms"]
         alone = f"{_number(ours['alone_ms'])} ms that its {ours['new_tokens']:.0f} new tokens take alone"

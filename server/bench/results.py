@@ -83,19 +83,23 @@ class BenchResults(Struct, kw_only=True):
             partial.write_bytes(msgspec.json.format(msgspec.json.encode(self), indent=1) + b"\n")
 
 
+def by_server(case: Case, runs: list[Run]) -> dict[tuple[str, str], Figures]:
+    """For each side and way of drafting, the medians over its launches."""
+    launches: dict[tuple[str, str], list[Figures]] = {}
+    for run in runs:
+        if case.figure in (figures := medians(run.samples.get(case.name, []))):
+            launches.setdefault((run.side, run.draft), []).append(figures)
+    return {server: medians(samples) for server, samples in launches.items()}
+
+
 def summarise(case: Case, runs: list[Run], step_bytes: float | None) -> Row:
     """A side that ran the case in two ways, as the peer does with MTP on and off, is given its better one."""
 
     def speed(figures: Figures) -> float:
         return 1 / figures[case.figure] if case.figure.endswith("_ms") else figures[case.figure]
 
-    launches: dict[tuple[str, str], list[Figures]] = {}
-    for run in runs:
-        if case.figure in (figures := medians(run.samples.get(case.name, []))):
-            launches.setdefault((run.side, run.draft), []).append(figures)
     sides: dict[str, Figures] = {}
-    for (side, _), samples in launches.items():
-        figures = medians(samples)
+    for (side, _), figures in by_server(case, runs).items():
         sides[side] = max(figures, sides.get(side, figures), key=speed)
     ratios = {
         side: speed(sides[OURS]) / speed(sides[side]) for side in sides if side != OURS and OURS in sides

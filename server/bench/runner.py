@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import logging
 import random
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 from ...kernels.errors import SamebitError
 from .cases import Case
@@ -13,7 +13,7 @@ from .launches import PEER, ServerLaunch, Sides
 from .measure import Trial, medians
 from .models import BenchModel
 from .process import Server, started
-from .results import Row, Run, summarise
+from .results import ModelResults, Run, summarise
 
 log = logging.getLogger(__name__)
 
@@ -29,23 +29,29 @@ class BenchRunner:
     launches: int
     repeats: int
     free_device_bytes: Callable[[], int]
+    found: ModelResults
+    save: Callable[[], None]  # called whenever `found` has grown
 
-    def runs(self) -> Iterator[Run]:
+    def run(self) -> None:
         for turn in range(self.launches):
             for launch in self.sides.launches(self.model.file.path, self.cases, self.model.has_mtp, turn):
                 run = Run(launch.side, launch.draft, launch.command)
+                self.found.runs.append(run)
                 log.info("%s, round %d: %s, draft %s", self.model.name, turn + 1, launch.side, launch.draft)
                 try:
                     self._launch(launch, run, turn)
                 except SamebitError as error:
                     _note(run, str(error))
-                yield run
+                    self._publish()
 
-    def rows(self, runs: list[Run]) -> list[Row]:
-        return [
-            summarise(case, runs, self.model.step_bytes(case.clients, case.prompt + case.output // 2))
+    def _publish(self) -> None:
+        self.found.rows = [
+            summarise(
+                case, self.found.runs, self.model.step_bytes(case.clients, case.prompt + case.output // 2)
+            )
             for case in self.cases
         ]
+        self.save()
 
     def _launch(self, launch: ServerLaunch, run: Run, turn: int) -> None:
         free_before = self.free_device_bytes()
@@ -54,13 +60,15 @@ class BenchRunner:
             run.start_ms = 1000 * (first.first - server.launched)
             if launch.side != PEER:
                 run.memory_plan = server.memory_plan()
+            if launch.cases[0].is_agents:  # they run only once, so no median hides a first chat's costs
+                self._trial(server, replace(launch.cases[0], clients=1, follow_ups=1, output=2), -1).run()
             for case in launch.cases:
                 try:
                     if case.figure == "start_ms":
                         run.samples[case.name] = [{"start_ms": run.start_ms}]
                     else:
                         trial = self._trial(server, case, turn)
-                        repeats = 1 if case.prompt >= LONG_PROMPT else self.repeats
+                        repeats = 1 if case.is_agents or case.prompt >= LONG_PROMPT else self.repeats
                         run.samples[case.name] = [trial.run() for _ in range(repeats)]
                     figures = medians(run.samples[case.name])
                     log.info("  %s: %s", case.name, ", ".join(f"{k} {v:,.2f}" for k, v in figures.items()))
@@ -68,6 +76,7 @@ class BenchRunner:
                     _note(run, f"{case.name}: {error}")
                 run.peak_host_bytes = max(run.peak_host_bytes, server.peak_host_bytes())
                 run.peak_device_bytes = max(run.peak_device_bytes, free_before - self.free_device_bytes())
+                self._publish()
 
     def _trial(self, server: Server, case: Case, turn: int) -> Trial:
         return Trial(server.client, case, self.model.vocab_size, random.Random(f"{case.sizes}/{turn}"))

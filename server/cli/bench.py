@@ -40,7 +40,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         type=comma_list,
         default=["table"],
         metavar="LIST",
-        help=f"table (the default), all, sizes such as 4x128x256 or 4x128x256:mtp, or any of {names}",
+        help=f"table (the default), agents, all, sizes such as 4x128x256 or 4x128x256:mtp, or any of {names}",
     )
     what(
         "--profile", action="store_true", help="time each kernel of the cases' steps, in place of the server"
@@ -54,6 +54,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     sides("--llama-cpp", type=Path, metavar="FOLDER", help="a llama.cpp build to compare with")
     sides("--llama-flags", type=flag_list, default=(), metavar="FLAGS", help="more flags for llama-server")
+    sides(
+        "--llama-mtp",
+        action=BooleanOptionalAction,
+        help="run llama-server only with MTP, or only without (default: both, where samebit may draft)",
+    )
     sides("--precise", action="store_true", help="also time samebit with --precise")
     sides(
         "--noise", action=BooleanOptionalAction, help="time samebit against itself (default: when comparing)"
@@ -63,7 +68,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     how("--launches", type=positive, default=3, metavar="N", help="launches of each server (default: 3)")
     how("--repeats", type=positive, default=3, metavar="N", help="runs of a case in a launch (default: 3)")
     how("--models-dir", type=Path, metavar="FOLDER", help="keep generated models here, and reuse them")
-    how("--json", type=Path, metavar="FILE", help="write every sample here, after each launch")
+    how("--json", type=Path, metavar="FILE", help="write every sample here, after each case")
 
 
 def run(args: Namespace) -> int:

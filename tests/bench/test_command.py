@@ -2,6 +2,7 @@
 
 import json
 import random
+import signal
 import sys
 
 import psutil
@@ -12,6 +13,7 @@ from samebit.server.bench.client import Client
 from samebit.server.bench.measure import Trial
 from samebit.server.bench.process import require_gpu
 from samebit.server.cli.main import main
+from tests.deploy.programs import llama_cpp_server
 from tests.files.refusals import refused
 from tests.serving.servers import serving
 
@@ -61,6 +63,45 @@ def test_both_sides_are_timed_and_compared(bench, tmp_path, device):
     for row, figure in zip(model["rows"], ("decode", "prefill"), strict=True):
         ratio = row["sides"]["samebit"][figure] / row["sides"]["llama.cpp"][figure]
         assert f"{ratio:.2f}x" in text
+
+
+def test_agents_share_a_prompt_and_keep_their_histories(bench):
+    status, text, model = bench("--cases", "3x400x24+2x120,1x300x2+1x5", "--launches", 1)
+    (figures,) = model["runs"][0]["samples"]["3x400x24+2x120"]
+    assert figures["prompt_tokens"] == pytest.approx(3 * (400 + 520 + 640), rel=0.01)
+    assert figures["output_tokens"] == 3 * 3 * 24
+    histories = 3 * (400 + 520) / figures["prompt_tokens"]
+    assert histories < figures["cached"] < histories + 2 * 400 / figures["prompt_tokens"]
+    assert f"{figures['cached']:.0%}" in text
+    assert status == 1
+    assert "1x300x2+1x5: the sizes leave no room for text" in text
+
+
+def test_llama_cpp_does_the_same_work_for_agents_with_its_cache_on(bench, device):
+    if device != "cpu":
+        pytest.skip("the tests' llama.cpp has no GPU")
+    peer = ["--llama-cpp", llama_cpp_server(), "--no-llama-mtp", "--no-noise"]
+    status, _, model = bench("--cases", "2x200x4+1x100:auto", "--launches", 1, *peer)
+    assert status == 0
+    ours, theirs = model["rows"][0]["sides"].values()
+    assert [ours[name] for name in ("prompt_tokens", "output_tokens")] == [theirs["prompt_tokens"], 16]
+    assert theirs["output_tokens"] == 16
+    assert theirs["cached"] == pytest.approx(200 / (200 + 300), abs=0.02)
+
+
+def test_an_interrupted_run_keeps_the_cases_that_had_ended(bench, monkeypatch):
+    run = Trial.run
+
+    def interrupt_the_second(trial):
+        if trial.case.prompt == 50:
+            signal.raise_signal(signal.SIGTERM)
+        return run(trial)
+
+    monkeypatch.setattr(Trial, "run", interrupt_the_second)
+    status, text, model = bench("--cases", "1x40x2,1x50x2", "--repeats", 1)
+    assert status == 130
+    assert [list(row["sides"]) for row in model["rows"]] == [["samebit"], []]
+    assert "| 1x40x2 " in text
 
 
 def test_a_server_that_fails_is_reported_and_the_rest_goes_on(bench, tmp_path):

@@ -11,7 +11,7 @@ from samebit.kernels.backend import KernelCall
 from samebit.server.bench.cases import PRESETS, SMOLLM, Case
 from samebit.server.bench.client import TimedReply, parse_stream
 from samebit.server.bench.launches import AGAIN, OURS, PEER, PRECISE, Sides, find_peer
-from samebit.server.bench.measure import speeds
+from samebit.server.bench.measure import agent_figures, speeds
 from samebit.server.bench.models import BenchModel, prepared
 from samebit.server.bench.profile import by_kernel
 from samebit.server.bench.report import report
@@ -30,7 +30,7 @@ def test_a_token_arrives_with_the_block_that_completes_it():
     end = event(choices=[], usage={"prompt_tokens": 9, "completion_tokens": 2}, timings={"draft_n": 3})
     blocks = [(1, b": waiting\n\n" + event(choices=[{"text": ""}]) + first[:9]), (2, first[9:]), (4, second)]
     assert parse_stream(0, [*blocks, (7, end + b"data: [DONE]\n\n")]) == TimedReply(
-        0, 2, 4, 2, 9, 0, 3, 0, "ab"
+        0, 2, 4, 2, 9, 0, 3, 0, "ab", (2, 4)
     )
     with refused("ended before"):
         parse_stream(0, blocks)
@@ -50,6 +50,45 @@ def test_speeds_follow_their_definitions():
     assert speeds(replies) == pytest.approx(expected)
 
 
+def test_agents_figures_follow_their_definitions():
+    def reply(sent, arrivals, prompt, cached):
+        return TimedReply(sent, arrivals[0], arrivals[-1], 3, prompt, cached, 0, 0, "", arrivals)
+
+    openings = [reply(0, (1, 2, 3), 100, 0), reply(0, (2, 4), 100, 80)]  # two tokens came in one piece
+    later = [reply(10, (13, 14, 18), 200, 100)]
+    figures = agent_figures(openings, later)
+    expected = {
+        "agents_ms": 4000 + 8000,
+        "opening_ms": 4000,
+        "prompt_tokens": 400,
+        "output_tokens": 9,
+        "cached": 180 / 400,
+        "first_token_p50_ms": 2000,
+        "first_token_p90_ms": 2800,
+        "inter_token_p50_ms": 1000,  # of 0, 1, 1, 1, 2 and 4 seconds
+        "inter_token_p99_ms": 3900,
+        "inter_token_mean_ms": 1500,
+    }
+    assert {name: figures[name] for name in expected} == pytest.approx(expected)
+
+    def printed(peer_tokens):
+        samples = {OURS: figures, PEER: figures | {"agents_ms": 30_000, "prompt_tokens": peer_tokens}}
+        runs = [Run(side, "none", (), {"agents-8": [sample]}) for side, sample in samples.items()]
+        return lines_of(ModelResults("4b", True, 1, [summarise(GPU.named("agents-8"), runs, 1)], runs))
+
+    assert "agents-8 8x1280x48+3x256 ms 12,000 30,000 2.50x" in printed(400)
+    waits = "2,000 / 2,800 / 2,980 1,000 / 3,000 / 3,900 1,500"
+    assert f"agents-8 samebit none 12.0 4.00 8.00 {waits} 400 45%" in printed(400)
+    assert ["the work was not the same" in "".join(printed(count)) for count in (401, 440)] == [False, True]
+
+
+def lines_of(model):
+    text = report(
+        BenchResults(version="1", command="", device="a GPU", read_bytes_per_second=240e9, models=[model])
+    )
+    return [" ".join(line.replace("|", "").split()) for line in text.splitlines()]
+
+
 def run(side, draft, *values, figure="decode"):
     return Run(
         side, draft, (), {"mtp": [{figure: value, "steps": value / 2} for value in values]}, start_ms=1500
@@ -64,11 +103,7 @@ def test_a_row_takes_medians_and_the_better_of_the_peer():
     assert row.bytes_per_second == {OURS: 60e9, PEER: 30e9}
 
     ours[0].peak_device_bytes, ours[0].memory_plan = 4_080_000_000, {"weights": 3e9, "kv": 1e9}
-    model = ModelResults("4b", True, 2_700_000_000, [row], ours + others)
-    text = report(
-        BenchResults(version="1", command="", device="a GPU", read_bytes_per_second=240e9, models=[model])
-    )
-    lines = [" ".join(line.replace("|", "").split()) for line in text.splitlines()]
+    lines = lines_of(ModelResults("4b", True, 2_700_000_000, [row], ours + others))
     assert "## 4b (2.70 GB, generated weights)" in lines
     assert "mtp 1x128x256 tok/s 120 60.0 25% 60.0 30.0 2.00x 0.96x 0.95x" in lines
     assert "samebit mtp 3 1.50 4.08 4.00 1.02" in lines
@@ -92,13 +127,17 @@ def test_cases_are_chosen_by_name_or_size():
         "prefill",
         "prefill",
     ]
-    for name in ("decoed", "0x1x1", "1x1", "1x1x1:fast"):
+    assert [case.clients for case in CPU.select("4b", ["agents"])] == [1, 8, 32]
+    own = "2x900x30+4x200:auto"
+    assert GPU.named(own) == Case(own, "agents_ms", 2, 900, 30, "auto", follow_ups=4, growth=200)
+    for name in ("decoed", "0x1x1", "1x1", "1x1x1:fast", "1x1x1+2", "1x1x1+0x5"):
         with refused("unknown case .*clients-32"):
             GPU.named(name)
 
 
 def test_sides_take_turns_in_few_launches():
-    sides, cases = Sides("cuda", peer=Path("llama-server"), noise=True), GPU.select("4b", ["all"])
+    sides = Sides("cuda", peer=Path("llama-server"), noise=True)
+    cases = [case for case in GPU.select("4b", ["all"]) if not case.is_agents]
     first, second = (sides.launches(Path("m.gguf"), cases, True, turn) for turn in (0, 1))
     assert [launch.side for launch in first if launch.draft == "none"] == [OURS, PEER, PEER, PEER, AGAIN]
     assert [launch.side for launch in second if launch.draft == "none"] == [PEER, PEER, PEER, AGAIN, OURS]
@@ -112,11 +151,27 @@ def test_sides_take_turns_in_few_launches():
     assert all("-np 32 -c 14336 -fa on" in " ".join(launch.command) for launch in many)
 
 
-def test_the_peer_keeps_a_cache_only_for_the_case_that_uses_it():
+def test_the_peer_keeps_a_cache_only_for_the_cases_that_use_it():
     launches = Sides("cuda", peer=Path("llama-server")).launches(Path("m.gguf"), list(GPU.cases), True, 0)
     uncached = "--cache-ram 0 --ctx-checkpoints 0"
     cached = [one for one in launches if one.side == PEER and uncached not in " ".join(one.command)]
-    assert [one.cases for one in cached] == [(GPU.named("follow-up"),)]
+    assert {case for one in cached for case in one.cases} == set(GPU.select("4b", ["follow-up", "agents"]))
+
+
+@pytest.mark.parametrize(
+    ("peer_mtp", "has_mtp", "drafts"),
+    [(None, True, ["none", "mtp"]), (True, True, ["mtp"]), (False, True, ["none"]), (True, False, ["none"])],
+)
+def test_agents_have_a_slot_each_and_the_peers_mtp_comes_last(peer_mtp, has_mtp, drafts):
+    sides = Sides("cuda", peer=Path("llama-server"), peer_mtp=peer_mtp)
+    ours, *theirs = sides.launches(Path("m.gguf"), GPU.select("4b", ["agents"]), has_mtp, 0)
+    assert (ours.side, len(ours.cases)) == (OURS, 3)
+    assert [launch.draft for launch in theirs] == [draft for draft in drafts for _ in ("one", "many")]
+    for launch in theirs:
+        slots, context = (int(launch.command[launch.command.index(flag) + 1]) for flag in ("-np", "-c"))
+        for case in launch.cases:
+            assert slots >= case.clients
+            assert context // slots > case.prompt + case.follow_ups * case.growth + case.output
 
 
 def test_the_peer_is_found_in_its_build_folder(tmp_path):
