@@ -89,6 +89,7 @@ class Request:
     ) -> None:
         self.id = response_id
         self.jobs = [ScheduledJob(self, index, job) for index, job in enumerate(jobs)]
+        self.priority = min((job.priority for job in jobs), default=0)
         self.fingerprint = fingerprint
         self.arrived_at = time.monotonic()
         self.unread_tokens = 0
@@ -103,6 +104,10 @@ class Request:
     def done(self) -> bool:
         """Every job has ended, and all of its outputs have been read."""
         return not self._unread and all(scheduled.finish for scheduled in self.jobs)
+
+    @property
+    def unfinished(self) -> int:
+        return sum(not scheduled.finish for scheduled in self.jobs)
 
     @property
     def finish(self) -> Finish:

@@ -11,6 +11,7 @@ import asyncio
 import itertools
 import logging
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -22,6 +23,7 @@ from .call_scope import call_scope
 from .errors import NotReady, QueueFull
 from .metrics import Metrics
 from .request import Request, ScheduledJob
+from .turns import Turns, has_room
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +63,7 @@ class Scheduler:
         self._open: set[Request] = set()
         # An unfinished job is in exactly one of these. The dicts of None are ordered sets.
         self._admitted: dict[int, Attempt] = {}
-        self._waiting: dict[ScheduledJob, None] = {}
+        self._waiting = Turns()
         self._suspects: dict[ScheduledJob, None] = {}
         self._paused: dict[ScheduledJob, None] = {}
 
@@ -78,7 +80,10 @@ class Scheduler:
 
     @property
     def admitted(self) -> list[ScheduledJob]:
-        return [attempt.scheduled for attempt in self._admitted.values()]
+        """Those that have a slot, the most urgent first. The engine has pre-empted any others."""
+        return sorted(self._in_engine, key=lambda scheduled: scheduled.request.priority)[
+            : self.ready.parallel
+        ]
 
     @property
     def open_requests(self) -> int:
@@ -89,16 +94,17 @@ class Scheduler:
         room = self.ready.parallel + self._settings.limits.queue
         if self.draining:
             raise NotReady(SHUTTING_DOWN)
-        unfinished = len(self._admitted) + self._held
-        if unfinished and unfinished + len(jobs) > room:
-            raise QueueFull(f"The queue is full: {unfinished} sequences are open, of at most {room}.")
         if self._settings.precise:
             jobs = [replace(job, record=True) for job in jobs]
         request = Request(response_id, jobs, self.ready.fingerprint, self)
+        unfinished = len(self._admitted) + self._held
+        if unfinished + len(jobs) > room and not has_room(request, self._open, room):
+            raise QueueFull(f"The queue is full: {unfinished} sequences are open, and it has {room} places.")
         self._open.add(request)
         if scope := call_scope.get():
             scope.enter_context(request)
-        self._waiting.update(dict.fromkeys(request.jobs))
+        for scheduled in request.jobs:
+            self._waiting.add(scheduled)
         self._admit()
         return request
 
@@ -116,10 +122,12 @@ class Scheduler:
     # As the RequestOwner.
 
     def withdraw(self, scheduled: ScheduledJob) -> None:
-        for place in (self._waiting, self._suspects, self._paused):
+        self._waiting.discard(scheduled)
+        for place in (self._suspects, self._paused):
             place.pop(scheduled, None)
         if self._admitted.pop(scheduled.job_id, None):
             self._send(Cancel(scheduled.job_id))
+            self._waiting.end_turn(scheduled.request)
         # Not at once, or a request that is closing would have its next job admitted only to cancel it.
         asyncio.get_running_loop().call_soon(self._admit)
 
@@ -147,7 +155,7 @@ class Scheduler:
     def engine_lost(self, cause: str) -> None:
         self._engine, self._load, self._unanswered = None, Load(), False
         self._metrics.restarts.inc()
-        present = self.admitted
+        present = self._in_engine
         self._admitted.clear()
         for scheduled in present:
             scheduled.crashes += 1
@@ -191,6 +199,7 @@ class Scheduler:
         request.deliver(scheduled.index, output)
         if output.finish:
             del self._admitted[output.id]
+            self._waiting.end_turn(request)
         elif request.unread_tokens > self._settings.limits.unread_tokens:
             self.withdraw(scheduled)
             self._paused[scheduled] = None
@@ -210,21 +219,27 @@ class Scheduler:
         if self._engine and (self._suspects or self._waiting):
             if self._suspects:
                 if not self._admitted:
-                    self._start_first(self._suspects)
+                    suspect = next(iter(self._suspects))
+                    del self._suspects[suspect]
+                    self._start(suspect)
             elif not self._suspect_is_running():
-                while self._waiting and len(self._admitted) < self.ready.parallel:
-                    self._start_first(self._waiting)
+                while self._waiting and self._has_place(self._waiting.priority):
+                    running = Counter(scheduled.request for scheduled in self._in_engine)
+                    self._start(self._waiting.take(running))
         in_engine_queue = min(self._load.waiting, len(self._admitted))
         self._metrics.show_load(
             self._load, len(self._admitted) - in_engine_queue, self._held + in_engine_queue
         )
 
-    def _suspect_is_running(self) -> bool:
-        return len(self._admitted) == 1 and self.admitted[0].crashes >= CRASHES_TO_SUSPECT
+    def _has_place(self, priority: int) -> bool:
+        """Less urgent jobs do not count, since the engine pre-empts them."""
+        taken = sum(scheduled.request.priority <= priority for scheduled in self._in_engine)
+        return taken < self.ready.parallel
 
-    def _start_first(self, queue: dict[ScheduledJob, None]) -> None:
-        scheduled = next(iter(queue))
-        del queue[scheduled]
+    def _suspect_is_running(self) -> bool:
+        return len(self._admitted) == 1 and self._in_engine[0].crashes >= CRASHES_TO_SUSPECT
+
+    def _start(self, scheduled: ScheduledJob) -> None:
         scheduled.job_id = next(self._job_ids)
         self._admitted[scheduled.job_id] = Attempt(scheduled, time.monotonic(), scheduled.prompt_logprobs)
         # Once the reply has begun, the prompt's logprobs have all been passed on.
@@ -239,12 +254,18 @@ class Scheduler:
     def _requeue(self, jobs: list[ScheduledJob]) -> None:
         """Interrupted jobs go ahead of those that have not begun."""
         self._suspects.update({each: None for each in jobs if each.crashes >= CRASHES_TO_SUSPECT})
-        self._waiting = {each: None for each in jobs if each not in self._suspects} | self._waiting
+        for scheduled in reversed(jobs):
+            if scheduled not in self._suspects:
+                self._waiting.add(scheduled, first=True)
 
     def _fail(self, scheduled: ScheduledJob, error: JobError) -> None:
         self.withdraw(scheduled)
         scheduled.finish = "error"
         scheduled.request.deliver(scheduled.index, Output(scheduled.job_id).fail(error))
+
+    @property
+    def _in_engine(self) -> list[ScheduledJob]:
+        return [attempt.scheduled for attempt in self._admitted.values()]
 
     @property
     def _held(self) -> int:

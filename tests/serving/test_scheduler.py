@@ -4,6 +4,7 @@ import asyncio
 import functools
 import itertools
 import time
+from collections import Counter
 from types import SimpleNamespace
 
 import pytest
@@ -65,13 +66,17 @@ class Rig:
                 elif isinstance(command, Cancel):
                     self.running.pop(command.id, None)
             self.commands.clear()
-            assert len(self.running) <= self.ready.parallel
-            if any(s.job.prompt[0] == CRASH and s.replied >= FAULT_AFTER for s in self.running.values()):
+            levels = Counter(sequence.job.priority for sequence in self.running.values())
+            assert max(levels.values(), default=0) <= self.ready.parallel
+            slots = sorted(self.running.values(), key=lambda s: s.job.priority)[: self.ready.parallel]
+            if any(s.job.prompt[0] == CRASH and s.replied >= FAULT_AFTER for s in slots):
                 self.crash()
                 continue
-            outputs = [sequence.advance(len(self.running)) for sequence in self.running.values()]
-            self.running = {output.id: self.running[output.id] for output in outputs if not output.finish}
-            self.scheduler.on_step(Step(outputs, Load(running=len(self.running))))
+            outputs, preempted = [each.advance(len(slots)) for each in slots], len(self.running) - len(slots)
+            for output in outputs:
+                if output.finish:
+                    del self.running[output.id]
+            self.scheduler.on_step(Step(outputs, Load(len(self.running) - preempted, preempted)))
 
     def metric(self, name, **labels):
         return self.metrics.registry.get_sample_value(name, labels)
@@ -98,14 +103,13 @@ async def test_nothing_is_accepted_before_the_engine_is_ready_or_while_draining(
 @in_loop
 async def test_a_full_queue_refuses_a_whole_request_until_there_is_room():
     rig = Rig(parallel=2, queue=3)
-    first = rig.submit([9], 5, copies=4)
+    first, *_ = [rig.submit([9], 5) for _ in range(5)]
     with pytest.raises(QueueFull):
         rig.submit([9], 5, copies=2)
-    rig.submit([9], 5)
     await rig.step()
     assert (rig.metric("samebit_requests_running"), rig.metric("samebit_requests_waiting")) == (2, 3)
     first.close()
-    rig.submit([9], 5, copies=4)
+    rig.submit([9], 5, copies=2)
 
 
 @in_loop
@@ -234,7 +238,8 @@ async def test_no_interruption_shows_in_what_a_client_reads(parallel, unread_tok
     for event, number, max_tokens in events:
         chosen = list(read)[number % len(read)] if read else None
         if event == "submit":
-            read[rig.submit(list(range(9, 9 + number)), max_tokens, prompt_logprobs=True, record=True)] = []
+            job = {"prompt_logprobs": True, "record": True, "priority": number % 3}
+            read[rig.submit(list(range(9, 9 + number)), max_tokens, **job)] = []
         elif event == "step":
             await rig.step(number)
         elif event == "crash" and rig.crashes < 2:
