@@ -25,6 +25,7 @@ from ..serving.service import Service
 from ..serving.supervisor import Supervisor
 from ..settings import Settings
 from .app import build_app
+from .connections import http_protocol
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +57,7 @@ def serve(
     config = uvicorn.Config(
         app,
         lifespan="off",
-        http="h11",  # httptools drops the body of a request that offers HTTP/2, as Java's client does
+        http=http_protocol(settings.limits.stall_seconds, metrics),
         ws="none",
         log_config=None,
         log_level="warning",

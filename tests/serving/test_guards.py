@@ -1,10 +1,13 @@
 """Access, limits, departures and the log, through the real front end and a scripted engine."""
 
+import http.client
 import json
+import re
+import select
 import socket
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, suppress
 
 import httpx
 import pytest
@@ -239,6 +242,36 @@ def test_a_client_that_stops_reading_is_paused_until_it_reads_again(server):
             assert connection.recv(1 << 20)
 
 
+def stall_inside_headers(server):
+    def answers(sent, trickle=b""):
+        """The statuses that come before the server hangs up."""
+        received = b""
+        with socket.create_connection(("127.0.0.1", server.port), timeout=60) as connection:
+            connection.sendall(sent)
+            with suppress(ConnectionError):
+                while trickle and not select.select([connection], [], [], 0.05)[0]:
+                    connection.sendall(trickle)
+            with suppress(ConnectionError):
+                while chunk := connection.recv(4096):
+                    received += chunk
+        return re.findall(rb"HTTP/1.1 (\d+)", received)
+
+    begun = b"GET /health HTTP/1.1\r\nHost: localhost\r\n"
+    before = server.metric("samebit_requests_refused_total", status="408")
+    assert answers(b"") == []
+    assert answers(begun) == [b"408"]
+    assert answers(begun + b"X-Slow: ", trickle=b"a") == [b"408"]
+    assert answers(begun + b"\r\n" + begun) == [b"200", b"408"]
+    assert server.metric("samebit_requests_refused_total", status="408") == before + 3
+    # Neither a reply that outlasts the limit nor the pause after it is a stall.
+    with closing(http.client.HTTPConnection("127.0.0.1", server.port, timeout=60)) as patient:
+        for tokens in (100, 1):
+            body = json.dumps({"prompt": [SLOW], "max_tokens": tokens})
+            patient.request("POST", COMPLETIONS, body, {"X-Api-Key": KEY})
+            assert json.load(patient.getresponse())["usage"]["completion_tokens"] == tokens
+            assert not select.select([patient.sock], [], [], 0.7)[0]
+
+
 def test_a_client_that_stalls_for_good_loses_its_place(generated):
     flags = "--client-timeout", 0.5, "--max-unread", 64
     with serving(generated("tiny"), *flags, engine=scripted_engine.MODULE, key=KEY) as server:
@@ -246,6 +279,7 @@ def test_a_client_that_stalls_for_good_loses_its_place(generated):
             head = f"Host: localhost\r\nX-Api-Key: {KEY}\r\nContent-Length: 9"
             upload.sendall(f"POST {COMPLETIONS} HTTP/1.1\r\n{head}\r\n\r\n{{".encode())
             assert upload.recv(4096).startswith(b"HTTP/1.1 408")
+        stall_inside_headers(server)
         body = {"prompt": [9], "max_tokens": 60_000, "stream": True, "model": "padding" * 200}
         with raw_request(server, body, receive_buffer=4096):
             wait_until(lambda: server.metric("samebit_requests_total", finish="cancelled") == 1, "the drop")
