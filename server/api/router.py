@@ -14,6 +14,7 @@ from fastapi import FastAPI, Request, Response
 
 from ..serving.registry import Registry
 from ..serving.served_model import ServedModel
+from .bulk import survey
 from .errors import error_shape
 from .wire import parse_body
 
@@ -40,12 +41,7 @@ class Router:
 
         def add(handler: Handler[T]) -> Handler[T]:
             async def endpoint(request: Request) -> Response:
-                raw = await request.body()
-                if len(raw) < PARSE_IN_PLACE:
-                    parsed, model = parse_body(raw, body)
-                else:
-                    parsed, model = await asyncio.to_thread(parse_body, raw, body)
-                return await handler(await self.registry.hold(model), parsed)
+                return await handler(*await self._read(await request.body(), body))
 
             endpoint.__name__, endpoint.__doc__ = handler.__name__, handler.__doc__
             content = self._content(reply)
@@ -61,6 +57,18 @@ class Router:
             return handler
 
         return add
+
+    async def _read(self, raw: bytes, kind: type[T]) -> tuple[ServedModel, T]:
+        """A large body is measured before it is built, and against its model's context."""
+        if len(raw) < PARSE_IN_PLACE:
+            parsed, model = parse_body(raw, kind)
+            return await self.registry.hold(model), parsed
+        found = await asyncio.to_thread(survey, raw, kind)
+        served = await self.registry.hold(found.model)
+        if found.longest_prompt:
+            found.check_context(served.service.ready.context)
+        parsed, _ = await asyncio.to_thread(parse_body, found.body, kind)
+        return served, parsed
 
     def route(
         self, method: str, path: str, reply: type, aliases: tuple[str, ...] = ()

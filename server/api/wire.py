@@ -29,17 +29,22 @@ encode = msgspec.json.Encoder().encode
 
 def parse_body(body: bytes, kind: type[T]) -> tuple[T, str | None]:
     """With the model that it names, which any body may, whether or not its type has that field."""
-    try:
-        document = msgspec.json.decode(mend_surrogates(body.decode("utf-8-sig")))
-    except (UnicodeDecodeError, msgspec.DecodeError, RecursionError) as error:
-        raise RequestError(f"the body is not valid JSON: {error}") from None
-    if not isinstance(document, dict):
-        raise RequestError("the body must be a JSON object")
+    document = decode_object(body, dict)
     for key, value in document.items():
         if isinstance(value, float) and value.is_integer():  # some languages write 100 as 100.0
             document[key] = int(value)
     model = document.get("model")
     return convert(document, kind, ""), model if isinstance(model, str) else None
+
+
+def decode_object(body: bytes, kind: type[T]) -> T:
+    """`kind` must take any JSON object."""
+    try:
+        return msgspec.json.decode(mend_surrogates(body.decode("utf-8-sig")), type=kind)
+    except (UnicodeDecodeError, msgspec.DecodeError, RecursionError) as error:
+        if str(error).startswith("Expected `object`"):
+            raise RequestError("the body must be a JSON object") from None
+        raise RequestError(f"the body is not valid JSON: {error}") from None
 
 
 def convert(value: Any, kind: type[T], param: str) -> T:

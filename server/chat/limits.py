@@ -9,4 +9,5 @@ MESSAGES = 20_000
 TOOLS = 1024
 SCHEMA_BYTES = 2**20  # one schema, regex or grammar that is to be enforced
 GRAMMAR_BYTES = 4 * 2**20  # all of a request's together
+JSON_VALUES = 2**21  # in the fields that a route reads, token ids apart
 TEXT_LENGTH = 8 * 2**20  # to tokenise or count where no context bounds it
