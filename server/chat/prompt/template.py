@@ -9,13 +9,14 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Collection, Mapping
-from datetime import datetime
+from datetime import date
 from typing import Any, NoReturn
 
 import jinja2
 from jinja2 import nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
+from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from ....kernels.errors import SamebitError
@@ -39,6 +40,17 @@ def _raise_exception(message: str) -> NoReturn:
     raise jinja2.TemplateError(message)
 
 
+@jinja2.pass_context
+def _strftime_now(context: Context, format: str) -> str:
+    """The day, at midnight: with the time in it, no two prompts would be equal, and none would be cached."""
+    pinned = context.get("template_date")
+    try:
+        day = date.today() if pinned is None else date.fromisoformat(pinned)
+    except (TypeError, ValueError):
+        raise jinja2.TemplateError("template_date must be a date such as 2030-05-01") from None
+    return day.strftime(format)
+
+
 def _tojson(
     value: Any,
     ensure_ascii: bool = False,
@@ -60,7 +72,7 @@ class Template:
         )
         environment.filters["tojson"] = _tojson
         environment.globals["raise_exception"] = _raise_exception
-        environment.globals["strftime_now"] = lambda format: datetime.now().strftime(format)
+        environment.globals["strftime_now"] = _strftime_now
         try:
             tree = environment.parse(source)
             for constant in tree.find_all(nodes.Const):

@@ -63,7 +63,7 @@ class Tags:
         """`keys` are taken as they are spelt, even with brackets or quotes in them."""
         self._scanner = scanner
         self.outer = outer
-        self._odd_keys = [f"={key}>" for key in keys if not PLAIN_KEY.fullmatch(key)]
+        self._odd_keys = [f"={key}>" for key in sorted(keys) if not PLAIN_KEY.fullmatch(key)]
         self.aliases: Mapping[str, Kind] = {}  # models close <parameter=path> with </path>, too
 
     def read(self) -> Parse[Tag | None]:
