@@ -18,6 +18,7 @@ RepeatPenalty = Annotated[float, Meta(ge=0.01, le=100)]
 CountOrOff = Annotated[int, Meta(ge=-1, le=2**31 - 1)]
 Positive = Annotated[int, Meta(ge=1)]
 Count = Annotated[int, Meta(ge=0)]
+Priority = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]  # lower goes first, as in vLLM
 TopLogprobs = Annotated[int, Meta(ge=0, le=limits.TOP_LOGPROBS)]
 Name = Annotated[str, Meta(min_length=1, max_length=1024)]
 StopString = Annotated[str, Meta(max_length=limits.STOP_LENGTH)]
@@ -86,6 +87,7 @@ class GenerationFields(Struct, kw_only=True):
     ignore_eos: bool | None = None
     cache_prompt: bool | None = None
     record_plan: bool | None = None
+    priority: Priority | None = None
     response_format: ResponseFormat | None = None
     json_schema: Schema | None = None
     regex: str | None = None
@@ -119,6 +121,7 @@ class GenerationFields(Struct, kw_only=True):
             ignore_eos=bool(self.ignore_eos),
             use_cache=self.cache_prompt is not False,
             record=bool(self.record_plan),
+            priority=self.priority or 0,
             format=formats[0] if formats else None,
             **own,
         )

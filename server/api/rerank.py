@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import asyncio
 from typing import Annotated, Literal
 
 from fastapi import Response
 from msgspec import Meta, Struct
 
+from ..chat.cancellation import run_cancellable
 from ..chat.errors import RequestError
 from ..serving.served_model import ServedModel
-from .fields import Positive, first_given
+from .fields import Positive, Priority, first_given
 from .openai.embeddings import PromptUsage
 from .router import Router
 from .wire import json_response, new_id
@@ -29,6 +29,7 @@ class RerankBody(Struct, kw_only=True):
     return_documents: bool | None = None
     return_text: bool | None = None
     record_plan: bool | None = None
+    priority: Priority | None = None
 
 
 class Ranked(Struct, omit_defaults=True):
@@ -63,7 +64,9 @@ def add_routes(router: Router) -> None:
         if not (documents := body.documents or body.texts):
             raise RequestError("this field is required", "documents")
         texts = [each if isinstance(each, str) else each.text for each in documents]
-        jobs = await asyncio.to_thread(served.pooler.ranking_jobs, body.query, texts, bool(body.record_plan))
+        jobs = await run_cancellable(
+            lambda: served.pooler.ranking_jobs(body.query, texts, bool(body.record_plan), body.priority or 0)
+        )
         response_id = new_id("rerank-")
         results = [
             Ranked(

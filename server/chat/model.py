@@ -1,9 +1,9 @@
-"""Turns a request into jobs for the engine. This is slow work: call it off the event loop."""
+"""Turns a request into jobs for the engine. This is slow work: call it through `run_with_trials`."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -11,9 +11,11 @@ import msgspec
 from ...engine.protocol import ConstraintSpec, ReplyTokens, ThoughtSpec
 from ...kernels.errors import SamebitError
 from . import limits
+from .cancellation import stop_if_abandoned
 from .errors import RequestError
 from .formats.tokens import reply_tokens
 from .grammar.reply import enforceable_tools, reply_grammar
+from .grammar.trial import require_grammar_thread
 from .jobs import Work, check_tokens, new_job, new_work
 from .parsing.decoder import Echo
 from .parsing.reply import ParserConfig
@@ -32,6 +34,7 @@ CHATML = (
     "{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
 COMPLETION_TOKENS = 16  # OpenAI's default for /v1/completions
+VOUCHED_GRAMMARS = 32
 CHECKPOINT_GAIN = 16  # a checkpoint costs a hybrid model a step, so it must save this many tokens
 
 
@@ -50,6 +53,7 @@ class ChatModel:
         template = Template(source, control_tokens, self.variables)
         self.renderer = Renderer(template, control_tokens, settings.template_kwargs, settings.thinking_budget)
         self.reply_tokens = reply_tokens(self.renderer.traits.reply_format, tokenizer)  # of raw completions
+        self._vocabulary_fault = lru_cache(VOUCHED_GRAMMARS)(self._find_vocabulary_fault)
 
     def chat_text(self, request: ChatRequest) -> str:
         return unmarked(self._prompt(request).text)
@@ -66,6 +70,7 @@ class ChatModel:
         self.encoder.refuse_oversized(kept, context, "messages")
         prompt = self._prompt(request)
         self.encoder.refuse_oversized(prompt.text, context, "messages")
+        stop_if_abandoned()
         encoded = self.encoder.marked(prompt.text, prompt.shared)
         check_length(encoded.tokens, context, "messages")
         reply = reply_tokens(prompt.reply_format, self.service.tokenizer)
@@ -142,6 +147,7 @@ class ChatModel:
 
     def raw_tokens(self, prompt: str | list[int], param: str, special: bool) -> list[int]:
         """The tokens of a prompt that needs no template, checked against the model."""
+        stop_if_abandoned()
         context = self.service.ready.context
         if isinstance(prompt, str):
             self.encoder.refuse_oversized(prompt, context, param)
@@ -177,11 +183,16 @@ class ChatModel:
 
     def _try_grammar(self, grammar: str, format: OutputFormat | None, reply: ReplyTokens) -> None:
         """A client's own grammar may name tokens, which only the vocabulary can vouch for."""
-        if format and format.kind == "grammar":
-            try:
-                self._constraints.start(ConstraintSpec(grammar=grammar), (), reply).masks(())
-            except SamebitError as error:
-                raise RequestError(str(error), format.param) from None
+        if format and format.kind == "grammar" and (fault := self._vocabulary_fault(grammar, reply)):
+            raise RequestError(fault, format.param)
+
+    def _find_vocabulary_fault(self, grammar: str, reply: ReplyTokens) -> str:
+        require_grammar_thread(grammar)
+        try:
+            self._constraints.start(ConstraintSpec(grammar=grammar), (), reply).masks(())
+        except SamebitError as error:
+            return str(error)
+        return ""
 
 
 def _thought_spec(prompt: Prompt, may_call: bool) -> ThoughtSpec | None:

@@ -16,6 +16,7 @@ from ...engine.models.families import FAMILIES
 from ...engine.protocol import Job
 from ...kernels.arithmetic import exp
 from . import limits
+from .cancellation import stop_if_abandoned
 from .errors import RequestError, job_failure
 from .model import ChatModel
 from .prompt.encoder import check_length
@@ -47,14 +48,20 @@ class Pooler:
     def width(self) -> int:
         return self._tensors[f"{self._projection}.weight"].rows if self._projection else self._state_width
 
-    def embedding_jobs(self, inputs: Sequence[str | list[int]], record: bool) -> list[Job]:
+    def embedding_jobs(self, inputs: Sequence[str | list[int]], record: bool, priority: int) -> list[Job]:
         named = self._metadata.get(f"{self._architecture}.pooling_type", 0)
         if not (pooling := self._service.settings.pooling or POOLINGS.get(named)):
             reason = "this model's file names no pooling; serve an embedding model, or choose with --pooling"
             raise RequestError(reason, "model", code="unsupported_model")
         _check_count(inputs, "input")
         return [
-            Job(prompt=self._input_tokens(each), max_tokens=0, pooling=pooling, record=record)
+            Job(
+                prompt=self._input_tokens(each),
+                max_tokens=0,
+                pooling=pooling,
+                record=record,
+                priority=priority,
+            )
             for each in inputs
         ]
 
@@ -67,7 +74,7 @@ class Pooler:
             check_length(tokens, self._service.ready.context, "input")
         return tokens
 
-    def ranking_jobs(self, query: str, documents: Sequence[str], record: bool) -> list[Job]:
+    def ranking_jobs(self, query: str, documents: Sequence[str], record: bool, priority: int) -> list[Job]:
         template = self._metadata.get(RANK_TEMPLATE)
         if f"{RANK_HEAD}.weight" not in self._tensors or not isinstance(template, str):
             reason = "this model is not a reranker: its file lacks a ranking head or a rerank template"
@@ -77,12 +84,13 @@ class Pooler:
         pieces = re.split(r"(\{query\}|\{document\})", mark(template, encoder.control_tokens))
         jobs = []
         for number, document in enumerate(documents):
+            stop_if_abandoned()
             values = {"{query}": query, "{document}": document}
             text = "".join(values.get(piece, piece) for piece in pieces)
             encoder.refuse_oversized(text, context, f"documents[{number}]")
             tokens = encoder.marked(text).tokens
             check_length(tokens, context, f"documents[{number}]")
-            jobs.append(Job(prompt=tokens, max_tokens=0, pooling="last", record=record))
+            jobs.append(Job(prompt=tokens, max_tokens=0, pooling="last", record=record, priority=priority))
         return jobs
 
     async def run(self, response_id: str, jobs: Sequence[Job]) -> Vectors:

@@ -87,6 +87,7 @@ class Options:
     format: OutputFormat | None = None
     use_cache: bool = True
     record: bool = False
+    priority: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)

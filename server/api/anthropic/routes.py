@@ -8,6 +8,7 @@ from fastapi import Response
 from msgspec import Struct
 
 from ...chat.generation import Generation
+from ...chat.grammar.trial import run_with_trials
 from ...serving.served_model import ServedModel
 from ..fields import first_given
 from ..router import Router
@@ -25,9 +26,7 @@ def add_routes(router: Router) -> None:
     async def create_message(served: ServedModel, body: MessagesBody) -> Response:
         """The assistant's next turn, in Anthropic's dialect."""
         prefill = served.service.settings.prefill_assistant
-        work = await asyncio.to_thread(
-            lambda: served.model.chat(chat_request(body, body.max_tokens, prefill))
-        )
+        work = await run_with_trials(lambda: served.model.chat(chat_request(body, body.max_tokens, prefill)))
         generation = Generation(served.service, new_id("msg_"), work)
         name = first_given(body.model, served.service.settings.alias)
         writer = MessageWriter(generation, name, context_bound=work.jobs[0].max_tokens < body.max_tokens)

@@ -10,10 +10,11 @@ from fastapi import Response
 from msgspec import Meta, Struct
 from numpy.typing import NDArray
 
+from ...chat.cancellation import run_cancellable
 from ...chat.errors import RequestError
 from ...chat.pooling import Vectors, unit_length
 from ...serving.served_model import ServedModel
-from ..fields import first_given
+from ..fields import Priority, first_given
 from ..prompts import Prompts, read_prompts
 from ..router import Router
 from ..wire import json_response, new_id
@@ -25,6 +26,7 @@ class NativeEmbeddingBody(Struct, kw_only=True):
     input: Prompts | None = None
     content: Prompts | None = None
     embd_normalize: Annotated[int, Meta(ge=-1, le=64)] | None = None
+    priority: Priority | None = None
 
 
 class NativeEmbedding(Struct):
@@ -52,7 +54,7 @@ def add_routes(router: Router) -> None:
         if given is None:
             raise RequestError("this field, or input, is required", "content")
         inputs = await asyncio.to_thread(read_prompts, served.model, given, param, False, True)
-        jobs = await asyncio.to_thread(served.pooler.embedding_jobs, inputs, False)
+        jobs = await run_cancellable(lambda: served.pooler.embedding_jobs(inputs, False, body.priority or 0))
         states = await served.pooler.run(new_id("embd-"), jobs)
 
         def reply() -> Response:

@@ -12,6 +12,7 @@ from msgspec import UNSET, Struct, UnsetType
 
 from ...chat.events import Arguments, CallStart, Event, Finished, Logprobs, Reasoning, Text
 from ...chat.generation import Generation
+from ...chat.grammar.trial import run_with_trials
 from ...chat.jobs import Work
 from ...chat.request import ChatRequest
 from ...serving.served_model import ServedModel
@@ -184,7 +185,7 @@ def add_routes(router: Router) -> None:
             request, toolbox = translate(body, served.service.settings)
             return served.model.chat(request), toolbox
 
-        work, toolbox = await asyncio.to_thread(prepare)
+        work, toolbox = await run_with_trials(prepare)
         generation = Generation(served.service, new_id("chatcmpl-"), work, body.wants_progress)
         reply = ChatWriter(generation, body, served.service.settings, toolbox)
         if body.stream:

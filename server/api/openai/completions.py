@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import asyncio
-
 from fastapi import Response
 from msgspec import Struct
 
 from ...chat.errors import RequestError
 from ...chat.events import Event, Finished, Logprobs, ScoredToken, Text
 from ...chat.generation import Generation
+from ...chat.grammar.trial import run_with_trials
 from ...chat.infill import between
 from ...chat.model import ChatModel
 from ...chat.request import CompletionRequest
@@ -119,7 +118,7 @@ def add_routes(router: Router) -> None:
     @router.post("/v1/completions", CompletionBody, Completion, streams=True)
     async def create_completion(served: ServedModel, body: CompletionBody) -> Response:
         """Continues prompts as they stand, with no template."""
-        work = await asyncio.to_thread(lambda: served.model.complete(_request(served.model, body)))
+        work = await run_with_trials(lambda: served.model.complete(_request(served.model, body)))
         generation = Generation(served.service, new_id("cmpl-"), work, body.wants_progress)
         reply = TextWriter(generation, body, served.service.settings)
         if body.stream:

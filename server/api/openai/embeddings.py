@@ -9,10 +9,11 @@ from typing import Literal
 from fastapi import Response
 from msgspec import Struct
 
+from ...chat.cancellation import run_cancellable
 from ...chat.errors import RequestError
 from ...chat.pooling import Vectors, unit_length
 from ...serving.served_model import ServedModel
-from ..fields import Positive, first_given, one_of
+from ..fields import Positive, Priority, first_given, one_of
 from ..prompts import Prompts, read_prompts
 from ..router import Router
 from ..wire import json_response, new_id
@@ -24,6 +25,7 @@ class EmbeddingBody(Struct, kw_only=True):
     encoding_format: str | None = None
     dimensions: Positive | None = None
     record_plan: bool | None = None
+    priority: Priority | None = None
 
 
 class Embedding(Struct):
@@ -61,7 +63,9 @@ def add_routes(router: Router) -> None:
             raise RequestError(f"this model has only {served.pooler.width}", "dimensions")
         mixed = served.service.settings.llama_mode
         inputs = await asyncio.to_thread(read_prompts, served.model, body.input, "input", False, mixed)
-        jobs = await asyncio.to_thread(served.pooler.embedding_jobs, inputs, bool(body.record_plan))
+        jobs = await run_cancellable(
+            lambda: served.pooler.embedding_jobs(inputs, bool(body.record_plan), body.priority or 0)
+        )
         response_id = new_id("embd-")
         states = await served.pooler.run(response_id, jobs)
 

@@ -11,6 +11,7 @@ from msgspec import UNSET
 
 from ...chat.errors import RequestError
 from ...chat.generation import Generation
+from ...chat.grammar.trial import run_with_trials
 from ...chat.jobs import Work
 from ...chat.model import ChatModel
 from ...chat.request import ChatRequest
@@ -97,7 +98,7 @@ def add_routes(router: Router) -> None:
             request, toolbox, own = translate(served.model, body, earlier)
             return served.model.chat(request), toolbox, encode(own), request.thinking.effort
 
-        work, toolbox, items, effort = await asyncio.to_thread(prepare)
+        work, toolbox, items, effort = await run_with_trials(prepare)
         progress = bool(body.stream and body.return_progress)
         generation = Generation(served.service, new_id("resp_"), work, progress)
         response = _opening(generation, body, served.service.settings, effort)

@@ -5,14 +5,15 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 from .. import limits
 from ..errors import RequestError
 from ..formats.base import ReplyFormat
 from ..request import OutputFormat, Schema, Tool, ToolChoice
 from .lark import ANY_TEXT, json_rule, literal, text_without
-from .schemas import SchemaError, check_schema, outline, relaxed, tidied, with_real_dates
-from .trial import grammar_fault
+from .schemas import SchemaError, affordable, check_schema, outline, relaxed, tidied, with_real_dates
+from .trial import grammar_fault, require_grammar_thread
 
 
 def enforceable_tools(reply_format: ReplyFormat, tools: Sequence[Tool]) -> list[Tool]:
@@ -64,7 +65,8 @@ def _enforceable_parameters(reply_format: ReplyFormat, tool: Tool, room: int) ->
 def _enforceable(
     schema: Schema, strict: bool, param: str, room: int, check: Callable[[Schema], None], loosest: Schema
 ) -> Schema:
-    for version in _versions(tidied(schema), room):
+    schema = tidied(schema)
+    for version in _versions(schema if strict else affordable(schema), room):
         try:
             if (size := len(json.dumps(version))) > room:
                 raise SchemaError(f"the schema has {size} bytes, and at most {room} can be enforced")
@@ -88,7 +90,6 @@ def _versions(schema: Schema, room: int) -> Iterator[Schema]:
 def format_grammar(format: OutputFormat) -> str:
     """A Lark grammar for content in a client's format."""
     from llguidance import regex_to_lark
-    from llguidance.gbnf_to_lark import any_to_lark
 
     if format.kind == "json_schema":
         schema = _enforceable(
@@ -101,12 +102,20 @@ def format_grammar(format: OutputFormat) -> str:
         grammar = f"start: /{regex_to_lark(format.source, 'dw')}/"
     else:
         try:
-            grammar = any_to_lark(format.source)
+            grammar = _as_lark(format.source)
         except Exception as error:  # the converter raises plain Exceptions
             raise RequestError(f"this is neither Lark nor GBNF: {str(error)[:300]}", format.param) from None
     if fault := grammar_fault(_combined(grammar)):
         raise RequestError(f"this cannot be enforced: {fault}", format.param)
     return grammar
+
+
+@lru_cache(maxsize=32)
+def _as_lark(source: str) -> str:
+    from llguidance.gbnf_to_lark import any_to_lark
+
+    require_grammar_thread(source)
+    return any_to_lark(source)
 
 
 def reply_grammar(

@@ -17,12 +17,14 @@ ANNOTATIONS = frozenset(
 # Keywords whose value is a schema or a list of them, and those whose value maps names to schemas.
 NESTING = frozenset({"items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf"})
 NAMING = frozenset({"properties", "patternProperties", "$defs", "definitions"})
+MATCHING = frozenset({"pattern", "format"})
 # llguidance's dates allow the 29th of February in any year.
 REAL_DATE = (
     r"^((\d\d(0[48]|[2468][048]|[13579][26])|([02468][048]|[13579][26])00)-02-29"
     r"|\d{4}-(0[13-9]|1\d|02-([01]\d|2[0-8])))"
 )
 MAX_REFERENCE_CHAIN = 16
+MOST_MATCHED_VALUES = 2048  # llguidance matches each against its pattern, in quadratic time
 LARGEST_BOUND = 2**63 - 1024  # llguidance cannot compile the ends of int64, or anything past them
 TYPES = ("null", "boolean", "integer", "number", "string", "array", "object")
 
@@ -81,6 +83,18 @@ def _tidy_value(keyword: str, value: Any) -> Any:
     if keyword in ("minimum", "exclusiveMinimum"):
         return max(value, -LARGEST_BOUND)
     return int(value) if keyword.startswith(("min", "max")) and value == int(value) else value
+
+
+def affordable(schema: Schema) -> Schema:
+    """Where too many listed values must also match a pattern or a format, the lists alone decide."""
+    matched = (listed(part) or () for _, part in _parts(schema, "#") if part.keys() & MATCHING)
+    if sum(map(len, matched)) <= MOST_MATCHED_VALUES:
+        return schema
+
+    def unmatched(part: Schema) -> Schema:
+        return {key: value for key, value in part.items() if key not in MATCHING} if listed(part) else part
+
+    return _mapped(schema, unmatched)
 
 
 def relaxed(schema: Schema) -> Schema:
