@@ -95,6 +95,8 @@ def test_tokenize_and_detokenize(host):
         == {"tokens": [195, 169, eos]}
     )
     assert host.post("/tokenize", content=text, parse_special=False)["tokens"] == list(text.encode())
+    assert host.post("/tokenize", content=["é", 7, "a"])["tokens"] == [195, 169, 7, 97]
+    assert host.refusal("/tokenize", content=["a", 10**6])["param"] == "content"
     pieces = host.post("/tokenize", content=text, with_pieces=True)["tokens"]
     assert pieces[1:] == [{"id": 169, "piece": [169]}, {"id": eos, "piece": "<|im_end|>"}]
     assert host.post("/detokenize", tokens=[195, 169, eos]) == {"content": text}

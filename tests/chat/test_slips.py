@@ -38,6 +38,7 @@ XML_SLIPS = [
         for tag in ("</param>", "</parameter", "</path>", "<parameter>", "/parameter>")
     ),
     ("</parameter>", "</parameter>\nand also", 0),
+    ("</parameter>", "</parameter>\n<parameter=path>\na.txt\n</parameter>", 0),
     *(
         ("</function>", tag, 0)
         for tag in ("", "</function>\n</function>", "</function_invocation>", "</read>")
@@ -61,6 +62,7 @@ JSON_SLIPS = [
     ('{"name"', '{{"name"', 0),
     ('"a.txt"', "'a.txt'", 0),
     ('"limit"', "limit", 0),
+    *(('"arguments"', key, 0) for key in ('"args"', '"input"', '"params"')),
     ('", "limit', '" "limit', 0),
 ]
 
@@ -82,6 +84,29 @@ def test_a_call_survives_a_slip(form, text):
     assert read(f"Looking.\n\n{text}\n", form) == ("Looking.", [TWO], "tool_calls")
     if "</parameter>\n</f" in text or form != "xml":
         assert read(f"{text}\n{written(form, ONE)}", form) == ("", [TWO, ONE], "tool_calls")
+
+
+@pytest.mark.parametrize("before, between, after", [("[", ", ", "]"), ("[\n", ",\n", "\n]"), ("", "\n", "")])
+@pytest.mark.parametrize("calls", [[ONE], [ONE, TWO], [TWO, ONE, TWO]])
+def test_several_calls_between_one_pair_of_tags_all_count(calls, before, between, after):
+    objects = between.join(json.dumps({"name": name, "arguments": arguments}) for name, arguments in calls)
+    text = f"<tool_call>\n{before}{objects}{after}\n</tool_call>"
+    assert read(text, "tagged-json") == read(text, thought="open") == ("", calls, "tool_calls")
+
+
+def test_a_repeated_parameter_is_written_once_unless_its_value_changes():
+    def arguments(again):
+        text = slipped(XML, "</function>", f"<parameter=path>\n{again}\n</parameter>\n</function>")
+        return events_of(text, tools=READ)[1].text
+
+    assert arguments("a.txt") == json.dumps(TWO[1])
+    assert json.loads(arguments("b.txt")) == {"path": "b.txt", "limit": 5}
+
+
+def test_a_parameter_called_input_is_not_taken_for_the_arguments():
+    tools = {"run": Tool({"name": "run", "parameters": obj(input={"type": "object"})})}
+    text = '<tool_call>\n{"name": "run", "input": {"a": 1}}\n</tool_call>'
+    assert parsed(text, "tagged-json", tools=tools)[2] == [("run", {"input": {"a": 1}})]
 
 
 @pytest.mark.parametrize("form", FORMS[1:])
@@ -287,6 +312,7 @@ def steps_to_parse(text, **options):
         '<tool_call>{"arguments": ["',
         '<tool_call>{"name": "read", "arguments": {"path": "a</tool_call>b',
         '\n{"arguments": {"a": ',
+        '<tool_call>[{"name": "read"}, {"arguments": {"a": ',
         "<function=read></function>text",
     ],
 )

@@ -40,7 +40,13 @@ def test_the_engine_and_the_parser_agree_on_where_thinking_ends(pieces):
         if not isinstance(thought, Thought):
             answer = thought + "".join(pieces[at + 1 :]).encode()
             break
-    assert parsed("".join(pieces), None, thought="open")[1].lstrip("\n") == answer.decode().lstrip("\n")
+    content = parsed("".join(pieces), None, thought="open", formatted=True)[1]
+    assert content.lstrip("\n") == answer.decode().lstrip("\n")
+
+
+def test_a_block_that_is_closed_twice_leaves_no_tag_in_the_answer():
+    assert parsed("Hm.\n</think>\n\n</think>\n\nYes.", thought="open")[:2] == ("Hm.", "Yes.")
+    assert parsed("Hm.\n</think>\n\n</think> ends it.", thought="open")[:2] == ("Hm.", "</think> ends it.")
 
 
 def test_a_call_that_was_only_begun_in_thought_does_not_swallow_the_real_one():

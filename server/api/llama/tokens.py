@@ -11,17 +11,17 @@ from ...chat import limits
 from ...chat.errors import RequestError
 from ...chat.jobs import check_tokens
 from ...chat.model import ChatModel
-from ...chat.prompt.encoder import check_size
 from ...serving.served_model import ServedModel
 from ..fields import first_given
 from ..openai.chat import translate
 from ..openai.chat_request import ChatBody
+from ..prompts import Pieces, check_texts
 from ..router import Router
 from ..wire import json_response
 
 
 class TokenizeBody(Struct, kw_only=True):
-    content: str | None = None
+    content: str | Pieces | None = None
     prompt: str | None = None  # routers built for vLLM send this
     add_special: bool | None = None
     parse_special: bool | None = None
@@ -51,9 +51,14 @@ class AppliedTemplate(Struct):
 
 def _tokenize(model: ChatModel, body: TokenizeBody) -> Tokenized:
     tokenizer = model.service.tokenizer
-    text, special = first_given(body.content, body.prompt, ""), body.parse_special is not False
-    check_size(text, "content")
-    tokens = model.encoder.plain(text, special) if body.add_special else tokenizer.encode(text, special)
+    content, special = first_given(body.content, body.prompt, ""), body.parse_special is not False
+    given: Pieces = [content] if isinstance(content, str) else content
+    check_texts(given, "content")
+    check_tokens(model.service, [part for part in given if isinstance(part, int)], "content")
+    tokens: list[int] = []
+    for number, part in enumerate(given):
+        encode = model.encoder.plain if body.add_special and not number else tokenizer.encode
+        tokens += [part] if isinstance(part, int) else encode(part, special)
     if body.add_special and tokenizer.add_eos and tokenizer.eos is not None:
         tokens.append(tokenizer.eos)
     if not body.with_pieces:

@@ -33,6 +33,7 @@ from .common import CompletionFields, TokenLimit
 from .tools import OpenAIToolbox, ToolList, ToolSelector, full_name
 
 THINKING_PARTS = ("thinking", "redacted_thinking", "reasoning")
+THINKING_TYPES = {"enabled": True, "disabled": False}
 
 
 class PastInvocation(Struct, kw_only=True):
@@ -84,6 +85,8 @@ class ChatBody(CompletionFields, kw_only=True):
     thinking_budget_tokens: CountOrOff | None = None
     thinking_token_budget: CountOrOff | None = None
     reasoning_budget: CountOrOff | None = None
+    reasoning_budget_tokens: CountOrOff | None = None
+    thinking: Any = None
     chat_template_kwargs: dict[str, Any] | None = None
     add_generation_prompt: bool | None = None
     continue_final_message: bool | None = None
@@ -140,8 +143,10 @@ def _ending(body: ChatBody, last: Message) -> Literal["reply", "continue", "clos
 
 def _thinking(body: ChatBody) -> Thinking:
     nested = body.reasoning or ReasoningOptions()
+    # DeepSeek's, GLM's and Kimi's clients send this. Other shapes of the field are passed over.
+    switch = body.thinking.get("type") if isinstance(body.thinking, dict) else None
     return Thinking(
-        enabled=first_given(body.enable_thinking, nested.enabled),
+        enabled=first_given(body.enable_thinking, nested.enabled, THINKING_TYPES.get(str(switch).lower())),
         effort=effort_of(body.reasoning_effort, "reasoning_effort")
         or effort_of(nested.effort, "reasoning.effort"),
         budget=first_given(
@@ -149,6 +154,7 @@ def _thinking(body: ChatBody) -> Thinking:
             body.thinking_budget_tokens,
             body.thinking_token_budget,
             body.reasoning_budget,
+            body.reasoning_budget_tokens,
             nested.max_tokens,
         ),
     )

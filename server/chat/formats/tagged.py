@@ -35,6 +35,8 @@ class TaggedFormat(ReplyFormat):
         opened = yield from tags.openers()
         fenced = opened and (yield from scanner.match(f"{FENCE}json", FENCE))
         yield from scanner.spaces()
+        if opened and (yield from scanner.match("[")):
+            yield from scanner.spaces()
         if (yield from scanner.peek()) == "{":
             return (yield from _read_json_call(scanner, tags, offer, emit, opened, bool(fenced)))
         tag = yield from tags.read()
@@ -100,12 +102,28 @@ def _read_json_call(
         )
     ):
         return False
+    while opened and (yield from scanner.attempt(_next_in_list(scanner, tags, offer, emit))):
+        pass
     if fenced:
         yield from scanner.attempt(scanner.after_spaces(FENCE))
     run = yield from tags.closers()
     for event in unproven if run else ():
         emit(event)
     return bool(run) and run[-1][1].is_closer
+
+
+def _next_in_list(scanner: Scanner, tags: Tags, offer: OfferedTools, emit: Emit) -> Parse[bool]:
+    """Some models put several calls between one pair of tags. Says whether another one started."""
+    seen: list[Event] = []
+
+    def pass_on(event: Event) -> None:
+        seen.append(event)
+        emit(event)
+
+    yield from scanner.after_spaces(",")
+    if scanner.can_backtrack:
+        yield from read_call_object(scanner, pass_on, offer.tools, tags.left_call, any_keys=False)
+    return bool(seen)
 
 
 def _read_stray(scanner: Scanner, tag: Tag, content: ContentFilter) -> Parse[None]:

@@ -91,6 +91,8 @@ class ReplyParser:
             self.thinking = False
             if not (yield from scanner.attempt(_skip(scanner, marks.gap))):
                 yield from scanner.match("\n")
+            if not config.formatted:  # some models close the block twice
+                yield from scanner.match(marks.end + marks.gap)
         if config.content_header and (yield from scanner.attempt(_skip(scanner, config.content_header))):
             self._calls_in = None
         elif config.content_header and self._calls_in:  # this header can only be a call's

@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Container
+from collections.abc import Mapping
 from typing import Any
 
 from ..events import Arguments, CallStart, Emit
 from ..json_text import parse_arguments, to_json
 from ..parsing.loose_json import GAP, QUOTES, Ending, mended, pass_json, read_json
 from ..parsing.scanner import Parse, Scanner
+from ..request import Tool
+from .argument_types import ArgumentTypes
 
 ARGUMENT_KEYS = ("arguments", "parameters")
 CALL_KEYS = ("name", "type", "id", *ARGUMENT_KEYS)
+OTHER_ARGUMENT_KEYS = ("args", "input", "params")  # other dialects' words, which a tool may use too
 # Qwen2.5's own template shows its example with doubled braces.
 OPENING, CLOSING = re.compile(r"[{\s]*"), re.compile(r"[}\]\s]*")
 
 
 def read_call_object(
-    scanner: Scanner, emit: Emit, names: Container[str], ending: Ending, any_keys: bool = True
+    scanner: Scanner, emit: Emit, tools: Mapping[str, Tool], ending: Ending, any_keys: bool = True
 ) -> Parse[bool]:
-    """Whether the object was a whole call to one of `names`. Its keys may come in any order.
+    """Whether the object was a whole call to one of `tools`. Its keys may come in any order.
 
     Without `any_keys`, a key that calls do not have ends the search, so that other JSON is not held up.
     """
@@ -43,7 +46,7 @@ def read_call_object(
             arguments = yield from read_json(scanner, ending)
         elif key == "name" and not name:
             name = yield from read_json(scanner, ending)
-            if not isinstance(name, str) or name not in names:
+            if not isinstance(name, str) or name not in tools:
                 return False
         else:
             others[str(key)] = yield from read_json(scanner, ending)
@@ -54,11 +57,19 @@ def read_call_object(
         emit(CallStart(name))
         if (yield from scanner.at_cut()):
             return False
-        beside = {key: value for key, value in others.items() if key not in CALL_KEYS}
-        emit(Arguments(_as_object(beside if arguments is None else arguments)))
+        emit(Arguments(_as_object(_beside(others, tools[name]) if arguments is None else arguments)))
     brackets = yield from scanner.run(CLOSING)
     scanner.unread(brackets[len(brackets.rstrip()) :])
     return True
+
+
+def _beside(others: dict[str, Any], tool: Tool) -> Any:
+    """The arguments of a call that has no key for them."""
+    beside = {key: value for key, value in others.items() if key not in CALL_KEYS}
+    match list(beside.items()):
+        case [(key, dict() as inner)] if key in OTHER_ARGUMENT_KEYS:
+            return beside if ArgumentTypes(tool.parameters).admits(key) else inner
+    return beside
 
 
 def _as_object(arguments: Any) -> str:

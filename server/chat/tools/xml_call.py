@@ -23,7 +23,7 @@ class XmlCall:
         self._schema = offer.tools[name].parameters
         self._types = ArgumentTypes(offer.declared.get(name, self._schema))
         self._tags = Tags(scanner, outer, self._types.names)
-        self._written: set[str] = set()
+        self._written: dict[str, str] = {}  # each key's value, as JSON
         self._key_as_tag = False  # the model has written <path> for <parameter=path>
 
     def read(self) -> Parse[bool]:
@@ -68,36 +68,56 @@ class XmlCall:
         return tag if tag.closing or tag.kind == "parameter" or repeated or _lost_its_slash(tag) else None
 
     def _key_tag(self) -> Parse[Tag | None]:
-        tags = {f"<{key}>": key for key in sorted(self._types.names - self._written)}
+        tags = {f"<{key}>": key for key in sorted(self._types.names - self._written.keys())}
         text = yield from self._scanner.after_spaces(*tags)
         return Tag(text, "parameter", False, tags[text]) if text else None
 
     def _read_parameter(self, tag: Tag) -> Parse[bool]:
-        """Writes a key and its value, and says whether the value was whole. Strings flow as they come."""
+        """Writes a key and its value, and says whether the value was whole.
+
+        One that only repeats an earlier one is left out: strict JSON readers refuse a key that comes twice.
+        """
+        head = f"{', ' if self._written else ''}{to_json(tag.key)}: "
+        earlier, pieces = self._written.get(tag.key), []
+        self._written[tag.key] = ""
+
+        def write(text: str) -> None:
+            pieces.append(text)
+            if earlier is None:
+                self._write(text)
+
+        if earlier is None:
+            self._write(head)
+        whole = yield from self._read_value(tag, write)
+        self._written[tag.key] = value = "".join(pieces)
+        if earlier not in (None, value):
+            self._write(head + value)
+        return whole
+
+    def _read_value(self, tag: Tag, write: Sink) -> Parse[bool]:
+        """Strings flow as they come."""
         scanner, key, enforced = self._scanner, tag.key, self._offer.enforced
-        self._write(f"{', ' if self._written else ''}{to_json(key)}: ")
-        self._written.add(key)
         self._tags.aliases = {self._name: "function", key: "parameter"}
         newline = (yield from scanner.match("\n", "\r\n")) or ""
         while not enforced and (yield from scanner.match(f"{tag.text}\n")):
             newline = "\n"
         if enforced and is_quoted(self._schema, key):
-            return (yield from pass_json(scanner, self._write))
+            return (yield from pass_json(scanner, write))
         allowed = self._types.of(key)
         pieces: list[str] = []
         if allowed.only_strings and not (
             allowed.nullable and (yield from scanner.look_ahead(self._is_null()))
         ):
-            self._write('"')
+            write('"')
 
             def write_text(text: str) -> None:
-                self._write(to_json(text)[1:-1])
+                write(to_json(text)[1:-1])
                 pieces.append(text)
 
             if whole := (yield from self._read_text(write_text, newline)):
-                self._write('"')
+                write('"')
         elif whole := (yield from self._read_text(pieces.append, newline)):
-            self._write(allowed.as_json("".join(pieces)))
+            write(allowed.as_json("".join(pieces)))
         self._types.note(key, "".join(pieces))
         return whole
 

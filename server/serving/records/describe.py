@@ -45,7 +45,8 @@ def describe(found: Explanation, a: Record, b: Record) -> Iterator[str]:
 def _reason(found: Explanation, a: Record, b: Record) -> str:
     match found.cause:
         case "fingerprint":
-            return f"The weights, cache types, build or device differ (A {a.fingerprint}, B {b.fingerprint})."
+            both = f"A {a.fingerprint}, B {b.fingerprint}"
+            return f"The weights, cache types, arithmetic version, device or GPU compiler differ ({both})."
         case "prompt":
             return "The prompts are not the same tokens."
         case "sampling":
