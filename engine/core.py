@@ -20,6 +20,7 @@ from .startup.loading import Loaded, load
 from .startup.opening import fingerprint, open_model
 from .startup.ready import describe
 from .step.admission import Admission
+from .step.audit import Audits
 from .step.batcher import Batcher
 from .step.commit import Commit
 from .step.launcher import Launcher
@@ -42,6 +43,7 @@ class Engine:
         self.ready = describe(backend, loaded, fingerprint)
         self._constraints = Constraints(loaded.model.file, loaded.model.config.vocabulary)
         self._compiling = GrammarQueue(self._constraints)
+        self._audits = Audits(self.runner, self._constraints, loaded.limits.adjustments)
         self._sequences: dict[int, Sequence] = {}
         self._outputs: dict[int, Output] = {}
         self._changed = False  # a command has left something to report
@@ -99,8 +101,10 @@ class Engine:
         began = time.perf_counter()
         if pieces := self.batcher.pack(self.admission.settle(), self.drafting.propose):
             self.drafting.launch(pieces, self.launcher)
-            commit = Commit(self.runner.run(pieces, meanwhile), self.runner, self._constraints)
+            result = self.runner.run(pieces, meanwhile)
+            commit = Commit(result, self.runner, self._constraints)
             outputs = [commit.take(piece, self._output(piece.sequence)) for piece in pieces]
+            self._audits.follow(pieces, outputs, result)
             for piece, output in zip(pieces, outputs, strict=True):
                 if not output.error:  # what a failed step computed stays out of the cache
                     self.admission.advance(piece, piece.end + output.accepted - piece.start)
@@ -119,6 +123,8 @@ class Engine:
             sequence = Sequence.submitted(
                 command, self.ready.context, self.ready.vocab_size, grammar.result() if grammar else None
             )
+            if command.job.claimed:
+                sequence = self._audits.reader_for(sequence, self.ready.context, self.ready.vocab_size)
         except SamebitError as error:
             self._outputs[command.id] = Output(command.id).fail(error, "bad_job")
         else:

@@ -76,6 +76,7 @@ class Job(Struct, frozen=True, kw_only=True):
     checkpoints: tuple[int, ...] = ()  # prompt lengths that later prompts are likely to share
     record: bool = False  # report spans
     priority: int = 0  # lower goes first, and may pre-empt
+    claimed: list[int] = []  # a reply to check, in place of generating one; see `step/audit.py`
 
 
 class Submit(Struct, tag=True):

@@ -41,10 +41,12 @@ class SampledRows:
 class Commit:
     """Takes one step's pieces, in the order in which they ran."""
 
-    def __init__(self, result: StepResult, runner: Runner, constraints: Constraints) -> None:
+    def __init__(
+        self, result: StepResult, runner: Runner, constraints: Constraints, first_logit_row: int = 0
+    ) -> None:
         self._result, self._runner, self._constraints = result, runner, constraints
         self._sampled = SampledRows(result.records)
-        self._row = self._logit_row = 0  # where the next piece begins
+        self._row, self._logit_row = 0, first_logit_row  # where the next piece begins
 
     def take(self, piece: Piece, output: Output) -> Output:
         sequence, result, known = piece.sequence, self._result, len(piece.sequence.tokens)

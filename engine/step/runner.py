@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -64,6 +64,17 @@ class Runner:
         self._launcher.launch(key)
         return self._backend.fetch(self._buffers.results.take(rows))().reshape(-1).view(RESULT)[-1:]
 
+    def sample_again(self, pieces: list[Piece], result: StepResult) -> StepResult:
+        """The step that just ran, with its first logit rows sampled as if they were these pieces'."""
+        rows = sum(piece.logit_rows for piece in pieces)
+        key = PlanKey.for_sampling(rows)
+        table = self._launcher.new_table(key)
+        for piece in pieces:
+            table.add_samples(piece, 0, self._unread)
+        failures = self._edit_and_launch(pieces, key, table)
+        records = self._backend.fetch(self._buffers.results.take(rows))().reshape(-1).view(RESULT)
+        return replace(result, records=records, failures=failures)
+
     def fill(self, pieces: list[Piece]) -> tuple[PlanKey, TableWriter]:
         rows, logit_rows = sum(piece.rows for piece in pieces), sum(piece.logit_rows for piece in pieces)
         key = self._buffers.step_key(rows, logit_rows)
@@ -78,10 +89,13 @@ class Runner:
         return key, table
 
     def _sample_edited(self, pieces: list[Piece], step_table: TableWriter) -> dict[Sequence, str]:
-        """Gives the sequences whose grammars failed, with the reasons."""
         key = PlanKey.for_sampling(step_table.samples)
         table = self._launcher.new_table(key)
         table.copy_samples(step_table)
+        return self._edit_and_launch(pieces, key, table)
+
+    def _edit_and_launch(self, pieces: list[Piece], key: PlanKey, table: TableWriter) -> dict[Sequence, str]:
+        """Gives the sequences whose grammars failed, with the reasons."""
         edits, failures, end = LogitEdits(table), {}, 0
         for piece in pieces:
             end += piece.logit_rows

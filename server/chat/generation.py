@@ -59,6 +59,7 @@ class Generation:
         self._decoders: Sequence[Decoding] = decoders or work.decoders
         self._meters = [ProgressMeter(len(job.prompt)) for job in work.jobs] if progress else []
         self._request = service.scheduler.submit(response_id, work.jobs)
+        self._request.stop_strings, self._request.stop_indent = work.stop_strings, work.stop_indent
         self.done = False  # the batch that was last given is the final one
 
     async def batches(self) -> AsyncIterator[Batch]:

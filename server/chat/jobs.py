@@ -29,6 +29,8 @@ class Work:
     jobs: list[Job]
     decoders: list[Decoder]
     choices: int  # for each prompt
+    stop_strings: Sequence[str] = ()  # decoders apply this and the next; they are here for the record
+    stop_indent: int = 0
 
 
 def new_job(
@@ -57,7 +59,7 @@ def new_work(
     service: Service, prompts: list[tuple[Job, Echo | None]], options: Options, config: ParserConfig
 ) -> Work:
     sampling = _sampling(service, options)
-    work = Work([], [], options.choices)
+    work = Work([], [], options.choices, options.stop)
     logprobs = options.top_logprobs is not None
     for job, echo in prompts:
         for choice in range(options.choices):

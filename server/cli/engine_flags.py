@@ -16,14 +16,14 @@ CACHE_TYPES = ("f16", "q8_0")
 DRAFT_METHODS = ("auto", "mtp", "ngram", "none")
 
 
-def add_engine_arguments(parser: ArgumentParser) -> None:
+def add_engine_arguments(parser: ArgumentParser, model_required: bool = True) -> None:
     model = parser.add_argument_group("model and device").add_argument
     model(
         "-m",
         "--model",
         "-hf",
         "--hf-repo",
-        required=True,
+        required=model_required,
         help="a GGUF file, a folder of safetensors, or a Hugging Face repository (owner/repo[:QUANT])",
     )
     model("--model-draft", metavar="FILE", help="a GGUF file, or a repository, with the model's MTP head")

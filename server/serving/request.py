@@ -91,6 +91,10 @@ class Request:
         self.jobs = [ScheduledJob(self, index, job) for index, job in enumerate(jobs)]
         self.priority = min((job.priority for job in jobs), default=0)
         self.fingerprint = fingerprint
+        self.stop_strings: Sequence[
+            str
+        ] = ()  # this and the next say, for its record, why `stop` may be called
+        self.stop_indent = 0
         self.arrived_at = time.monotonic()
         self.unread_tokens = 0
         self.paused = False  # some of its jobs wait for the reader to catch up

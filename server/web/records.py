@@ -1,13 +1,14 @@
-"""/v1/plans and /v1/explain."""
+"""/v1/plans, /v1/explain and /v1/replay."""
 
 from __future__ import annotations
 
 import asyncio
 
 import msgspec
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 
 from ..api import error_response
+from ..replay.route import answer_replay
 from ..serving.records.explain import explain
 from ..serving.records.record import Record
 from ..serving.registry import Registry
@@ -45,13 +46,17 @@ def record_routes(registry: Registry) -> APIRouter:
             return _missing(b if first else a)
         return _json(await asyncio.to_thread(explain, first, second))
 
+    @router.post("/v1/replay")
+    async def replay(request: Request, any_fingerprint: bool = False) -> Response:
+        """Reads a saved record's tokens in one pass, and says whether its bits and choices are true."""
+        return await answer_replay(registry, await request.body(), any_fingerprint)
+
     return router
 
 
 def _completed(record: Record, service: Service) -> Record:
     """Adds what lets a saved record be read with no model."""
-    choices = (record, *record.other_choices)
-    tokens = {token for choice in choices for token in choice.prompt_ids + choice.output_ids}
+    tokens = {token for choice in record.choices for token in choice.prompt_ids + choice.output_ids}
     record.pieces = {token: service.tokenizer.token_bytes(token) for token in sorted(tokens)}
     record.self_check = service.ready.self_check.status
     return record

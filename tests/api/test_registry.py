@@ -128,7 +128,7 @@ def test_every_route_asks_the_registry_or_needs_no_model(host, registry):
                 assert (registry.asked, response.status_code) == (["absent"], 404), path
             else:
                 unasked.add(path)
-    by_id = {"/v1/responses/{response_id}", "/v1/plans/{response_id}", "/v1/explain"}
+    by_id = {"/v1/responses/{response_id}", "/v1/plans/{response_id}", "/v1/explain", "/v1/replay"}
     assert unasked == {"/health", "/metrics", "/v1/models", *by_id}
     assert [card["id"] for card in host.http.get("/v1/models").json()["data"]] == ["small", "large"]
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import replace
 
 from fastapi import Response
 
@@ -40,7 +41,8 @@ async def answer(model: ChatModel, body: NativeFields, make_work: Callable[[], W
         ]
 
     work, choices = await asyncio.to_thread(prepare)
-    decoders = [TokenDecoder(decoder, body.n_indent or 0) for decoder in work.decoders]
+    work = replace(work, stop_indent=body.n_indent or 0)
+    decoders = [TokenDecoder(decoder, work.stop_indent) for decoder in work.decoders]
     generation = Generation(service, new_id("cmpl-"), work, body.wants_progress, decoders)
     reply = NativeWriter(service, generation, body, choices)
     if body.stream:

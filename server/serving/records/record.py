@@ -5,7 +5,7 @@ from __future__ import annotations
 import msgspec
 from msgspec import Struct
 
-from ....engine.protocol import ConstraintSpec, Finish, Sampling, Span, ThoughtSpec
+from ....engine.protocol import ConstraintSpec, Finish, ReplyTokens, Sampling, Span, ThoughtSpec
 from ....kernels.errors import SamebitError
 
 VERSION = 1
@@ -31,6 +31,14 @@ class Record(Struct, kw_only=True):
     other_choices: list[Record] = []
     pieces: dict[int, bytes] = {}  # what each token spells, so that a saved record needs no model
     self_check: str = "skipped"  # the result of the server's start-up check
+    model: str | None = None  # its name on the server that made the record
+    reply_tokens: ReplyTokens = ReplyTokens()
+    stop_strings: list[str] | None = None  # None in a record from before they were kept
+    stop_indent: int = 0
+
+    @property
+    def choices(self) -> list[Record]:
+        return [self, *self.other_choices]
 
 
 class Versioned(Struct):
@@ -39,13 +47,16 @@ class Versioned(Struct):
 
 def decode_record(data: bytes | str, source: str) -> Record:
     try:
+        data = data.decode("utf-8-sig") if isinstance(data, bytes) else data
         version = msgspec.json.decode(data, type=Versioned).version
         if version > VERSION:
             raise SamebitError(f"{source} is a record of version {version}, which needs a newer samebit")
         record = msgspec.json.decode(data, type=Record)
+    except UnicodeDecodeError:
+        raise SamebitError(f"{source} is not a plan record: it is not UTF-8 text") from None
     except (msgspec.DecodeError, RecursionError) as error:
         raise SamebitError(f"{source} is not a plan record: {error}") from None
-    for choice in (record, *record.other_choices):
+    for choice in record.choices:
         if not len(choice.output_ids) == len(choice.logprob_bits) == len(choice.gaps):
             raise SamebitError(f"{source} is damaged: output_ids, logprob_bits and gaps differ in length")
     return record

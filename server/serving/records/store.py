@@ -23,10 +23,10 @@ class RecordStore:
         self._packed: OrderedDict[str, tuple[str, bytes]] = OrderedDict()
 
     def keep(self, model: str, request: Request) -> None:
-        records = [_record(scheduled) for scheduled in request.jobs if scheduled.job.record]
+        records = [_record(each) for each in request.jobs if each.job.record and not each.job.claimed]
         if not records:
             return
-        records[0].other_choices = records[1:]
+        records[0].model, records[0].other_choices = model, records[1:]
         packed = msgspec.msgpack.encode(records[0])
         if len(packed) + ENTRY_OVERHEAD > self._capacity:
             log.warning("%s is not recorded: its %d bytes exceed --record-memory", request.id, len(packed))
@@ -64,4 +64,7 @@ def _record(scheduled: ScheduledJob) -> Record:
         gaps=[token.gap for token in scheduled.scored],
         finish=scheduled.finish or "cancelled",
         spans=scheduled.spans,
+        reply_tokens=job.reply_tokens,
+        stop_strings=list(scheduled.request.stop_strings),
+        stop_indent=scheduled.request.stop_indent,
     )

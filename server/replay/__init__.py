@@ -1,0 +1,1 @@
+"""Audits a saved record: the jobs that read it again, and the verdict on what they give."""

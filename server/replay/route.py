@@ -1,0 +1,39 @@
+"""Replays a record on a running server, beside its other requests."""
+
+from __future__ import annotations
+
+import asyncio
+
+import msgspec
+from fastapi import Response
+
+from ...engine.protocol import Output
+from ...kernels.errors import SamebitError
+from ..api.wire import json_response, new_id
+from ..chat.errors import RequestError
+from ..chat.grammar.trial import run_with_trials
+from ..serving.records.record import decode_record
+from ..serving.registry import Registry
+from .jobs import CannotJudge, replay_jobs
+from .verdict import judge
+
+
+async def answer_replay(registry: Registry, body: bytes, any_fingerprint: bool) -> Response:
+    try:
+        record = await asyncio.to_thread(decode_record, body, "the body")
+    except SamebitError as error:
+        raise RequestError(str(error), code="cannot_judge") from None
+    service = (await registry.hold(record.model)).service
+    ready, tokenizer = service.ready, service.tokenizer
+    try:
+        jobs = await run_with_trials(lambda: replay_jobs(record, ready, tokenizer, any_fingerprint))
+        totals = [Output(index) for index in jobs]
+        with service.scheduler.submit(new_id("replay-"), list(jobs.values())) as request:
+            async for index, output in request:
+                tokens = totals[index].tokens
+                tokens += output.tokens
+                totals[index] = msgspec.structs.replace(output, tokens=tokens)
+        outputs = dict(zip(jobs, totals, strict=True))
+        return json_response(await asyncio.to_thread(judge, record, outputs, ready.fingerprint, tokenizer))
+    except CannotJudge as error:
+        raise RequestError(str(error), code="cannot_judge") from None
