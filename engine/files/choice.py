@@ -41,11 +41,15 @@ def _words(text: str) -> list[str]:
     return re.findall(r"[^\W_]+", text.lower())
 
 
-def _title(name: str) -> tuple[str, ...]:
-    """The words that say which model a file or a folder holds. What follows a quant describes the quant."""
+def _title(name: str) -> str:
+    """The words that say which model a file or a folder holds. What follows a quant describes the quant.
+
+    Separators count only between digits, where they tell 1.5B from 15B.
+    """
     before, *after = _QUANT.split(name.upper())
     words = _words(before) or _words(" ".join(after))
-    return tuple(word for word in words if word not in _FILLER_WORDS | _COMPANION_WORDS)
+    spaced = " ".join(word for word in words if word not in _FILLER_WORDS | _COMPANION_WORDS)
+    return re.sub(r"(?<!\d) | (?!\d)", "", spaced)
 
 
 @dataclass(frozen=True)
@@ -66,7 +70,7 @@ class OfferedModel:
     def title(self) -> str:
         """Equal for the quants of one model. A name such as ggml-model-f16 has none."""
         titles = map(_title, reversed(PurePosixPath(self.stem).parts))
-        return "".join(next(filter(None, titles), () if _QUANT.search(self.stem.upper()) else self.name))
+        return next(filter(None, titles), "" if _QUANT.search(self.stem.upper()) else self.name)
 
     @property
     def marks(self) -> set[str]:
@@ -127,7 +131,7 @@ def _default(offered: list[OfferedModel], source: str) -> OfferedModel:
     best = {model.title: model for model in reversed(models) if model.title}
     if len(best) <= 1:
         return models[0]
-    if namesake := best.get("".join(_title(PurePosixPath(source).name))):
+    if namesake := best.get(_title(PurePosixPath(source).name)):
         return namesake
     raise _several(source, "different models", sorted(best.values(), key=lambda model: model.stem))
 

@@ -3,7 +3,7 @@
 import pytest
 
 from samebit.engine.protocol import Output, Token
-from tests.api.hosting import CHAT, COMPLETIONS, MESSAGES, hosting
+from tests.api.hosting import CHAT, COMPLETIONS, MESSAGES, RESPONSES, hosting
 from tests.chat.conversations import HELLO, msg
 from tests.chat.scripted import Script
 
@@ -47,6 +47,14 @@ def test_n_predict_and_minus_one(host, path, body, limits, length):
 def test_minus_one_takes_the_servers_limit(generated, path, body):
     with hosting(Script(generated("tiny"), max_tokens=3)) as host:
         assert host.post(path, **body, max_tokens=-1)["usage"]["completion_tokens"] == 3
+
+
+def test_minus_one_sets_no_limit_in_the_other_dialects_either(llama):
+    llama.say(LONG, LONG * 30, LONG)
+    ends = [llama.post(MESSAGES, messages=HELLO, max_tokens=-1)["stop_reason"] for _ in range(2)]
+    assert ends == ["end_turn", "model_context_window_exceeded"]
+    assert llama.post(RESPONSES, input="Hi", max_output_tokens=-1)["usage"]["output_tokens"] == 27
+    assert llama.refusal(RESPONSES, input="Hi", max_output_tokens=0)["param"] == "max_output_tokens"
 
 
 def test_only_the_llama_lets_a_completion_run_past_16_tokens_unasked(host, llama):

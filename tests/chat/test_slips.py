@@ -38,6 +38,10 @@ XML_SLIPS = [
         for tag in ("</param>", "</parameter", "</path>", "<parameter>", "/parameter>")
     ),
     ("</parameter>", "</parameter>\nand also", 0),
+    *(
+        (f"<{kind}=", f"<{kind}>", which)
+        for kind, which in (("function", 0), ("parameter", 0), ("parameter", 1))
+    ),
     ("</parameter>", "</parameter>\n<parameter=path>\na.txt\n</parameter>", 0),
     *(
         ("</function>", tag, 0)
@@ -92,6 +96,10 @@ def test_several_calls_between_one_pair_of_tags_all_count(calls, before, between
     objects = between.join(json.dumps({"name": name, "arguments": arguments}) for name, arguments in calls)
     text = f"<tool_call>\n{before}{objects}{after}\n</tool_call>"
     assert read(text, "tagged-json") == read(text, thought="open") == ("", calls, "tool_calls")
+
+
+def test_a_call_with_no_arguments_may_close_its_own_tag():
+    assert read("<tool_call>\n<function=read/>\n</tool_call>") == ("", [("read", {})], "tool_calls")
 
 
 def test_a_repeated_parameter_is_written_once_unless_its_value_changes():

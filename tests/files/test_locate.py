@@ -130,6 +130,12 @@ def test_a_folder_of_different_models_is_listed(tmp_path, stems):
     assert locate_model(f"{tmp_path}:{stems[1]}") == tmp_path / f"{stems[1]}.gguf"
 
 
+def test_sizes_that_differ_by_a_point_are_different_models():
+    with refused("several different models"):
+        choose(candidates(["M2-1.5B-Q8_0.gguf", "M2-15B-Q4_K_M.gguf"]), None, "here")
+    assert choose(candidates(["M2-1.5B-Q8_0.gguf", "m_2_1_5b.Q4_K_M.gguf"]), None, "here").quant == "Q4_K_M"
+
+
 def test_an_absent_or_ambiguous_quant_lists_the_choices():
     with refused("no F16 file; it has BF16, IQ4_XS, Q2_K, Q2_K_L, Q4_K_M, Q4_K_S, Q8_0, UD-Q4_K_XL$"):
         choose(candidates(NAMES), "F16", "here")

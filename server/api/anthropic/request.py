@@ -11,7 +11,8 @@ from ...chat.prompt.encoder import check_message_count
 from ...chat.prompt.history import system_text
 from ...chat.request import ChatRequest, Message, Thinking, ToolChoice
 from ..content import SEPARATOR, Content, required, texts
-from ..fields import Count, CountOrOff, GenerationFields, ResponseFormat, StopList, effort_of, one_of
+from ..fields import CountOrOff, GenerationFields, ResponseFormat, StopList, effort_of, one_of
+from ..openai.common import TokenLimit
 from .history import Turn, TurnReader
 from .tools import AnthropicToolbox, ToolDefinition
 
@@ -60,7 +61,7 @@ class CountBody(GenerationFields, kw_only=True):
 
 
 class MessagesBody(CountBody, kw_only=True):
-    max_tokens: Count
+    max_tokens: TokenLimit
     compaction: Any = None
     resumption: Resumption | None = None
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import math
 
 from fastapi import Response
 from msgspec import Struct
@@ -25,11 +26,12 @@ def add_routes(router: Router) -> None:
     @router.post("/v1/messages", MessagesBody, AnthropicMessage, streams=True)
     async def create_message(served: ServedModel, body: MessagesBody) -> Response:
         """The assistant's next turn, in Anthropic's dialect."""
-        prefill = served.service.settings.prefill_assistant
-        work = await run_with_trials(lambda: served.model.chat(chat_request(body, body.max_tokens, prefill)))
+        settings, limit = served.service.settings, None if body.max_tokens < 0 else body.max_tokens
+        prefill = settings.prefill_assistant
+        work = await run_with_trials(lambda: served.model.chat(chat_request(body, limit, prefill)))
         generation = Generation(served.service, new_id("msg_"), work)
-        name = first_given(body.model, served.service.settings.alias)
-        writer = MessageWriter(generation, name, context_bound=work.jobs[0].max_tokens < body.max_tokens)
+        context_bound = work.jobs[0].max_tokens < first_given(limit, settings.max_tokens, math.inf)
+        writer = MessageWriter(generation, first_given(body.model, settings.alias), context_bound)
         if body.stream:
             return stream_response(generation, writer, writer.heartbeat)
         await write_unstreamed(generation, writer)

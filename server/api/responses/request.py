@@ -14,7 +14,6 @@ from ...chat.request import ChatRequest, Message, Thinking
 from ..fields import (
     CountOrOff,
     GenerationFields,
-    Positive,
     StopList,
     StopString,
     TopLogprobs,
@@ -22,6 +21,7 @@ from ..fields import (
     one_of,
 )
 from ..openai.chat_request import ReasoningOptions
+from ..openai.common import TokenLimit
 from ..openai.tools import OpenAIToolbox, ToolList, ToolSelector
 from .configuration import Configuration, TextOptions
 from .items import Item, history
@@ -39,7 +39,7 @@ class ResponseBody(GenerationFields, kw_only=True):
     input: str | list[Item] | None = None
     instructions: str | None = None
     previous_response_id: str | None = None
-    max_output_tokens: Positive | None = None
+    max_output_tokens: TokenLimit | None = None
     stop: StopString | StopList | None = None
     tools: ToolList | None = None
     tool_choice: str | ToolSelector | None = None
@@ -112,7 +112,7 @@ def chat_request(
     request = ChatRequest(
         messages=messages,
         options=body.options(
-            max_tokens=0 if body.prewarms else body.max_output_tokens,
+            max_tokens=0 if body.prewarms else _limit(body.max_output_tokens),
             stop=[body.stop] if isinstance(body.stop, str) else body.stop or (),
             top_logprobs=body.top_logprobs or 0 if scored else None,
             format=configuration.format,
@@ -125,3 +125,9 @@ def chat_request(
         template_kwargs=body.chat_template_kwargs or {},
     )
     return request, toolbox
+
+
+def _limit(given: int | None) -> int | None:
+    if given == 0:
+        raise RequestError("this must be at least 1, or -1 for no limit", "max_output_tokens")
+    return None if given == -1 else given

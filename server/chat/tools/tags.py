@@ -63,7 +63,12 @@ class Tags:
         """`keys` are taken as they are spelt, even with brackets or quotes in them."""
         self._scanner = scanner
         self.outer = outer
-        self._odd_keys = [f"={key}>" for key in sorted(keys) if not PLAIN_KEY.fullmatch(key)]
+        # Two slips can be read only beside a known key: <parameter>path>, and <function=list/>.
+        self._endings = {
+            form.format(key): key
+            for key in sorted(keys)
+            for form in (">{}>", "={}/>", *["={}>"] * (not PLAIN_KEY.fullmatch(key)))
+        }
         self.aliases: Mapping[str, Kind] = {}  # models close <parameter=path> with </path>, too
 
     def read(self) -> Parse[Tag | None]:
@@ -124,8 +129,8 @@ class Tags:
         kind = _kind(name.lower(), self.outer.opener) if len(name) <= LONGEST_NAME else None
         kind = kind or (self.aliases.get(name) if start == "</" else None)
         key = ""
-        if kind and not closing and (odd := (yield from scanner.match(*self._odd_keys))):
-            return Tag(text + odd, kind, closing, odd[1:-1])
+        if kind and not closing and (ending := (yield from scanner.match(*self._endings))):
+            return Tag(text + ending, kind, closing, self._endings[ending])
         if kind and ((yield from scanner.peek()) == "=" or (start == "<" and not closing)):
             attributes = yield from scanner.run(ATTRIBUTES)
             text += attributes

@@ -15,7 +15,7 @@ function cause({ cause, settings, history }, a, b) {
   const failedCheck = [a, b].some(({ data }) => data.self_check === "failed");
   const cutShort = [a, b].some(({ data }) => ["cancelled", "error"].includes(data.finish));
   return {
-    fingerprint: "The weights, cache types, build or device differ.",
+    fingerprint: "The weights, cache types, arithmetic version, device or GPU compiler differ.",
     prompt: `The prompts are not the same tokens. ${CHANGES[history?.change] ?? ""}`,
     sampling: `These settings differ: ${settings.join(", ")}.`,
     plan: failedCheck
