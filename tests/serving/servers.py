@@ -18,6 +18,8 @@ import httpx
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
+from samebit.server.chat.grammar import compiler
+
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAMS = Path(sys.executable).parent
 SAMEBIT = str(PROGRAMS / "samebit")
@@ -44,6 +46,15 @@ def is_gone(process):
         return process.status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
+
+
+def is_engine(child):
+    """The front end's other children try grammars. Until its exec, a child has its parent's command line."""
+    try:
+        command = child.cmdline()
+        return not is_gone(child) and command != child.parent().cmdline() and compiler.__file__ not in command
+    except psutil.NoSuchProcess:
+        return False
 
 
 class Server:
@@ -88,7 +99,7 @@ class Server:
     def engine(self):
         """The engine's psutil.Process."""
         front = psutil.Process(self.process.pid)
-        return wait_until(lambda: [child for child in front.children() if not is_gone(child)], "an engine")[0]
+        return wait_until(lambda: list(filter(is_engine, front.children())), "an engine")[0]
 
     def health(self):
         """What /health calls its state, or None while the port is closed."""

@@ -1,5 +1,6 @@
 """Mixed clients, disconnects, bad requests and engine kills for ten minutes: `python -m tests.serving.soak`.
 
+Among the clients are large batches, many choices, long shared prompts and heavy grammars, at any priority.
 It fails if an accepted request is lost, a seeded reply changes, or pages, memory or descriptors leak.
 """
 
@@ -25,6 +26,10 @@ CHAT = "/v1/chat/completions"
 WORDS = ["harbour", "gull", "stone", "pier", "dawn", "boat", "rope", "tide", "salt", "語", "🦊"]
 BAD_BODIES = [b'{"messages": [', b"[" * 100_000, b'{"messages": []}', b'{"messages": "hi", "top_p": 7}']
 OVERLONG = json.dumps({"messages": [{"role": "user", "content": "word " * 50_000}]})
+VAST_IDS = json.dumps({"prompt": [1] * 300_000})
+PRIORITIES = [-1, 0, 0, 0, 0, 1]
+PENALTIES = [{"presence_penalty": 1}, {"frequency_penalty": 0.5, "repeat_penalty": 1.2, "repeat_last_n": -1}]
+HEAVY_SHARE = 0.1  # of the requests
 MEMORY_SLACK = 32 << 20
 DESCRIPTOR_SLACK = 4
 
@@ -36,7 +41,7 @@ def make_cases(count):
     for seed in range(count):
         system, user = draw.choice(systems), " ".join(draw.choices(WORDS, k=draw.randint(1, 30)))
         body = {"seed": seed, "max_tokens": draw.choice([1, 8, 40, 120]), "n": draw.choice([1, 1, 1, 2])}
-        body |= draw.choice([{"temperature": 0}, {"temperature": 0.8, "top_k": 20}, {"presence_penalty": 1}])
+        body |= draw.choice([{"temperature": 0}, {"temperature": 0.8, "top_k": 20}, *PENALTIES])
         if seed % 2:
             long = {"max_tokens": 300, "ignore_eos": True} if seed % 6 == 1 else {}
             yield COMPLETIONS, {**body, "prompt": f"{system} {user}", "logprobs": 1, **long}
@@ -44,6 +49,25 @@ def make_cases(count):
             messages = [{"role": "system", "content": system}, {"role": "user", "content": user}]
             form = {"response_format": {"type": "json_object"}} if seed % 8 == 0 else {}
             yield CHAT, {**body, **form, "messages": messages, "logprobs": True}
+
+
+def make_heavy_cases():
+    """Those that could starve the rest."""
+    draw = random.Random(1)
+    shared = draw.choices(range(300, 900), k=1200)
+    bodies = [
+        {"prompt": "harbour", "n": 128, "max_tokens": 2},
+        {"prompt": [[300 + number, 301] for number in range(400)], "max_tokens": 1},
+        {"prompt": "gull", "json_schema": heavy_schema(0), "max_tokens": 24},
+        *({"prompt": [*shared, 300 + tail], "max_tokens": 8} | PENALTIES[tail % 2] for tail in range(3)),
+    ]
+    for seed, body in enumerate(bodies, 1000):
+        yield COMPLETIONS, {**body, "seed": seed, "logprobs": 1}
+
+
+def heavy_schema(serial):
+    """Too large to be tried in the front end's own process, and slow to compile."""
+    return {"enum": [{"pier": serial, "boat": number} for number in range(1000)]}
 
 
 def essence(chunks):
@@ -71,34 +95,55 @@ class Soak:
         self.front = psutil.Process(server.process.pid)
         self.counts, self.faults = Counter(), []
         self.front_memory, self.engine_memory = [], []
-        self.cases = [
-            (path, body, essence([server.post(path, **body, cache_prompt=False)]))
-            for path, body in make_cases(args.cases)
-        ]
+        self.cases, self.heavy_cases = (
+            [(path, body, essence([server.post(path, **body, cache_prompt=False)])) for path, body in cases]
+            for cases in (make_cases(args.cases), make_heavy_cases())
+        )
+
+    def case(self, draw):
+        heavy = draw.random() < HEAVY_SHARE
+        self.counts["heavy"] += heavy
+        path, body, expected = draw.choice(self.heavy_cases if heavy else self.cases)
+        return path, {**body, "priority": draw.choice(PRIORITIES)}, expected
+
+    async def accepted(self, http, path, body):
+        """The whole response. Batches may fill the queue together, and then a client does as it is told."""
+        while (response := await http.post(path, json=body)).status_code == 429:
+            self.counts["queue_full"] += 1
+            await asyncio.sleep(int(response.headers["retry-after"]))
+        assert response.status_code == 200, response.text
+        return response
 
     async def plain(self, http, draw):
-        path, body, expected = draw.choice(self.cases)
-        response = await http.post(path, json=body)
-        assert response.status_code == 200, response.text
+        path, body, expected = self.case(draw)
+        response = await self.accepted(http, path, body)
         assert essence([response.json()]) == expected, f"the reply for seed {body['seed']} changed"
 
     async def streamed(self, http, draw):
-        path, body, expected = draw.choice(self.cases)
-        async with http.stream("POST", path, json={**body, "stream": True}) as response:
-            assert response.status_code == 200, await response.aread()
-            *events, last = [line[6:] async for line in response.aiter_lines() if line.startswith("data: ")]
-        assert last == "[DONE]", "a stream was cut short"
+        path, body, expected = self.case(draw)
+        response = await self.accepted(http, path, {**body, "stream": True})
+        *events, last = [line[6:] for line in response.content.splitlines() if line.startswith(b"data: ")]
+        assert last == b"[DONE]", "a stream was cut short"
         assert essence(map(json.loads, events)) == expected, f"the stream for seed {body['seed']} changed"
 
     async def leaving(self, http, draw):
-        path, body, _ = draw.choice(self.cases)
+        path, body, _ = self.case(draw)
         body = {**body, "max_tokens": 500, "ignore_eos": True, "stream": draw.random() < 0.5}
+        if draw.random() < HEAVY_SHARE:
+            self.counts["new_grammars"] += 1
+            path, body = (
+                COMPLETIONS,
+                {"prompt": "a", "json_schema": heavy_schema(self.counts["new_grammars"])},
+            )
         with suppress(TimeoutError):
             async with asyncio.timeout(draw.uniform(0, 2)):
                 await http.post(path, json=body)
 
     async def bad(self, http, draw):
-        response = await http.post(CHAT, content=draw.choice([*BAD_BODIES, OVERLONG]))
+        path, body = draw.choice(
+            [*((CHAT, body) for body in (*BAD_BODIES, OVERLONG)), (COMPLETIONS, VAST_IDS)]
+        )
+        response = await http.post(path, content=body)
         assert response.status_code == 400, response.text
 
     async def client(self, number, deadline):
@@ -147,6 +192,7 @@ class Soak:
         ]
         for name in held:
             self.expect_soon(lambda name=name: server.metric(f"samebit_{name}") == 0, f"{name} to reach 0")
+        self.expect_soon(lambda: len(self.front.children()) == 1, "the grammars' compilers to end")
         self.expect_soon(
             lambda: self.front.num_fds() <= descriptors + DESCRIPTOR_SLACK, "descriptors to close"
         )
