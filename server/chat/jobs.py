@@ -52,6 +52,7 @@ def new_job(
         constraint=constraint,
         use_cache=options.use_cache,
         record=options.record,
+        priority=options.priority,
     )
 
 

@@ -23,6 +23,7 @@ ROUTES = {
     COMPLETIONS: {"prompt": "a"},
     RESPONSES: {"input": "a"},
     MESSAGES: {"messages": HELLO, "max_tokens": 9},
+    "/completion": {"prompt": "a"},
 }
 ENDLESS = [sys.executable, "-S", "-c", "import time; time.sleep(600)"]
 _serial = itertools.count()

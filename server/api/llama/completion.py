@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Callable
 from dataclasses import replace
 
 from fastapi import Response
 
 from ...chat.generation import Generation
+from ...chat.grammar.trial import run_with_trials
 from ...chat.jobs import Work
 from ...chat.model import ChatModel
 from ...chat.request import CompletionRequest
@@ -40,7 +40,7 @@ async def answer(model: ChatModel, body: NativeFields, make_work: Callable[[], W
             NativeChoice(job, prompts[index // work.choices]) for index, job in enumerate(work.jobs)
         ]
 
-    work, choices = await asyncio.to_thread(prepare)
+    work, choices = await run_with_trials(prepare)
     work = replace(work, stop_indent=body.n_indent or 0)
     decoders = [TokenDecoder(decoder, work.stop_indent) for decoder in work.decoders]
     generation = Generation(service, new_id("cmpl-"), work, body.wants_progress, decoders)
