@@ -7,10 +7,15 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
+
+from msgspec.structs import replace
 
 from ..kernels.backend import Backend
 from ..kernels.devices import open_backend
 from ..kernels.errors import SamebitError
+from .cache.disk.folder import DiskFolder, folder_path
+from .cache.disk.tier import DiskTier
 from .drafters.policy import DraftPolicy
 from .options import EngineOptions
 from .protocol import Cancel, Command, DropCache, Job, Output, Progress, Span, Step, Submit, Token
@@ -35,7 +40,11 @@ log = logging.getLogger(__name__)
 class Engine:
     def __init__(self, options: EngineOptions, backend: Backend, loaded: Loaded, fingerprint: str) -> None:
         self.backend, self.loaded, self.cache = backend, loaded, loaded.cache
-        self.admission = Admission(loaded.limits, loaded.cache, self._started)
+        self.disk = None
+        if options.cache_disk:
+            folder = DiskFolder(folder_path(), options.cache_disk)
+            self.disk = DiskTier(folder, loaded.cache, backend, fingerprint)
+        self.admission = Admission(loaded.limits, loaded.cache, self._started, self.disk)
         self.batcher = Batcher(loaded.limits, loaded.cache)
         self.drafting = DraftPolicy.for_options(loaded.programs.drafter, options, loaded.limits)
         self.launcher = Launcher(backend, loaded.programs.buffers, loaded.plans)
@@ -70,13 +79,26 @@ class Engine:
             on_failure.pop_all()
         return engine
 
+    def flush(self, seconds: float) -> None:
+        """Between steps: ends every job without a word, and saves what the disk lacks, for up to so long."""
+        if self.disk:
+            until = time.monotonic() + seconds
+            while self._sequences:
+                self.admission.remove(self._sequences.popitem()[1])
+            while self.disk.saving and time.monotonic() < until:
+                self.disk.save_while_idle()
+
     def close(self) -> None:
+        if self.disk:
+            self.disk.close()
         self._compiling.close()
         self.backend.close()
 
     @property
     def busy(self) -> bool:
-        return bool(self._sequences or self._compiling) or self._changed
+        return (
+            bool(self._sequences or self._compiling) or self._changed or bool(self.disk and self.disk.saving)
+        )
 
     def handle(self, command: Command) -> None:
         self._changed = True
@@ -92,16 +114,19 @@ class Engine:
                 self.admission.remove(self._sequences.pop(command.id))
             case DropCache():
                 self.cache.drop_idle()
+                if self.disk:
+                    self.disk.erase()
 
     def step(self, meanwhile: Callable[[], None] = lambda: None) -> Step:
         """Calls `meanwhile` once, while a device that works by itself is busy."""
         if self._compiling:
             for command, grammar in self._compiling.take_ready(0 if self._sequences else IDLE_PATIENCE):
                 self._submit(command, grammar)
+        running = self.admission.settle()
         began = time.perf_counter()
-        if pieces := self.batcher.pack(self.admission.settle(), self.drafting.propose):
+        if pieces := self.batcher.pack(running, self.drafting.propose):
             self.drafting.launch(pieces, self.launcher)
-            result = self.runner.run(pieces, meanwhile)
+            result = self.runner.run(pieces, partial(self._beside_step, meanwhile))
             commit = Commit(result, self.runner, self._constraints)
             outputs = [commit.take(piece, self._output(piece.sequence)) for piece in pieces]
             self._audits.follow(pieces, outputs, result)
@@ -110,13 +135,21 @@ class Engine:
                     self.admission.advance(piece, piece.end + output.accepted - piece.start)
                 if output.finish:
                     self.admission.remove(self._sequences.pop(output.id), failed=bool(output.error))
-            self.drafting.observe(
-                pieces, [output.accepted for output in outputs], time.perf_counter() - began
-            )
+            seconds = time.perf_counter() - began
+            self.drafting.observe(pieces, [output.accepted for output in outputs], seconds)
+            if self.disk:
+                self.disk.stepped(seconds, sum(output.computed for output in outputs))
         else:
             meanwhile()
+            if self.disk:
+                self.disk.save_while_idle()
         outputs, self._outputs, self._changed = list(self._outputs.values()), {}, False
-        return Step(outputs, self.admission.load)
+        return Step(outputs, self.admission.load, self.disk.traffic() if self.disk else None)
+
+    def _beside_step(self, meanwhile: Callable[[], None]) -> None:
+        meanwhile()
+        if self.disk:
+            self.disk.save_beside_step()
 
     def _submit(self, command: Submit, grammar: Future[CompiledGrammar] | None = None) -> None:
         try:
@@ -140,9 +173,10 @@ class Engine:
         output, history = self._output(sequence), sequence.history
         if not sequence.started:
             sequence.started, output.cached = True, min(sequence.computed, len(sequence.job.prompt))
+            output.from_disk = max(0, output.cached - (sequence.computed - sequence.from_disk))
         if sequence.job.record and history:
-            arithmetic = history[0].arithmetic
-            output.spans.append(Span(0, sequence.computed, "cache", 0, 0, arithmetic, None, list(history)))
+            span = Span(0, sequence.computed, "cache", 0, 0, history[0].arithmetic, None, list(history))
+            output.spans.append(replace(span, from_disk=sequence.from_disk))
 
     def _warm_up(self, options: EngineOptions) -> None:
         """Runs a short job. On a GPU it runs it again kernel by kernel, since some drivers replay wrongly."""

@@ -32,3 +32,4 @@ class EngineOptions(Struct, frozen=True, kw_only=True):
     cache_memory: int | None = None  # bytes for KV pages, states and checkpoints together
     cache_tokens: int | None = None  # the size of the KV pool, in place of its share of the above
     checkpoints: int | None = None  # state checkpoints that the prefix cache may keep
+    cache_disk: int | None = None  # bytes that the cache on disk may take; None is no such cache

@@ -24,6 +24,7 @@ from .verify.startup import check_at_start
 PR_SET_PDEATHSIG = 1
 PROGRESS_INTERVAL = 0.1
 READ_SIZE = 2**16
+LONGEST_FLUSH = 20.0  # seconds; a front end that is itself stopping kills the engine much sooner
 
 
 class Channel:
@@ -66,14 +67,17 @@ def serve(engine: Engine, channel: Channel) -> None:
 
     def flush() -> None:
         if unsent:
-            channel.send(unsent.pop())
+            with suppress(ConnectionError):  # `receive` will say so too, and not in the middle of a step
+                channel.send(unsent.pop())
 
-    while True:
-        while body := channel.receive(wait=not engine.busy):
-            engine.handle(command_decoder.decode(body))
-        unsent.append(engine.step(flush))
-        if not (overlap and engine.busy):
-            flush()
+    with suppress(EOFError, ConnectionError):
+        while True:
+            while body := channel.receive(wait=not engine.busy):
+                engine.handle(command_decoder.decode(body))
+            unsent.append(engine.step(flush))
+            if not (overlap and engine.busy):
+                flush()
+    engine.flush(LONGEST_FLUSH)
 
 
 def main(open_backend: Callable[[EngineOptions], Backend | None] = lambda _: None) -> int:

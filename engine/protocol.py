@@ -92,7 +92,7 @@ class Cancel(Struct, tag=True):
 
 
 class DropCache(Struct, tag=True):
-    """Forgets every cached prefix that no running job uses."""
+    """Forgets every cached prefix that no running job uses, in memory and on disk."""
 
 
 class Token(Struct, array_like=True, frozen=True):
@@ -117,6 +117,7 @@ class Span(Struct, frozen=True, omit_defaults=True):
     arithmetic: str
     drafted: list[int] | None = None  # all that a verify span tried; it covers the accepted ones
     computed_by: list[Span] | None = None  # for a cached span, the spans that first computed it
+    from_disk: int = 0  # how many of a cached span's last positions were read from disk for this job
 
 
 def extend_spans(spans: list[Span], later: list[Span]) -> None:
@@ -146,6 +147,7 @@ class Output(Struct, omit_defaults=True):
     tokens: list[Token] = []
     computed: int = 0  # prompt tokens computed in this step
     cached: int | None = None  # prompt tokens taken from the cache; sent when the job first starts
+    from_disk: int = 0  # those of them that were read from disk
     drafted: int = 0
     accepted: int = 0
     prompt_logprobs: list[Token] = []  # for the next prompt tokens, from the second on, each once
@@ -171,9 +173,20 @@ class Load(Struct, frozen=True, array_like=True):
     preemptions: int = 0  # since this engine started
 
 
+class DiskTraffic(Struct, array_like=True):
+    """What the cache on disk has done since the last Step that had one of these."""
+
+    read: int = 0  # bytes, as is the next
+    written: int = 0
+    read_faults: int = 0  # restores that met an unsound or unreadable file
+    write_faults: int = 0
+    used: int = 0  # the folder's size, when the engine last looked
+
+
 class Step(Struct, tag=True):
     outputs: list[Output]
     load: Load
+    disk: DiskTraffic | None = None
 
 
 class PlanShape(Struct, frozen=True):

@@ -10,12 +10,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import numpy as np
 from numpy.typing import NDArray
 
 from .memory import Buffer, Region, Weight
 from .ops import Op
 
 Program = Sequence[Op]
+
+# Pages and slots are stored on disk as they lie in memory. Raise this when a kernel arranges either anew.
+LAYOUT_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,25 @@ class Plan(Protocol):
         """Runs once, and gives the seconds that each of `calls` took."""
 
 
+class Staging(Protocol):
+    """Host memory that the device copies to and from directly. It lives until the backend closes.
+
+    Its methods are for the backend's thread. From `wait` to the next copy, any thread may use `bytes`.
+    """
+
+    @property
+    def bytes(self) -> NDArray[np.uint8]: ...
+
+    def upload(self, destination: Buffer) -> None:
+        """Starts filling a contiguous buffer from the first of `bytes`."""
+
+    def download(self, source: Buffer) -> None:
+        """Starts copying a contiguous buffer to the first of `bytes`."""
+
+    def wait(self) -> None:
+        """For the last copy."""
+
+
 class Backend(Protocol):
     @property
     def kind(self) -> str:
@@ -67,6 +90,10 @@ class Backend(Protocol):
     @property
     def identity(self) -> str:
         """What the bits depend on beside ARITHMETIC_VERSION: the target, and its compiler if that matters."""
+
+    @property
+    def layout(self) -> str:
+        """What the order of the bytes in a page or a slot depends on, beside LAYOUT_VERSION."""
 
     def memory(self) -> DeviceMemory: ...
 
@@ -92,6 +119,8 @@ class Backend(Protocol):
 
     def copy(self, destination: Buffer, source: Buffer) -> None:
         """Copies between contiguous buffers of one size that do not overlap."""
+
+    def staging(self, nbytes: int) -> Staging: ...
 
     def read_bandwidth(self) -> float:
         """Measures how many bytes a second the device reads from its memory."""

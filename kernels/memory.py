@@ -67,6 +67,10 @@ class Buffer:
         return self.width * self.dtype.itemsize
 
     @property
+    def nbytes(self) -> int:
+        return self.rows * self.row_nbytes
+
+    @property
     def contiguous(self) -> bool:
         return self.rows == 1 or self.stride == self.row_nbytes
 

@@ -7,7 +7,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 
@@ -38,17 +38,22 @@ class Hit:
 
     def history(self) -> list[Span]:
         """Spans that tile the hit, naming the plans that first computed it."""
-        spans: list[Span] = []
-        previous = None
-        for index, node in enumerate(self.nodes):
-            start, end = index * PAGE_TOKENS, min((index + 1) * PAGE_TOKENS, self.length)
-            for span in node.history:
-                if span.start < end:
-                    first = spans.pop().start if span is previous else max(span.start, start)
-                    # Drafts are another request's guesses, and no part of the shared prefix.
-                    spans.append(replace(span, start=first, end=min(span.end, end), drafted=None))
-                    previous = span
-        return spans
+        return join_histories((node.history for node in self.nodes), self.length)
+
+
+def join_histories(pages: Iterable[list[Span]], length: int) -> list[Span]:
+    """Tiles the first `length` positions, given the spans that touch each page."""
+    spans: list[Span] = []
+    previous = None
+    for index, history in enumerate(pages):
+        start, end = index * PAGE_TOKENS, min((index + 1) * PAGE_TOKENS, length)
+        for span in history:
+            if span.start < end:
+                first = spans.pop().start if span == previous else max(span.start, start)
+                # Drafts are another request's guesses, and no part of the shared prefix.
+                spans.append(replace(span, start=first, end=min(span.end, end), drafted=None))
+                previous = span
+    return spans
 
 
 class PrefixIndex:

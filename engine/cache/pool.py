@@ -29,6 +29,12 @@ class Pool:
             self.claimed += round_up(columns.width, ALIGNMENT)
         return self._claims[name]
 
+    @property
+    def layout(self) -> str:
+        """Says which columns of a row hold what."""
+        claims = (f"{name}: {c.width} {c.dtype.name} at {c.offset}" for name, c in self._claims.items())
+        return ", ".join([f"{self.whole.stride} bytes", *sorted(claims)])
+
     def row(self, index: int) -> Buffer:
         return self.whole.take(1, index)
 

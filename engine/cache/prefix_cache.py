@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from .checkpoints import Checkpoints
 from .full import FullGroup
 from .group import CachedSequence, CacheGroup, Copy
 from .index import Hit, PrefixIndex
@@ -13,7 +14,9 @@ from .recurrent import RecurrentGroup
 
 class PrefixCache:
     def __init__(self, pools: Pools, copy: Copy, checkpoints: int) -> None:
-        self._index = index = PrefixIndex(pools.pages.whole.rows)
+        self.pools = pools
+        self.on_offer: Callable[[CachedSequence], None] = lambda _: None  # its path and checkpoints are new
+        self.index = index = PrefixIndex(pools.pages.whole.rows)
         self.pages = index.allocator
         self._recurrent = RecurrentGroup(index, pools.slots, copy, checkpoints)
         # The full group comes last: in taking a page it may evict what the others were to copy.
@@ -22,8 +25,12 @@ class PrefixCache:
             self.groups.insert(0, self._recurrent)
 
     @property
+    def checkpoints(self) -> Checkpoints:
+        return self._recurrent.checkpoints
+
+    @property
     def checkpoint_count(self) -> int:
-        return len(self._recurrent.checkpoints.kept)
+        return len(self.checkpoints.kept)
 
     def memory(self) -> dict[str, int]:
         lines = dict.fromkeys(("kv", "states", "checkpoints"), 0)
@@ -31,7 +38,7 @@ class PrefixCache:
 
     def join(self, sequence: CachedSequence, reusable: int, running: int) -> Hit | None:
         """Gives a sequence room for its tokens, with up to `reusable` of them computed; or else None."""
-        hit = self._index.find(sequence.tokens, reusable)
+        hit = self.index.find(sequence.tokens, reusable)
         for group in self.groups:
             hit = group.resumable(hit, sequence.tokens)
         if not all(group.has_room(hit, len(sequence.tokens), running) for group in self.groups):
@@ -41,6 +48,12 @@ class PrefixCache:
             group.attach(sequence, hit)
         self.grow(sequence, len(sequence.tokens))
         return hit
+
+    def offer_restored(self, sequence: CachedSequence) -> None:
+        """The sequence's own pages and slot were filled from disk, as far as it says that it has computed."""
+        self._publish(sequence)
+        self._recurrent.keep_restored(sequence)
+        self.on_offer(sequence)
 
     def grow(self, sequence: CachedSequence, length: int) -> int:
         """Makes room for up to `length` positions, and says how many have it."""
@@ -54,24 +67,27 @@ class PrefixCache:
             self._publish(sequence)
         for group in self.groups:
             group.advance(sequence, stored)
+        if offer:
+            self.on_offer(sequence)
 
     def leave(self, sequence: CachedSequence, resumes: bool) -> None:
         """Its positions stay cached. If `resumes`, a later prompt may go on from its very end."""
         self._publish(sequence)
         for group in self.groups:
             group.release(sequence, resumes)
-        self._index.touch(sequence.path)
+        self.on_offer(sequence)
+        self.index.touch(sequence.path)
         sequence.computed, sequence.history, sequence.path = 0, [], []
 
     def drop_idle(self) -> None:
         while self.pages.idle:
-            self._index.evict_oldest()
+            self.index.evict_oldest()
 
     def check_integrity(self, running: Sequence[CachedSequence]) -> None:
         for group in self.groups:
             group.check_integrity(running)
 
     def _publish(self, sequence: CachedSequence) -> None:
-        self._index.publish(
+        self.index.publish(
             sequence.path, sequence.tokens, sequence.computed, sequence.pages, sequence.history
         )

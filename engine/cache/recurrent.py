@@ -39,6 +39,12 @@ class RecurrentGroup(CacheGroup):
             self._copy(self._pool.row(sequence.slot), self._pool.row(point.slot))
             sequence.replay = point.replay
 
+    def keep_restored(self, sequence: CachedSequence) -> None:
+        """Makes a checkpoint of a state that came from elsewhere."""
+        path, position = sequence.path, sequence.computed
+        if point := self.checkpoints.add(path, sequence.tokens, position, sequence.replay, ending=False):
+            self._copy(self._pool.row(point.slot), self._pool.row(sequence.slot))
+
     def advance(self, sequence: CachedSequence, stored: int) -> None:
         sequence.replay = sequence.computed - stored
         if not sequence.checkpoints:

@@ -27,6 +27,7 @@ class Sequence(CachedSequence):
     constraint: Constraint | Closing | None = None
 
     cached: int = 0  # where it joined the batch
+    from_disk: int = 0  # how many of those positions were read from disk
     scored: int = 0  # prompt positions whose prediction of the next token has been reported
     pooled: NDArray[np.float64] | None = None
     started: bool = False

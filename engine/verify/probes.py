@@ -26,6 +26,7 @@ def merge(total: Output, outputs: Iterable[Output]) -> Output:
         total.computed += output.computed
         total.drafted += output.drafted
         total.accepted += output.accepted
+        total.from_disk += output.from_disk
         total.cached = output.cached if total.cached is None else total.cached
         total.pooled = output.pooled or total.pooled
         total.finish, total.error, total.error_kind = output.finish, output.error, output.error_kind

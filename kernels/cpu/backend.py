@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 
 from .. import ops
 from ..arithmetic import ARITHMETIC_VERSION
-from ..backend import DeviceMemory, Plan, Program
+from ..backend import DeviceMemory, Plan, Program, Staging
 from ..errors import SamebitError
 from ..memory import Buffer, Region, Weight
+from ..staging import HostStaging
 from . import host, scratch
 from .calls import ReadThrough
 from .compiler import core_library
@@ -59,6 +60,11 @@ class CpuBackend:
         """No processor, route, thread count or compiler changes a bit."""
         return "cpu"
 
+    @property
+    def layout(self) -> str:
+        """A recurrent state lies in strips that are two vectors wide."""
+        return f"{self.route.lanes} lanes"
+
     def memory(self) -> DeviceMemory:
         return DeviceMemory(*host.host_memory(), shared_with_host=True)
 
@@ -98,6 +104,9 @@ class CpuBackend:
 
     def copy(self, destination: Buffer, source: Buffer) -> None:
         self._bytes(destination)[:] = self._bytes(source)
+
+    def staging(self, nbytes: int) -> Staging:
+        return HostStaging(nbytes, self._bytes)
 
     def read_bandwidth(self) -> float:
         pieces = max(1, min(PROBE_BYTES, self.memory().free // 4) // PROBE_PIECE_BYTES)

@@ -15,6 +15,11 @@ class Route:
     features: frozenset[str]  # as /proc/cpuinfo names them
     flags: tuple[str, ...]
 
+    @property
+    def lanes(self) -> int:
+        """The floats in a vector: LANES in c/simd.h."""
+        return 16 if "avx512f" in self.features else 8 if "avx2" in self.features else 4
+
 
 def _route(name: str, *features: str) -> Route:
     macro = f"-DROUTE_{name.upper().replace('-', '_')}"

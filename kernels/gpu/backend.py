@@ -10,7 +10,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from ..arithmetic import ARITHMETIC_VERSION
-from ..backend import DeviceMemory, Plan, Program
+from ..backend import DeviceMemory, Plan, Program, Staging
 from ..memory import Buffer, Matrix, Region, Vector, Weight
 from ..storage import digest
 from . import matmul, probes
@@ -22,6 +22,7 @@ from .launch import Lowering, scratch_sizes
 from .loading import load_matrices
 from .lowering import lower
 from .plan import GpuPlan
+from .transfers import PinnedStaging
 from .tuning.stored import read_tuning
 
 log = logging.getLogger(__name__)
@@ -65,6 +66,10 @@ class GpuBackend:
     @cached_property
     def identity(self) -> str:
         return f"{self.kind} {self.device.gpu.arch} {digest(self._compiler)[:16]}"
+
+    @property
+    def layout(self) -> str:
+        return self.device.gpu.arch
 
     def memory(self) -> DeviceMemory:
         return self.device.driver.memory()
@@ -118,6 +123,9 @@ class GpuBackend:
         nbytes = source.rows * source.row_nbytes
         assert nbytes == destination.rows * destination.row_nbytes
         self.device.driver.copy(self.device.address(destination), self.device.address(source), nbytes)
+
+    def staging(self, nbytes: int) -> Staging:
+        return PinnedStaging(self.device.driver, nbytes, self.device.owner, self.device.address)
 
     def read_bandwidth(self) -> float:
         return probes.read_bandwidth(self.device)

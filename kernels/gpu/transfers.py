@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..memory import round_up
+from ..memory import Buffer, round_up
 from .drivers.base import Driver
 
 SEGMENT_BYTES = 1 << 20
@@ -27,6 +27,27 @@ class Pinned:
         self.address = driver.allocate_pinned(nbytes, owner)
         self.bytes = np.ctypeslib.as_array((ctypes.c_uint8 * nbytes).from_address(self.address))
         self.released = driver.event(owner)
+
+
+class PinnedStaging(Pinned):
+    def __init__(
+        self, driver: Driver, nbytes: int, owner: ExitStack, address_of: Callable[[Buffer], int]
+    ) -> None:
+        super().__init__(driver, nbytes, owner)
+        self._driver, self._address_of = driver, address_of
+
+    def upload(self, destination: Buffer) -> None:
+        assert destination.nbytes <= len(self.bytes)
+        self._driver.upload(self._address_of(destination), self.address, destination.nbytes)
+        self._driver.record(self.released)
+
+    def download(self, source: Buffer) -> None:
+        assert source.nbytes <= len(self.bytes)
+        self._driver.download(self.address, self._address_of(source), source.nbytes)
+        self._driver.record(self.released)
+
+    def wait(self) -> None:
+        self._driver.wait(self.released)
 
 
 class Uploads:

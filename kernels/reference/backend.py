@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from .. import ops
-from ..backend import DeviceMemory, KernelCall, Plan, Program
+from ..backend import DeviceMemory, KernelCall, Plan, Program, Staging
 from ..memory import Buffer, Matrix, Region, Weight
+from ..staging import HostStaging
 from . import attention, dense, recurrent, sampling
 from .host import Array, Host
 
@@ -55,7 +56,7 @@ class ReferencePlan:
 
 class ReferenceBackend:
     kind = "reference"
-    description = identity = "NumPy in float64"
+    description = identity = layout = "NumPy in float64"
 
     def __init__(self) -> None:
         self._host = Host()
@@ -95,6 +96,9 @@ class ReferenceBackend:
 
     def copy(self, destination: Buffer, source: Buffer) -> None:
         self._bytes(destination)[:] = self._bytes(source)
+
+    def staging(self, nbytes: int) -> Staging:
+        return HostStaging(nbytes, self._bytes)
 
     def read_bandwidth(self) -> float:
         data = np.ones(2**24, np.int64)

@@ -49,6 +49,7 @@ def add_engine_arguments(parser: ArgumentParser, model_required: bool = True) ->
     memory("--cache-memory", type=size, metavar="SIZE", help="memory for all the caches, such as 8G")
     memory("--cache-tokens", type=positive, metavar="N", help="tokens in the KV pool that requests share")
     memory("--checkpoints", type=count, metavar="N", help="state checkpoints in a hybrid's prefix cache")
+    memory("--cache-disk", type=size, metavar="SIZE", help="keep prompts on disk, up to SIZE (default: off)")
 
     drafts = parser.add_argument_group("speculation").add_argument
     drafts("--draft", type=str.lower, choices=DRAFT_METHODS, default="auto", help="default: auto")
@@ -79,4 +80,5 @@ def engine_options(args: Namespace) -> EngineOptions:
         cache_memory=args.cache_memory,
         cache_tokens=args.cache_tokens,
         checkpoints=args.checkpoints,
+        cache_disk=args.cache_disk,
     )
