@@ -267,7 +267,7 @@ def test_a_damaged_state_gives_way_to_an_earlier_one_or_to_memory(models, folder
 
         damage_the_deepest()
         earlier = from_disk_alone(engine, job)
-        from_disk_alone(engine, replace(job, prompt=job.prompt[:100] + [256]))
+        from_disk_alone(engine, replace(job, prompt=[*job.prompt[:100], 256]))
         damage_the_deepest()  # in its last piece, when the others have overwritten the state from memory
         from_memory = run(engine, job)
     assert earlier.tokens == from_memory.tokens == cold.tokens
