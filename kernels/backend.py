@@ -59,7 +59,7 @@ class Plan(Protocol):
         """Runs once, and gives the seconds that each of `calls` took."""
 
 
-class Staging(Protocol):
+class StagingBlock(Protocol):
     """Host memory that the device copies to and from directly. It lives until the backend closes.
 
     Its methods are for the backend's thread. From `wait` to the next copy, any thread may use `bytes`.
@@ -120,7 +120,7 @@ class Backend(Protocol):
     def copy(self, destination: Buffer, source: Buffer) -> None:
         """Copies between contiguous buffers of one size that do not overlap."""
 
-    def staging(self, nbytes: int) -> Staging: ...
+    def staging(self, nbytes: int) -> StagingBlock: ...
 
     def read_bandwidth(self) -> float:
         """Measures how many bytes a second the device reads from its memory."""

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from .. import ops
 from ..arithmetic import ARITHMETIC_VERSION
-from ..backend import DeviceMemory, Plan, Program, Staging
+from ..backend import DeviceMemory, Plan, Program, StagingBlock
 from ..errors import SamebitError
 from ..memory import Buffer, Region, Weight
 from ..staging import HostStaging
@@ -105,7 +105,7 @@ class CpuBackend:
     def copy(self, destination: Buffer, source: Buffer) -> None:
         self._bytes(destination)[:] = self._bytes(source)
 
-    def staging(self, nbytes: int) -> Staging:
+    def staging(self, nbytes: int) -> StagingBlock:
         return HostStaging(nbytes, self._bytes)
 
     def read_bandwidth(self) -> float:

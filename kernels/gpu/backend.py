@@ -10,7 +10,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from ..arithmetic import ARITHMETIC_VERSION
-from ..backend import DeviceMemory, Plan, Program, Staging
+from ..backend import DeviceMemory, Plan, Program, StagingBlock
 from ..memory import Buffer, Matrix, Region, Vector, Weight
 from ..storage import digest
 from . import matmul, probes
@@ -124,7 +124,7 @@ class GpuBackend:
         assert nbytes == destination.rows * destination.row_nbytes
         self.device.driver.copy(self.device.address(destination), self.device.address(source), nbytes)
 
-    def staging(self, nbytes: int) -> Staging:
+    def staging(self, nbytes: int) -> StagingBlock:
         return PinnedStaging(self.device.driver, nbytes, self.device.owner, self.device.address)
 
     def read_bandwidth(self) -> float:

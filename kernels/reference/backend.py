@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .. import ops
-from ..backend import DeviceMemory, KernelCall, Plan, Program, Staging
+from ..backend import DeviceMemory, KernelCall, Plan, Program, StagingBlock
 from ..memory import Buffer, Matrix, Region, Weight
 from ..staging import HostStaging
 from . import attention, dense, recurrent, sampling
@@ -97,7 +97,7 @@ class ReferenceBackend:
     def copy(self, destination: Buffer, source: Buffer) -> None:
         self._bytes(destination)[:] = self._bytes(source)
 
-    def staging(self, nbytes: int) -> Staging:
+    def staging(self, nbytes: int) -> StagingBlock:
         return HostStaging(nbytes, self._bytes)
 
     def read_bandwidth(self) -> float:

@@ -42,7 +42,7 @@ def run(args: Namespace) -> int:
         model = open_model(options)
         cache_tokens = min(options.cache_tokens or CACHE_TOKENS, CACHE_TOKENS)
         context = min(CONTEXT, cache_tokens, model.config.trained_context)
-        options = replace(options, context=context, cache_tokens=cache_tokens, checkpoints=0)
+        options = replace(options, context=context, cache_tokens=cache_tokens, checkpoints=0, cache_disk=None)
         loaded = load(model, options, backend, lambda progress: None)
 
         choices = {}

@@ -49,7 +49,7 @@ def run(args: Namespace) -> int:
 
     from ...engine.verify.run import Verification
 
-    options = engine_options(args)
+    options = msgspec.structs.replace(engine_options(args), cache_disk=None)  # the checks erase the cache
     verification = Verification(
         options,
         args.only or PARTS,

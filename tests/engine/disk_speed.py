@@ -55,8 +55,9 @@ def decode_step(engine, history, seconds, writing):
     engine.handle(Submit(1, Job(prompt=[1, 2, 3], max_tokens=LONGEST_DECODE + 100, use_cache=False)))
     if writing:
         engine.handle(Submit(2, history))  # it is in memory, and no longer on disk
-    for _ in range(4):
+    for _ in range(8):
         engine.step()
+    assert engine.admission.load.running == 1, "the chat is being read again"
     began, steps, written = time.perf_counter(), 0, 0
     while (elapsed := time.perf_counter() - began) < seconds and steps < LONGEST_DECODE:
         traffic = engine.step().disk
@@ -115,6 +116,7 @@ def measure(args):
         print(f"saved {nbytes / 1e6:.0f} MB in {time.perf_counter() - began:.3f} s, while idle", flush=True)
     with closing(Engine.start(options)) as engine:
         good = resume(engine, job, cold_seconds, cold, "after a restart")
+        history = replace(history, prompt=prompt[: 2 - LAST_TURN])  # which goes on from the restored state
         decode_cost(engine, history, args.seconds, args.rounds)
         complete(engine, [history])
         engine.cache.drop_idle()

@@ -34,7 +34,12 @@ def smallest_engine(folder):
     with patch.dict(SHAPES, smallest=SHAPE):
         write_model("smallest", folder / "model.gguf")
     options = EngineOptions(
-        model=str(folder / "model.gguf"), context=128, parallel=1, key_type="q8_0", draft_max=2, cache_disk=2**24
+        model=str(folder / "model.gguf"),
+        context=128,
+        parallel=1,
+        key_type="q8_0",
+        draft_max=2,
+        cache_disk=2**24,
     )
     return closing(Engine.start(options, CpuBackend(1, "portable")))  # the route that every processor has
 

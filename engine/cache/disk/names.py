@@ -11,7 +11,7 @@ from ....kernels.table import PAGE_TOKENS
 PAGES, STATES = "pages", "states"
 
 
-class Names:
+class FileNames:
     """For one sequence, whose tokens only ever grow. Any thread may ask."""
 
     def __init__(self, space: str, tokens: list[int]) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 
-from ....kernels.backend import Backend, Staging
+from ....kernels.backend import Backend, StagingBlock
 from ....kernels.memory import Buffer
 from ....kernels.table import PAGE_TOKENS
 from ..pool import Pool, Pools
@@ -33,18 +33,18 @@ class Pieces:
         return [row.columns(min(self.size, row.width - start), start) for start in starts]
 
 
-class StagingBlocks:
+class StagingPool:
     """Any thread may give a block back."""
 
     def __init__(self, backend: Backend, size: int) -> None:
         self.count = min(STAGING_BYTES // size, MOST_BLOCKS)
-        self.free: deque[Staging] = deque(backend.staging(size) for _ in range(self.count))
+        self.free: deque[StagingBlock] = deque(backend.staging(size) for _ in range(self.count))
 
-    def take(self) -> Staging:
+    def take(self) -> StagingBlock:
         """The one that has been free the longest, whose last upload has most likely ended."""
         block = self.free.popleft()
         block.wait()
         return block
 
-    def give_back(self, block: Staging) -> None:
+    def give_back(self, block: StagingBlock) -> None:
         self.free.append(block)

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from ....kernels.backend import Staging
+from ....kernels.backend import StagingBlock
 from ....kernels.memory import Buffer
 from ....kernels.table import PAGE_TOKENS
 from ...protocol import DiskTraffic, Span
@@ -23,8 +23,8 @@ from ..group import CachedSequence
 from ..index import Hit, join_histories
 from .entry import Notes, UnsoundEntry, read_piece
 from .folder import DiskFolder
-from .names import Names
-from .pieces import Pieces, StagingBlocks
+from .names import FileNames
+from .pieces import Pieces, StagingPool
 from .speeds import DiskSpeeds
 
 READERS = 8
@@ -50,7 +50,7 @@ class _File(NamedTuple):
 
 class _Read(NamedTuple):
     result: Future[Notes | None]
-    block: Staging
+    block: StagingBlock
     file: _File
     index_in_file: int
 
@@ -62,7 +62,7 @@ Steps = Generator[Future[Any] | None, None, Any]
 @dataclass(eq=False)
 class Restore:
     sequence: CachedSequence
-    names: Names
+    names: FileNames
     hit: Hit
     reusable: int
     fault: str = ""  # the first file that was unsound or unreadable; there may be more
@@ -75,7 +75,7 @@ class Restore:
 
 
 class Restorer:
-    def __init__(self, folder: DiskFolder, pieces: Pieces, blocks: StagingBlocks, speeds: DiskSpeeds) -> None:
+    def __init__(self, folder: DiskFolder, pieces: Pieces, blocks: StagingPool, speeds: DiskSpeeds) -> None:
         self._folder, self._pieces, self._blocks, self._speeds = folder, pieces, blocks, speeds
         self._readers = ThreadPoolExecutor(READERS, "disk-reader")
         self._running: dict[Restore, Steps] = {}
@@ -212,7 +212,7 @@ class Restorer:
         block = self._blocks.take()
         return _Read(self._readers.submit(self._read_piece, restore, file, index, block), block, file, index)
 
-    def _read_piece(self, restore: Restore, file: _File, index: int, block: Staging) -> Notes | None:
+    def _read_piece(self, restore: Restore, file: _File, index: int, block: StagingBlock) -> Notes | None:
         """In a reader."""
         path, sizes = self._folder.path / file.name, [buffer.nbytes for buffer in file.buffers]
         try:

@@ -15,14 +15,14 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ....kernels.backend import Staging
+from ....kernels.backend import StagingBlock
 from ....kernels.memory import Buffer
 from ....kernels.table import PAGE_TOKENS
 from ..group import CachedSequence
 from ..index import Node
 from ..prefix_cache import PrefixCache
 from .entry import Notes
-from .pieces import Pieces, StagingBlocks
+from .pieces import Pieces, StagingPool
 from .writer import FileWriter, Trail, Unsaved
 
 MOST_TASKS = 4096  # more than this wait only for a disk that hangs
@@ -32,19 +32,19 @@ Task = Callable[[], list[Unsaved] | None]  # for the writer's thread; it may fin
 
 class _Asked(NamedTuple):
     result: Future[tuple[list[Unsaved], float]]  # with the processor time that it took
-    block: Staging | None
+    block: StagingBlock | None
     deepest: Node | None  # of the pages that it surveys
 
 
 class Saver:
-    def __init__(self, cache: PrefixCache, writer: FileWriter, pieces: Pieces, blocks: StagingBlocks) -> None:
+    def __init__(self, cache: PrefixCache, writer: FileWriter, pieces: Pieces, blocks: StagingPool) -> None:
         self._cache, self._writer, self._pieces, self._blocks = cache, writer, pieces, blocks
         self._thread = ThreadPoolExecutor(1, "disk-writer")
         self._asked: deque[_Asked] = deque()
         self._queue: OrderedDict[str, Unsaved] = OrderedDict()
         self._copies: Iterator[int] | None = None  # of the entry that is under way
         self._current: Unsaved | None = None
-        self._copying: list[tuple[Task, Staging | None]] = []  # tasks that wait for a download, in order
+        self._copying: list[tuple[Task, StagingBlock | None]] = []  # tasks that wait for a download, in order
         self._blocks_held = 0
         self._outdated = 0  # how many of `_asked` are from before an erasure
         self._thread.submit(writer.tidy)
@@ -157,7 +157,7 @@ class Saver:
             return False
         return not entry.trail.stopped and (not entry.point or entry.point in self._cache.checkpoints.kept)
 
-    def _ask(self, task: Task, block: Staging | None = None, deepest: Node | None = None) -> None:
+    def _ask(self, task: Task, block: StagingBlock | None = None, deepest: Node | None = None) -> None:
         self._asked.append(_Asked(self._thread.submit(_timed, task), block, deepest))
 
 

@@ -16,8 +16,8 @@ from ..index import Hit
 from ..prefix_cache import PrefixCache
 from .entry import FORMAT
 from .folder import DiskFolder
-from .names import Names, prefix_of
-from .pieces import Pieces, StagingBlocks
+from .names import FileNames, prefix_of
+from .pieces import Pieces, StagingPool
 from .restoring import Restore, Restored, Restorer
 from .saving import Saver
 from .speeds import DiskSpeeds
@@ -38,7 +38,7 @@ class DiskTier:
         self._folder, self._cache, self.speeds = folder, cache, DiskSpeeds()
         self._shares_cores = backend.kind not in ("rocm", "cuda")
         pieces = Pieces(cache.pools)
-        blocks = StagingBlocks(backend, pieces.size)
+        blocks = StagingPool(backend, pieces.size)
         self._writer = FileWriter(folder, pieces, self.speeds)
         self._saver = Saver(cache, self._writer, pieces, blocks)
         self._restorer = Restorer(folder, pieces, blocks, self.speeds)
@@ -65,7 +65,7 @@ class DiskTier:
 
     def join(self, sequence: CachedSequence, hit: Hit, reusable: int, after_fault: bool) -> None:
         """From now on the sequence is saved. If the disk may have more of it, it is among `restoring`."""
-        names = Names(self._space, sequence.tokens)
+        names = FileNames(self._space, sequence.tokens)
         self._trails[sequence] = Trail(names, hit.length, suspect=after_fault)
         if after_fault or (self._erasure and not self._erasure.done()):
             return

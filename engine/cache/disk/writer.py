@@ -7,14 +7,14 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from ....kernels.backend import Staging
+from ....kernels.backend import StagingBlock
 from ....kernels.table import PAGE_TOKENS
 from ..allocator import pages_for
 from ..checkpoints import Checkpoint
 from ..index import Node
 from .entry import EntryWriter, Notes, UnsoundEntry, read_piece
 from .folder import DiskFolder, PartialFile
-from .names import Names
+from .names import FileNames
 from .pieces import Pieces
 from .speeds import DiskSpeeds
 
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 class Trail:
     """How far one sequence has been saved."""
 
-    names: Names
+    names: FileNames
     start: int  # checkpoints before this are other requests' business
     stamp: int = field(default_factory=time.time_ns)
     pages: int = 0  # these and the next have been handed to the writer
@@ -70,7 +70,7 @@ class FileWriter:
             self._guarded(trail, lambda: unsaved.extend(self._survey_states(trail, points)))
         return sorted(unsaved, key=lambda entry: entry.end)
 
-    def write(self, entry: Unsaved, notes: Notes, sizes: list[int], index: int, block: Staging) -> None:
+    def write(self, entry: Unsaved, notes: Notes, sizes: list[int], index: int, block: StagingBlock) -> None:
         """One piece. A file's pieces come in order, and then either the last one or `discard`."""
         self._guarded(entry.trail, lambda: self._write(entry, notes, sizes, index, block))
         if entry.trail.stopped:
@@ -115,7 +115,7 @@ class FileWriter:
                 self._folder.remove(name)
         return self._folder.touch(name, stamp)
 
-    def _write(self, entry: Unsaved, notes: Notes, sizes: list[int], index: int, block: Staging) -> None:
+    def _write(self, entry: Unsaved, notes: Notes, sizes: list[int], index: int, block: StagingBlock) -> None:
         if index == 0 and not entry.trail.stopped and not self._folder.has(entry.name):
             encoder = EntryWriter(notes, sizes)
             partial = self._folder.create(encoder.nbytes, entry.stamp)
