@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import resource
 import shutil
 import stat
@@ -484,4 +485,5 @@ def test_the_benchmark_runs(models, device, capsys):
     arguments = ["-m", models["hybrid"].model, "--device", device, "-t", "1", "--tokens", "200"]
     assert disk_speed.main([*arguments, "--seconds", "0.05", "--rounds", "1"]) == 0
     printed = capsys.readouterr().out
-    assert printed.count("169 tokens from disk; bits equal") == 2 and "writing costs decode" in printed
+    assert re.findall(r"(\d+) tokens from disk; bits equal", printed) == ["169", "170"]
+    assert "writing costs decode" in printed
