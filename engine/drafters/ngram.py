@@ -17,6 +17,10 @@ LEAST_TABLE_BITS = 12
 class NgramIndex:
     """Where each run of a few tokens last ended, in a hash table. A collision only loses a draft."""
 
+    _indexed: int  # tokens
+    _capacity: int  # tokens, before the table must grow
+    _ends: memoryview
+
     def __init__(self, tokens: list[int], shortest: int) -> None:
         self._tokens, self._shortest = tokens, shortest
         self._rebuild()
