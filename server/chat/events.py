@@ -77,6 +77,7 @@ class Usage(Struct):
     cached: int
     completion: int  # reasoning included
     reasoning: int
+    from_disk: int = 0  # of the cached tokens
 
 
 def merged(events: list[Event]) -> list[Event]:

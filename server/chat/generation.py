@@ -110,6 +110,7 @@ class Generation:
             cached=sum(scheduled.cached or 0 for scheduled in prompts),
             completion=sum(decoder.length for decoder in self._decoders),
             reasoning=sum(decoder.reasoning_length for decoder in self._decoders),
+            from_disk=sum(scheduled.from_disk for scheduled in prompts),
         )
 
     def timings(self, index: int | None = None) -> dict[str, int | float]:

@@ -35,6 +35,7 @@ class ScheduledJob:
     spans: list[Span] = field(default_factory=list)
     finish: Finish | None = None
     cached: int | None = None  # prompt tokens from the cache, when the job first started
+    from_disk: int = 0  # those of them that were read from disk
     prefilled: int = 0  # the furthest that any engine has got in the prompt, cached tokens included
     prefill_position: int = 0  # the same for the present engine
     drafted: int = 0
@@ -60,7 +61,8 @@ class ScheduledJob:
         self.prompt_logprobs += len(output.prompt_logprobs)
         if output.cached is not None:
             self.prefill_position = output.cached
-            self.cached = output.cached if self.cached is None else self.cached
+            if self.cached is None:
+                self.cached, self.from_disk = output.cached, output.from_disk
         total = len(self.job.prompt)
         self.prefill_position = (
             total if output.tokens else min(self.prefill_position + output.computed, total)
@@ -198,8 +200,10 @@ class Request:
         last = max((g.last_token_at for g in jobs if g.last_token_at), default=first)
         # A reply's first token comes from the prompt's pass, so its time is not part of the decode's.
         decoded = sum(max(len(scheduled.reply) - 1, 0) for scheduled in jobs)
+        from_disk = sum(scheduled.from_disk for scheduled in prompts)
         return {
             "cache_n": cached,
+            **({"disk_n": from_disk} if from_disk else {}),
             "prompt_n": computed,
             "prompt_ms": (first - start) * 1000,
             "prompt_per_token_ms": _ratio((first - start) * 1000, computed),

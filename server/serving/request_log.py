@@ -18,10 +18,10 @@ class RequestLog:
 
     def __call__(self, request: Request) -> None:
         timings = request.timings()
-        line = (
-            "prompt {prompt_n} tokens at {prompt_per_second:.1f} tok/s, {cache_n} cached; "
-            "reply {predicted_n} tokens at {predicted_per_second:.1f} tok/s"
-        )
+        line = "prompt {prompt_n} tokens at {prompt_per_second:.1f} tok/s, {cache_n} cached"
+        if "disk_n" in timings:
+            line += ", {disk_n} of them from disk"
+        line += "; reply {predicted_n} tokens at {predicted_per_second:.1f} tok/s"
         if timings["draft_n"]:
             line += ", {draft_n_accepted} of {draft_n} drafts accepted"
         line = f"{request.id}: {line.format_map(timings)}; finish {request.finish}"

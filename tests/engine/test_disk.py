@@ -456,6 +456,27 @@ def test_a_disk_that_hangs_is_given_up_and_then_left_alone(
     assert caplog.text.count("slower than computing") == 1
 
 
+def test_a_new_engine_gives_up_a_restore_that_is_slower_than_its_writer_computed(
+    models, folder, monkeypatch, caplog
+):
+    job, read_piece, turns = job_of(400), restoring.read_piece, threading.Semaphore(1)
+    with started(models["plain"]) as engine:
+        monkeypatch.setattr(engine.disk.speeds, "computed", lambda rows, seconds: None)
+        engine.disk.speeds.token_seconds = 1e-9
+        cold = run(engine, job)
+    monkeypatch.setattr(restoring, "GRACE", 0)
+    monkeypatch.setattr(restoring, "READERS", 1)
+    monkeypatch.setattr(restoring, "LONGEST_STALL", 600)
+    monkeypatch.setattr(restoring, "read_piece", lambda *args: turns.acquire() and read_piece(*args))
+    monkeypatch.setattr("samebit.engine.cache.disk.speeds.NEGLIGIBLE", 0)
+    with started(models["plain"]) as engine:
+        got = run(engine, job)
+        turns.release(10)
+    assert (
+        got.tokens == cold.tokens and got.from_disk == PAGE_TOKENS and "slower than computing" in caplog.text
+    )
+
+
 def test_it_restores_only_where_that_beats_computing(models, folder):
     job = job_of(200)
     with started(models["hybrid"]) as engine:

@@ -36,6 +36,7 @@ class Notes(msgspec.Struct, frozen=True):
     history: list[Span]  # the plans that computed its page
     replay: int = 0  # positions that its state has logged but not taken in
     checksums: bytes = b""  # of the pieces
+    token_seconds: float = 0.0  # its writer's speed of prefill, for a reader that has not timed its own
 
 
 class UnsoundEntry(Exception):

@@ -60,7 +60,7 @@ class DiskFolder:
         self.used = 0  # when this process last looked
 
     def has(self, name: str) -> bool:
-        return os.access(f"{self.path}/{name}", os.F_OK)
+        return os.path.lexists(f"{self.path}/{name}")
 
     def states(self) -> list[str]:
         return [f"{STATES}/{entry.name}" for entry in self._entries(STATES)]

@@ -197,6 +197,7 @@ class Restorer:
                     break
                 block.upload(file.buffers[index])
                 self._blocks.give_back(reads.popleft().block)
+                self._speeds.token_seconds = self._speeds.token_seconds or notes.token_seconds
                 first_notes, restore.progressed = notes, time.monotonic()
                 restore.nbytes += file.buffers[index].nbytes
                 self._traffic.read += file.buffers[index].nbytes

@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from ....kernels.backend import StagingBlock
 from ....kernels.table import PAGE_TOKENS
 from ..allocator import pages_for
@@ -117,7 +119,7 @@ class FileWriter:
 
     def _write(self, entry: Unsaved, notes: Notes, sizes: list[int], index: int, block: StagingBlock) -> None:
         if index == 0 and not entry.trail.stopped and not self._folder.has(entry.name):
-            encoder = EntryWriter(notes, sizes)
+            encoder = EntryWriter(replace(notes, token_seconds=self._speeds.token_seconds), sizes)
             partial = self._folder.create(encoder.nbytes, entry.stamp)
             entry.draft = partial and (encoder, partial)
             entry.trail.stopped |= partial is None

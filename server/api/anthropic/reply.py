@@ -47,6 +47,7 @@ class MessageUsage(Struct):
     output_tokens: int
     cache_read_input_tokens: int
     cache_creation_input_tokens: int = 0
+    disk_tokens: int | UnsetType = UNSET
 
 
 class AnthropicMessage(Struct, kw_only=True):
@@ -153,7 +154,10 @@ class MessageWriter:
 
     def _usage(self) -> MessageUsage:
         usage = self._generation.usage()
-        return MessageUsage(usage.prompt - usage.cached, usage.completion, usage.cached)
+        from_disk = usage.from_disk or UNSET
+        return MessageUsage(
+            usage.prompt - usage.cached, usage.completion, usage.cached, disk_tokens=from_disk
+        )
 
 
 def _event(name: str, **fields: object) -> bytes:

@@ -59,8 +59,9 @@ def until_the_end(options: Options, service: Service) -> Options:
     return replace(options, max_tokens=limit)
 
 
-class PromptDetails(Struct):
+class PromptDetails(Struct, omit_defaults=True):
     cached_tokens: int
+    disk_tokens: int = 0
 
 
 class CompletionDetails(Struct):
@@ -154,6 +155,6 @@ class CompletionWriter(Generic[ChoiceT]):
             usage.prompt,
             usage.completion,
             usage.prompt + usage.completion,
-            PromptDetails(usage.cached),
+            PromptDetails(usage.cached, usage.from_disk),
             CompletionDetails(usage.reasoning),
         )

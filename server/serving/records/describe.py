@@ -71,7 +71,8 @@ def _span(span: Span | None, position: int) -> str:
         return "not computed"
     if span.kind == "cache":
         first = next((each for each in span.computed_by or [] if each.start <= position < each.end), None)
-        return "from the cache" + (f", first by {_span(first, position)}" if first else "")
+        source = "from the cache on disk" if position >= span.end - span.from_disk else "from the cache"
+        return source + (f", first by {_span(first, position)}" if first else "")
     positions = f"{span.start} to {span.end - 1}" if span.end - span.start > 1 else span.start
     return (
         f"{span.kind} of {positions} (rows {span.rows}, bucket {span.bucket}, arithmetic {span.arithmetic})"
