@@ -24,6 +24,7 @@ from .sampling.constraint import CompiledGrammar, Constraints
 from .startup.loading import Loaded, load
 from .startup.opening import fingerprint, open_model
 from .startup.ready import describe
+from .startup.sharing import AskForPool
 from .step.admission import Admission
 from .step.audit import Audits
 from .step.batcher import Batcher
@@ -62,6 +63,7 @@ class Engine:
         options: EngineOptions,
         backend: Backend | None = None,
         report: Callable[[Progress], None] = lambda _: None,
+        ask: AskForPool | None = None,
     ) -> Engine:
         def entering(stage: str, on_device: bool = False) -> None:
             report(Progress(stage, 0, 0, on_device))
@@ -73,7 +75,7 @@ class Engine:
             on_failure.callback(backend.close)
             entering("planning the memory")
             identified = background.submit(fingerprint, model, options, backend)
-            engine = Engine(options, backend, load(model, options, backend, report), identified.result())
+            engine = Engine(options, backend, load(model, options, backend, report, ask), identified.result())
             entering("warming up", on_device=backend.kind != "cpu")
             engine._warm_up(options)
             on_failure.pop_all()

@@ -33,3 +33,4 @@ class EngineOptions(Struct, frozen=True, kw_only=True):
     cache_tokens: int | None = None  # the size of the KV pool, in place of its share of the above
     checkpoints: int | None = None  # state checkpoints that the prefix cache may keep
     cache_disk: int | None = None  # bytes that the cache on disk may take; None is no such cache
+    shares_device: bool = False  # with other models, so the engine sends a Demand and awaits its Grant

@@ -18,7 +18,7 @@ from ..kernels.backend import Backend
 from ..kernels.errors import SamebitError
 from .core import Engine
 from .options import EngineOptions
-from .protocol import FRAME_HEADER, Failed, Progress, Report, Step, command_decoder, frame
+from .protocol import FRAME_HEADER, Demand, Failed, Grant, Progress, Report, Step, command_decoder, frame
 from .verify.startup import check_at_start
 
 PR_SET_PDEATHSIG = 1
@@ -41,6 +41,10 @@ class Channel:
         if report.done in (0, report.total) or time.monotonic() - self._last_progress > PROGRESS_INTERVAL:
             self._last_progress = time.monotonic()
             self.send(report)
+
+    def ask_for_pool(self, demand: Demand) -> int:
+        self.send(demand)
+        return msgspec.msgpack.decode(self.receive(wait=True) or b"", type=Grant).pool
 
     def receive(self, wait: bool) -> bytearray | None:
         """The next message's body. Raises EOFError once the front end has gone."""
@@ -90,7 +94,8 @@ def main(open_backend: Callable[[EngineOptions], Backend | None] = lambda _: Non
     with suppress(EOFError, ConnectionError):
         try:
             options = msgspec.msgpack.decode(channel.receive(wait=True) or b"", type=EngineOptions)
-            with closing(Engine.start(options, open_backend(options), channel.progress)) as engine:
+            ask = channel.ask_for_pool if options.shares_device else None
+            with closing(Engine.start(options, open_backend(options), channel.progress, ask)) as engine:
                 self_check = check_at_start(engine, channel.progress)
                 gc.freeze()  # the plans are many objects, and a full collection would stall a step
                 channel.send(msgspec.structs.replace(engine.ready, self_check=self_check))

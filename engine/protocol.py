@@ -1,7 +1,8 @@
 """The messages between the front end and the engine process, and their framing.
 
 The engine sends any number of Progress, then Failed or Ready, then a Step after each step. End of
-file means that the other side has died.
+file means that the other side has died. An engine that shares its device also sends one Demand before it
+allocates, and waits for the Grant.
 """
 
 from __future__ import annotations
@@ -205,6 +206,24 @@ class Progress(Struct, tag=True):
     on_device: bool = False  # the stage waits for nothing but the device, as a step does
 
 
+class Demand(Struct, tag=True, frozen=True, kw_only=True):
+    """What a model would take of its device, in bytes."""
+
+    device: str
+    free: int  # had this process not been started
+    shared_with_host: bool
+    weights: int
+    working: int  # activations and scratch
+    runtime: int  # the process itself
+    least: int  # this and the next two are sizes of the caches' pool
+    decent: int  # enough for everyday use
+    ample: int  # more would go unused
+
+
+class Grant(Struct, tag=True):
+    pool: int
+
+
 class SelfCheck(Struct, frozen=True):
     """Whether a short decode had the bits of the same tokens read as a prompt."""
 
@@ -235,13 +254,13 @@ class Failed(Struct, tag=True):
 
 
 Command = Submit | Cancel | DropCache
-Report = Progress | Ready | Failed | Step
+Report = Progress | Demand | Ready | Failed | Step
 
 _encoder = msgspec.msgpack.Encoder()
 command_decoder: msgspec.msgpack.Decoder[Command] = msgspec.msgpack.Decoder(Command)
 report_decoder: msgspec.msgpack.Decoder[Report] = msgspec.msgpack.Decoder(Report)
 
 
-def frame(message: Command | Report) -> bytes:
+def frame(message: Command | Grant | Report) -> bytes:
     body = _encoder.encode(message)
     return FRAME_HEADER.pack(len(body)) + body

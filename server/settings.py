@@ -46,5 +46,9 @@ class Settings:
     watchdog: float = 120.0  # seconds that a busy engine may be silent
     start_timeout: float | None = None  # the same while it starts; None leaves it to the supervisor
     drain: float = 2.0  # seconds that open requests get to finish at shutdown
+    sleep_idle: float | None = None  # seconds with no request, after which the engine gives its memory back
+    models_max: int | None = None  # this and the next two are for a server with many models
+    models_memory: int | None = None  # bytes for all of them, in place of what the devices report
+    autoload: bool = True  # whether a request loads its model
     limits: ServerLimits = ServerLimits()
     access: Access = Access()

@@ -90,6 +90,27 @@ def folder_models(folder: Path) -> list[LocalModel]:
     return sorted(named, key=lambda model: model.name.lower())
 
 
+def model_at(name: str) -> LocalModel | None:
+    """The model in this file or folder, with its companions, or None if that is not plain to see."""
+    with suppress(OSError, RuntimeError, SamebitError):
+        path = Path(name).expanduser().absolute()
+        if path.is_dir():
+            return _only_model_in(path)
+        if path.is_file() and path.suffix not in (".safetensors", ".json"):
+            beside = [each.name for each in path.parent.glob("*.[gG][gG][uU][fF]")]
+            models = _models(path.parent, beside)
+            for model in (model for model in models if path.name in model.files):
+                head = _head_of(model, models, candidates(beside, heads=True))
+                return _gguf(model.name, path.parent, model, path.parent / head.files[0] if head else None)
+            return LocalModel(path.name, path, (path,))
+    return None
+
+
+def _only_model_in(folder: Path) -> LocalModel | None:
+    models = folder_models(folder)
+    return models[0] if len(models) == 1 else None
+
+
 def _holds_safetensors(folder: Path, names: list[str]) -> bool:
     try:
         return wants_import(names, None, False) and layout.is_complete(folder)

@@ -21,6 +21,7 @@ from ..step.limits import Limits
 from .limits import wanted_limits
 from .memory_plan import Footprint, fit, size_text
 from .programs import Programs
+from .sharing import AskForPool, fit_shared
 
 CUDA_CONTEXT = 520 * 2**20  # measured on an H100
 
@@ -38,11 +39,20 @@ class Loaded:
 
 
 def load(
-    model: Model, options: EngineOptions, backend: Backend, report: Callable[[Progress], None]
+    model: Model,
+    options: EngineOptions,
+    backend: Backend,
+    report: Callable[[Progress], None],
+    ask: AskForPool | None = None,
 ) -> Loaded:
     wanted = wanted_limits(model, options, backend.kind)
     footprint = _footprint(Programs(model, options, wanted, Pools.measuring()), backend)
-    limits = fit(replace(wanted, stateful=footprint.slot > 0), options, footprint, backend.memory())
+    wanted = replace(wanted, stateful=footprint.slot > 0)
+    if ask:
+        runtime = _runtime_bytes(backend)
+        limits = fit_shared(wanted, options, footprint, backend.memory(), backend.kind, runtime, ask)
+    else:
+        limits = fit(wanted, options, footprint, backend.memory())
     pools = Pools.of(limits.pages, footprint.page, limits.slots, footprint.slot)
     programs, cache = (
         Programs(model, options, limits, pools),

@@ -32,13 +32,23 @@ def size_text(nbytes: float) -> str:
     return f"{nbytes / 2**30:.2f} GiB" if nbytes >= 2**30 else f"{nbytes / 2**20:.1f} MiB"
 
 
+def least_cache(wanted: Limits, options: EngineOptions, footprint: Footprint) -> int:
+    tokens, slots = _least(wanted, options)
+    return pages_for(tokens) * footprint.page + slots * footprint.slot
+
+
+def _least(wanted: Limits, options: EngineOptions) -> tuple[int, int]:
+    """The tokens and the sequence states that the pool must hold."""
+    tokens = options.cache_tokens or options.context or min(LEAST_CONTEXT, wanted.context)
+    return tokens, (options.parallel or 1) + (options.checkpoints or 0)
+
+
 def fit(wanted: Limits, options: EngineOptions, footprint: Footprint, memory: DeviceMemory) -> Limits:
     """Shrinks whatever the options leave open until it fits, or says why nothing does."""
     available = options.device_memory or memory.free
     room = int(available * (1 - RESERVE)) - footprint.weights - footprint.working
-    least_tokens = options.cache_tokens or options.context or min(LEAST_CONTEXT, wanted.context)
-    least_slots = (options.parallel or 1) + (options.checkpoints or 0)
-    least = pages_for(least_tokens) * footprint.page + least_slots * footprint.slot
+    least_tokens, least_slots = _least(wanted, options)
+    least = least_cache(wanted, options, footprint)
     if options.context and options.cache_tokens and options.cache_tokens < options.context:
         raise SamebitError(
             f"--cache-tokens {options.cache_tokens} cannot hold one request of -c {options.context}"

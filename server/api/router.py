@@ -71,12 +71,14 @@ class Router:
         return served, parsed
 
     def route(
-        self, method: str, path: str, reply: type, aliases: tuple[str, ...] = ()
+        self, method: str, path: str, reply: type, aliases: tuple[str, ...] = (), body: type | None = None
     ) -> Callable[[Endpoint], Endpoint]:
-        """For routes that take no body."""
+        """For routes that hold no model. One that takes a `body` reads it itself."""
 
         def add(endpoint: Endpoint) -> Endpoint:
-            described = {"responses": {"200": {"content": self._content(reply)}}}
+            described: dict[str, Any] = {"responses": {"200": {"content": self._content(reply)}}}
+            if body:
+                described["requestBody"] = {"required": True, "content": self._content(body)}
             self._app.add_api_route(path, endpoint, methods=[method], openapi_extra=described)
             for alias in aliases:
                 self._app.add_api_route(alias, endpoint, methods=[method], include_in_schema=False)

@@ -23,6 +23,7 @@ T = TypeVar("T")
 VALIDATION_MESSAGE = re.compile(r"(.*?)(?: - at (?:`key` in )?`\$(.*)`)?", re.DOTALL)
 MISSING_FIELD = re.compile(r"Object missing required field `(.*)`")
 HEARTBEAT = b": waiting\n\n"
+STREAM_HEADERS = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
 
 encode = msgspec.json.Encoder().encode
 
@@ -117,7 +118,7 @@ def stream_response(
         except RequestError as error:
             yield b"".join(writer.fail(error))
 
-    return EventStream(body(), headers={"Cache-Control": "no-cache", "X-Accel-Buffering": "no"})
+    return EventStream(body(), headers=STREAM_HEADERS)
 
 
 async def write_unstreamed(generation: Generation, writer: StreamWriter) -> None:

@@ -40,7 +40,7 @@ def hand_over_if_needed(args: Namespace, argv: Sequence[str], parser: ArgumentPa
     reason = next(
         (f"samebit cannot apply {each.flag}" for each in grouped(argv) if each.flag in ADAPTERS), ""
     )
-    if not args.fallback:
+    if not args.fallback or args.model is None:  # one llama-server cannot stand in for one of many models
         if reason:
             raise SamebitError(f"{reason}: merge it into the model, or name a llama-server with --fallback")
         return

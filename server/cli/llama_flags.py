@@ -23,6 +23,10 @@ UNDERSTOOD = {
     "--hf-file": Names("-hff", "HF_FILE"),
     "--model-draft": Names("-md --spec-draft-model", "SPEC_DRAFT_MODEL"),
     "--hf-repo-draft": Names("-hfd -hfrd --spec-draft-hf", "SPEC_DRAFT_HF_REPO"),
+    "--models-dir": Names("", "MODELS_DIR"),
+    "--models-max": Names("", "MODELS_MAX"),
+    "--no-models-autoload": Names(),
+    "--sleep-idle-seconds": Names(),
     "--mmproj": Names("-mm", "MMPROJ"),
     "--alias": Names("-a", "ALIAS"),
     "--host": Names("", "HOST"),
@@ -89,6 +93,7 @@ NEEDLESS = {
     "--backend-sampling": Names("-bs", "BACKEND_SAMPLING"),
     "--batch-size": Names("-b", "BATCH"),
     "--ubatch-size": Names("-ub", "UBATCH"),
+    "--models-autoload": Names(),
     "--spec-default": Names(),
 }
 

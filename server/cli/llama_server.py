@@ -2,27 +2,19 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
-
-from msgspec.structs import replace
+from typing import Any
 
 from ... import __version__
-from ...kernels.errors import SamebitError
 from . import serve
+from .drafts import drop_missing_drafter, possible_drafts
 from .llama_arguments import translate, warn_unknown
 from .llama_fallback import add_fallback_argument, hand_over_if_needed
 from .main import Parser, run_command
 from .server_flags import KEY_VARIABLE
-
-if TYPE_CHECKING:
-    from ...engine.options import EngineOptions
-
-log = logging.getLogger(__name__)
 
 
 def build_parser() -> Parser:
@@ -39,6 +31,7 @@ def parse(argv: Sequence[str]) -> tuple[Namespace, dict[str, Any]]:
     args, unknown = build_parser().parse_known_args(translation.arguments)
     for argument in unknown:
         warn_unknown(argument)
+    args.argv = translation.arguments
     args.chat_template_kwargs = translation.template_kwargs
     # A server that llama-server's variable had locked must not come up open.
     if not args.api_key and (key := os.environ.get("LLAMA_API_KEY")):
@@ -49,36 +42,6 @@ def parse(argv: Sequence[str]) -> tuple[Namespace, dict[str, Any]]:
     if translation.chat_template:
         overrides["chat_template"] = translation.chat_template
     return args, overrides
-
-
-def possible_drafts(options: EngineOptions) -> EngineOptions:
-    """Drafts change no reply, so a kind that cannot be had is not worth a failed start."""
-    from ...engine.startup.opening import open_model
-    from ...kernels.table import MAX_DRAFTS
-
-    if options.draft_max and options.draft_max > MAX_DRAFTS:
-        log.warning("drafting at most %d tokens, not %d", MAX_DRAFTS, options.draft_max)
-        options = replace(options, draft_max=MAX_DRAFTS)
-    if options.draft_model:
-        try:
-            open_model(options)
-        except SamebitError as reason:
-            log.warning("ignoring --model-draft: %s", reason)
-            options = replace(options, draft_model=None)
-    if options.draft == "mtp" and not open_model(options).mtp_head:
-        log.warning("the model has no MTP head; using --draft auto")
-        options = replace(options, draft="auto")
-    return options
-
-
-def drop_missing_drafter(args: Namespace) -> None:
-    from ...engine.files.locate import locate_model
-
-    try:
-        args.model_draft = str(locate_model(args.model_draft, head=True))
-    except SamebitError as reason:
-        log.warning("ignoring --model-draft: %s", reason)
-        args.model_draft = None
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -53,6 +53,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     def command() -> int:
         # Only the named command is imported, so that `serve` starts its engine sooner.
         args = build_parser(argv[:1] if argv and argv[0] in COMMANDS else COMMANDS).parse_args(argv)
+        args.argv = argv  # a flag that repeats its default must still override a configuration file
         status: int = args.run(args)
         return status
 

@@ -1,4 +1,4 @@
-"""Serve a model over HTTP."""
+"""Serve a model over HTTP or, with no -m, many models on demand."""
 
 from __future__ import annotations
 
@@ -17,20 +17,22 @@ from typing import TYPE_CHECKING, Any
 
 from ...kernels.errors import SamebitError
 from ..serving.engine_process import EngineProcess
-from ..settings import Access
+from ..settings import Access, Settings
 from .engine_flags import add_engine_arguments, engine_options
 from .sampling_flags import default_sampling
 from .server_flags import add_server_arguments, server_settings
 
 if TYPE_CHECKING:
     from ...engine.options import EngineOptions
+    from .config_file import ConfiguredModel
 
 log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add_engine_arguments(parser)
+    add_engine_arguments(parser, model_required=False)
     add_server_arguments(parser)
+    parser.set_defaults(argv=())
 
 
 def run(
@@ -40,32 +42,79 @@ def run(
 ) -> int:
     """`adapt` has the last word on the engine's options, and `overrides` are settings with no flag here."""
     exit_on_sigterm()
+    _refuse_other_modes_flags(args)
+    configured: list[ConfiguredModel] = []
+    if args.config:
+        from .config_file import read_config
+
+        parser = ArgumentParser(allow_abbrev=False, exit_on_error=False)
+        add_arguments(parser)
+        args, configured = read_config(args, parser)
     # The usual 1,024 would run out before the queue is full, and leave none to start an engine with.
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     with _bind(args.host, args.port) as listener:
         loopback = ipaddress.ip_address(listener.getsockname()[0]).is_loopback
-        settings = dataclasses.replace(server_settings(args, loopback), **overrides)
+
+        def settings_of(args: Namespace) -> Settings:
+            return dataclasses.replace(server_settings(args, loopback), **overrides)
+
+        settings = settings_of(args)
         # Connections inherit it. It runs only while data waits for the client, never during a prefill.
         stall_ms = round(1000 * settings.limits.stall_seconds)
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, stall_ms)
-        engine = EngineProcess()
         try:
-            engine.load(adapt(engine_options(args)))
-            with _naming_address(args.host, args.port):
-                listener.listen()
-            warn_if_exposed(args.host, settings.access)
-            # The web framework takes as long to import as a small model does to load, so the two overlap.
-            from ...engine.files.model_file import ModelFile
-            from ..web.run import serve
+            if args.model is None:
+                from ..web.run import serve_many
+                from .offers import Offers
 
-            file = ModelFile(Path(engine.options.model))
-            settings = dataclasses.replace(settings, sampling=default_sampling(args, file.metadata))
-            serve(settings, file, engine, lambda: engine_options(args), listener)
+                scan = Offers(args, configured, settings_of).scan
+                offers = scan()
+                _listen(listener, args, settings)
+                serve_many(settings, scan, offers, listener)
+            else:
+                _serve_one(args, adapt, settings, listener)
         finally:
-            engine.kill()
             signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Lemonade may send it twice
     return 0
+
+
+def _refuse_other_modes_flags(args: Namespace) -> None:
+    if args.model is None:
+        for flag, given in (("--alias", args.alias), ("--model-draft", args.model_draft)):
+            if given:
+                raise SamebitError(f"{flag} is for one model: give it with -m, or in a table of --config")
+        return
+    for flag, given in (("--models-dir", args.models_dir), ("--config", args.config)):
+        if given:
+            raise SamebitError(f"-m serves one model and {flag} many: give only one of them")
+
+
+def _serve_one(
+    args: Namespace,
+    adapt: Callable[[EngineOptions], EngineOptions],
+    settings: Settings,
+    listener: socket.socket,
+) -> None:
+    engine = EngineProcess()
+    try:
+        engine.load(adapt(engine_options(args)))
+        _listen(listener, args, settings)
+        # The web framework takes as long to import as a small model does to load, so the two overlap.
+        from ...engine.files.model_file import ModelFile
+        from ..web.run import serve_one
+
+        file = ModelFile(Path(engine.options.model))
+        settings = dataclasses.replace(settings, sampling=default_sampling(args, file.metadata))
+        serve_one(settings, file, engine, lambda: engine_options(args), listener)
+    finally:
+        engine.kill()
+
+
+def _listen(listener: socket.socket, args: Namespace, settings: Settings) -> None:
+    with _naming_address(args.host, args.port):
+        listener.listen()
+    warn_if_exposed(args.host, settings.access)
 
 
 def exit_on_sigterm() -> None:

@@ -13,13 +13,36 @@ from .sampling_flags import add_sampling_arguments
 from .values import comma_list, count, host_names, json_object, origins, positive, ranged, size
 
 KEY_VARIABLE = "SAMEBIT_API_KEY"
+DEFAULT_MODELS_MAX = 4
+# What no model can have a value of its own for.
+SERVER_WIDE = {
+    *("host", "port", "api_key", "api_key_file", "open_metrics", "no_ui", "allow_origin", "allow_host"),
+    *("max_body", "client_timeout", "record_memory", "drain", "device_memory"),
+    *("models_dir", "with_downloads", "models_max", "no_models_autoload"),
+}
 
 
 def add_server_arguments(parser: ArgumentParser) -> None:
+    _add_models(parser)
     _add_access(parser)
     add_sampling_arguments(parser)
     _add_request_defaults(parser)
     _add_limits(parser)
+
+
+def _add_models(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("many models, with no -m (default: serve the downloads)").add_argument
+    add("--models-dir", type=Path, metavar="FOLDER", help="serve this folder's models: NAME.gguf is NAME")
+    add("--config", type=Path, metavar="FILE", help="a TOML file that gives models names and flags")
+    add("--with-downloads", action="store_true", help="serve the downloads as well as those two")
+    add(
+        "--models-max",
+        type=count,
+        default=DEFAULT_MODELS_MAX,
+        metavar="N",
+        help="models that may be loaded at once; 0 for all that fit (default: %(default)s)",
+    )
+    add("--no-models-autoload", action="store_true", help="load models only through /models/load")
 
 
 def _add_access(parser: ArgumentParser) -> None:
@@ -125,6 +148,13 @@ def _add_limits(parser: ArgumentParser) -> None:
         help="give up on an engine that is silent this long while it starts (default: 900)",
     )
     add(
+        "--sleep-idle-seconds",
+        type=ranged(float, -1.0, 2**31),
+        default=-1,
+        metavar="SECONDS",
+        help="give back the memory of a model that is idle this long (default: never)",
+    )
+    add(
         "--drain",
         type=ranged(float, 0.0),
         default=Settings.drain,
@@ -136,7 +166,7 @@ def _add_limits(parser: ArgumentParser) -> None:
 def server_settings(args: Namespace, loopback: bool) -> Settings:
     """All but the sampling, which waits for the model file."""
     return Settings(
-        alias=args.alias or _model_name(args.model),
+        alias=args.alias or _model_name(args.model or ""),
         seed=None if args.seed < 0 else args.seed,
         max_tokens=args.max_tokens,
         chat_template=_template(args.chat_template_file) if args.chat_template_file else None,
@@ -148,6 +178,10 @@ def server_settings(args: Namespace, loopback: bool) -> Settings:
         watchdog=args.watchdog,
         start_timeout=args.start_timeout,
         drain=args.drain,
+        sleep_idle=args.sleep_idle_seconds if args.sleep_idle_seconds > 0 else None,
+        models_max=args.models_max or None,
+        models_memory=args.device_memory,
+        autoload=not args.no_models_autoload,
         limits=ServerLimits(
             body_bytes=args.max_body,
             queue=args.max_queue,
@@ -185,20 +219,20 @@ def api_keys(args: Namespace) -> tuple[str, ...]:
 
 def _keys_in(path: Path) -> list[str]:
     """A comment starts at a # that begins a word, so a key may have one inside it."""
-    lines = [re.sub(r"(^|\s)#.*", "", line).strip() for line in _read(path).splitlines()]
+    lines = [re.sub(r"(^|\s)#.*", "", line).strip() for line in read_text(path).splitlines()]
     if not any(lines):
         raise SamebitError(f"the key file {path} holds no key: it is empty, or all comments")
     return [line for line in lines if line]
 
 
 def _template(path: Path) -> str:
-    source = _read(path)
+    source = read_text(path)
     if not source.strip():
         raise SamebitError(f"the chat template {path} is empty")
     return source
 
 
-def _read(path: Path) -> str:
+def read_text(path: Path) -> str:
     try:
         return path.expanduser().read_text(encoding="utf-8-sig")
     except OSError as error:

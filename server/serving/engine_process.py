@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from ...engine.protocol import FRAME_HEADER, Command, Report, frame, report_decoder
+from ...engine.protocol import FRAME_HEADER, Command, Grant, Report, frame, report_decoder
 
 if TYPE_CHECKING:
     from ...engine.options import EngineOptions
@@ -56,7 +56,7 @@ class EngineProcess:
         except (asyncio.IncompleteReadError, ConnectionError):
             return
 
-    def send(self, command: Command) -> None:
+    def send(self, command: Command | Grant) -> None:
         """A command to a dead engine is dropped: the scheduler resubmits once the death is noticed."""
         if self._writer and not self._writer.is_closing():
             self._writer.write(frame(command))
@@ -64,13 +64,17 @@ class EngineProcess:
     def kill(self) -> None:
         self._process.kill()
 
-    async def end(self) -> str:
-        """Hangs up, kills the engine if that is not enough, and says how it ended."""
+    async def hang_up(self, patience: float) -> bool:
+        """Tells the engine to stop. Gives whether it has exited within `patience` seconds."""
         if self._writer:
             self._writer.transport.abort()
         else:
             self._socket.close()
-        if not await self._exits_within(0.5):
+        return await self._exits_within(patience)
+
+    async def end(self) -> str:
+        """Hangs up, kills the engine if that is not enough, and says how it ended."""
+        if not await self.hang_up(0.5):
             self.kill()
             await self._exits_within(1.0)
         status = self._process.returncode

@@ -80,12 +80,28 @@ class LoadGauges(Collector):
             yield GaugeMetricFamily(name, meaning, value)
 
 
+class ServerMetrics:
+    """What belongs to no model, and with it all that `models` collects."""
+
+    def __init__(self, models: Collector, healthy: Callable[[], bool]) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self.registry = CollectorRegistry()
+        self.registry.register(models)
+        meaning = "Requests that were turned away."
+        self.refused = Counter("samebit_requests_refused_total", meaning, ["status"], registry=self.registry)
+        for status in REFUSALS:
+            self.refused.labels(status)
+        Gauge("samebit_healthy", "1 while /health answers 200.", registry=self.registry).set_function(healthy)
+        ProcessCollector(registry=self.registry)
+
+
 class Metrics:
+    """One model's."""
+
     def __init__(self) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
         self.restarts = self._counter("engine_restarts", "Engines that died or hung and were replaced.")
-        self.refused = self._counter("requests_refused", "Requests that were turned away.", "status")
         self._requests = self._counter("requests", "Accepted requests that have ended.", "finish")
         self._prompt = self._counter("prompt_tokens", "Prompt tokens that were computed.")
         self._cached = self._counter("cached_tokens", "Prompt tokens that came from the prefix cache.")
@@ -112,13 +128,15 @@ class Metrics:
         # A series that first appears at 1 shows no increase, so each starts at 0.
         for finish in get_args(Finish):
             self._requests.labels(finish)
-        for status in REFUSALS:
-            self.refused.labels(status)
 
-    def watch_engine(self, healthy: Callable[[], bool], pid: Callable[[], int]) -> None:
-        self._gauge("healthy", "1 while /health answers 200.", healthy)
-        ProcessCollector(registry=self.registry)
-        ProcessCollector(namespace="samebit_engine", pid=pid, registry=self.registry)
+    def watch_engine(self, pid: Callable[[], int | None]) -> None:
+        ProcessCollector(namespace="samebit_engine", pid=lambda: pid() or "none", registry=self.registry)
+
+    def engine_stopped(self) -> None:
+        """Its memory is free."""
+        self._gauges.pages = 0
+        self.show_load(Load(), 0, 0)
+        self._memory.clear()
 
     def engine_started(self, ready: Ready) -> None:
         self._gauges.pages = ready.pages

@@ -4,13 +4,30 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
 
-from ...engine.protocol import Progress
+from ...engine.protocol import Progress, Ready
+from .abilities import Facts
 from .call_scope import call_scope
 from .records.store import RecordStore
 from .served_model import ServedModel
-from .service import Service
-from .supervisor import Status, Supervisor
+from .supervisor import Status
+
+ModelState = Literal["unloaded", "loading", "loaded", "sleeping"]  # llama-server's words
+
+
+@dataclass(frozen=True, kw_only=True)
+class ListedModel:
+    name: str
+    state: ModelState
+    facts: Facts
+    size: int
+    ready: Ready | None
+    aliases: tuple[str, ...] = ()
+    progress: Progress | None = None
+    error: str | None = None
+    unloading: bool = False
 
 
 class Registry(ABC):
@@ -25,6 +42,13 @@ class Registry(ABC):
         scope.callback(self.release, served)
         return served
 
+    async def consult(self, name: str | None) -> ServedModel:
+        """For a call that needs the model's tokenizer or limits, and not its engine. It wakes no sleeper."""
+        if not (served := await self.peek(name)):
+            served = await self.acquire(name)
+            self.release(served)
+        return served
+
     @abstractmethod
     async def acquire(self, name: str | None) -> ServedModel:
         """Finds or loads a model, and keeps it loaded until its release. None is a request that names none.
@@ -36,30 +60,41 @@ class Registry(ABC):
     def release(self, served: ServedModel) -> None:
         """Follows each `acquire` that returned, once."""
 
-    # Probes and listings use the rest, so these load nothing and hold nothing.
+    # Probes and listings use these, so they load nothing, hold nothing and count as no use.
 
     @abstractmethod
-    def loaded(self) -> Sequence[ServedModel]: ...
+    async def peek(self, name: str | None) -> ServedModel | None:
+        """The model, if it is loaded or asleep."""
+
+    @abstractmethod
+    def loaded(self) -> Sequence[ServedModel]:
+        """With those that are loading or asleep."""
+
+    @abstractmethod
+    async def listing(self) -> list[ListedModel]: ...
+
+    @abstractmethod
+    async def listed(self, name: str) -> ListedModel: ...
 
     @abstractmethod
     def health(self) -> tuple[Status, Progress | None]: ...
 
+    # The server's life.
 
-class SingleModelRegistry(Registry):
-    """One model for the life of the server, which answers to any name. It keeps no request waiting."""
+    @abstractmethod
+    async def run(self, address: str) -> None:
+        """Runs the engines until it is cancelled, and stops them. Raises SamebitError if it cannot go on."""
 
-    def __init__(self, service: Service, supervisor: Supervisor) -> None:
-        super().__init__(service.settings.limits.record_bytes)
-        self._served = ServedModel(service, supervisor, self.records)
+    @property
+    def open_requests(self) -> int:
+        return sum(served.service.scheduler.open_requests for served in self.loaded())
 
-    async def acquire(self, name: str | None) -> ServedModel:
-        return self._served
+    def drain(self) -> None:
+        """Refuses new requests from now on."""
+        for served in self.loaded():
+            served.service.scheduler.draining = True
 
-    def release(self, served: ServedModel) -> None:
-        pass
-
-    def loaded(self) -> Sequence[ServedModel]:
-        return [self._served]
-
-    def health(self) -> tuple[Status, Progress | None]:
-        return self._served.supervisor.status, self._served.supervisor.progress
+    def shut_down(self, fault: BaseException | None) -> None:
+        """Fails the requests that are still open."""
+        for served in self.loaded():
+            served.service.scheduler.shut_down(fault)

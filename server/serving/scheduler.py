@@ -114,10 +114,13 @@ class Scheduler:
     def shut_down(self, fault: BaseException | None = None) -> None:
         """Fails every job that is still open. `fault` is what stopped the server, if not a signal."""
         message = f"The server is shutting down: {fault}" if fault else SHUTTING_DOWN
+        self.fail_all(JobError("shutting_down", message))
+
+    def fail_all(self, error: JobError) -> None:
         for request in self._open:
             for scheduled in request.jobs:
                 if not scheduled.finish:
-                    self._fail(scheduled, JobError("shutting_down", message))
+                    self._fail(scheduled, error)
 
     # As the RequestOwner.
 
@@ -151,6 +154,11 @@ class Scheduler:
         self._ready, self._engine = ready, send
         self._metrics.engine_started(ready)
         self._admit()
+
+    def engine_stopped(self) -> None:
+        """On purpose. Jobs wait from now on."""
+        self._engine, self._load, self._unanswered = None, Load(), False
+        self._metrics.engine_stopped()
 
     def engine_lost(self, cause: str) -> None:
         self._engine, self._load, self._unanswered = None, Load(), False

@@ -25,3 +25,8 @@ class ServedModel:
             partial(records.keep, self.name),
             RequestLog(service.tokenizer, service.settings.log_prompts),
         ]
+
+    @property
+    def summary(self) -> str:
+        ready = self.service.ready
+        return f"{ready.description}: context {ready.context}, {ready.parallel} at once, drafts {ready.draft}"

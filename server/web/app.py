@@ -10,18 +10,19 @@ from starlette.routing import Route
 from ... import __version__
 from ..api import error_response, install
 from ..serving.errors import Refused
-from ..serving.metrics import Metrics
+from ..serving.metrics import ServerMetrics
 from ..serving.registry import Registry
 from ..settings import Settings
 from .access import KeyGuard, SiteGuard
 from .calls import CallGuard, Linger
+from .keep_alive import KeepAlive
 from .operations import operation_routes
 from .page.routes import page_routes
 from .records import record_routes
 from .refusals import RefusalReport
 
 
-def build_app(registry: Registry, settings: Settings, metrics: Metrics) -> FastAPI:
+def build_app(registry: Registry, settings: Settings, metrics: ServerMetrics) -> FastAPI:
     """Of `settings`, only what concerns the whole server is read here. Each model has its own."""
     app = FastAPI(
         title="samebit",
@@ -44,7 +45,7 @@ def build_app(registry: Registry, settings: Settings, metrics: Metrics) -> FastA
     return app
 
 
-def _middleware(settings: Settings, metrics: Metrics) -> list[Middleware]:
+def _middleware(settings: Settings, metrics: ServerMetrics) -> list[Middleware]:
     """Outermost first. A browser's preflight carries no key, and no body is read before the key is."""
     access = settings.access
     layers = [
@@ -65,7 +66,7 @@ def _middleware(settings: Settings, metrics: Metrics) -> list[Middleware]:
         )
     if access.api_keys:
         layers.append(Middleware(KeyGuard, access))
-    return [*layers, Middleware(CallGuard, settings.limits)]
+    return [*layers, Middleware(CallGuard, settings.limits), Middleware(KeepAlive, metrics)]
 
 
 async def _answer_refusal(request: Request, refused: Refused) -> Response:

@@ -10,12 +10,12 @@ import h11
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from ..api import error_response
-from ..serving.metrics import Metrics
+from ..serving.metrics import ServerMetrics
 
 log = logging.getLogger(__name__)
 
 
-def http_protocol(stall_seconds: float, metrics: Metrics) -> type[H11Protocol]:
+def http_protocol(stall_seconds: float, metrics: ServerMetrics) -> type[H11Protocol]:
     """Built on h11: httptools drops the body of a request that offers HTTP/2, as Java's client does."""
 
     class TimedProtocol(H11Protocol):

@@ -9,8 +9,9 @@ from prometheus_client import generate_latest
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 from pydantic import BaseModel
 
-from ..serving.metrics import Metrics
+from ..serving.metrics import ServerMetrics
 from ..serving.registry import Registry
+from ..serving.served_model import ServedModel
 from ..serving.supervisor import Status
 
 
@@ -23,6 +24,7 @@ class Health(BaseModel):
 
 class Slot(BaseModel):
     id: int
+    model: str
     n_ctx: int
     is_processing: bool
     n_prompt_tokens: int = 0
@@ -35,7 +37,7 @@ class Erased(BaseModel):
     id_slot: int
 
 
-def operation_routes(registry: Registry, metrics: Metrics) -> APIRouter:
+def operation_routes(registry: Registry, metrics: ServerMetrics) -> APIRouter:
     router = APIRouter(tags=["operations"])
 
     @router.api_route(
@@ -59,27 +61,35 @@ def operation_routes(registry: Registry, metrics: Metrics) -> APIRouter:
 
     @router.get("/slots")
     async def slots(model: str | None = None) -> list[Slot]:
-        """One slot for each sequence in the engine, or a single idle one."""
-        scheduler = (await registry.hold(model)).service.scheduler
-        context = scheduler.ready.context
-        busy = [
-            Slot(
-                id=index,
-                n_ctx=context,
-                is_processing=True,
-                n_prompt_tokens=len(scheduled.job.prompt),
-                n_prompt_tokens_cache=scheduled.cached or 0,
-                n_prompt_tokens_processed=scheduled.computed,
-                n_decoded=len(scheduled.reply),
-            )
-            for index, scheduled in enumerate(scheduler.admitted)
-        ]
-        return busy or [Slot(id=0, n_ctx=context, is_processing=False)]
+        """A slot for each sequence in the model's engine, or one idle slot. With no name, every model's."""
+        names = [model] if model else [served.name for served in registry.loaded()]
+        chosen = [await registry.peek(name) for name in names]
+        return [slot for served in chosen if served for slot in _slots(served)]
 
     @router.post("/slots/{slot}")
     async def erase(slot: int, action: Literal["erase"], model: str | None = None) -> Erased:
         """Drops every cached prefix that no running request uses. All slots share one cache."""
-        (await registry.hold(model)).service.scheduler.drop_cache()
+        if served := await registry.peek(model):
+            served.service.scheduler.drop_cache()
         return Erased(id_slot=slot)
 
     return router
+
+
+def _slots(served: ServedModel) -> list[Slot]:
+    scheduler = served.service.scheduler
+    context = scheduler.ready.context
+    busy = [
+        Slot(
+            id=index,
+            model=served.name,
+            n_ctx=context,
+            is_processing=True,
+            n_prompt_tokens=len(scheduled.job.prompt),
+            n_prompt_tokens_cache=scheduled.cached or 0,
+            n_prompt_tokens_processed=scheduled.computed,
+            n_decoded=len(scheduled.reply),
+        )
+        for index, scheduled in enumerate(scheduler.admitted)
+    ]
+    return busy or [Slot(id=0, model=served.name, n_ctx=context, is_processing=False)]

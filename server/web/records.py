@@ -22,12 +22,12 @@ def record_routes(registry: Registry) -> APIRouter:
         if not (found := await asyncio.to_thread(registry.records.get, response_id)):
             return None
         model, record = found
-        return await asyncio.to_thread(_completed, record, (await registry.hold(model)).service)
+        return await asyncio.to_thread(_completed, record, (await registry.consult(model)).service)
 
     @router.get("/v1/plans")
     async def plans(model: str | None = None) -> Response:
         """The plan that serves each token count: its bucket, kernels, launch shapes and arithmetic id."""
-        service = (await registry.hold(model)).service
+        service = (await registry.consult(model)).service
         ready = service.ready
         precise = service.settings.precise
         return _json({"fingerprint": ready.fingerprint, "precise": precise, "plans": ready.plans})

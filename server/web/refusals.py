@@ -10,7 +10,7 @@ import msgspec
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..api.errors import OpenAIError
-from ..serving.metrics import Metrics
+from ..serving.metrics import ServerMetrics
 from .access import HEALTH_PATHS
 
 log = logging.getLogger(__name__)
@@ -21,7 +21,7 @@ LONGEST_TEXT = 500  # characters of a path or a message
 class RefusalReport:
     """A path, a message and a nested field's name may all quote the client, so they need `with_text`."""
 
-    def __init__(self, app: ASGIApp, metrics: Metrics, with_text: bool) -> None:
+    def __init__(self, app: ASGIApp, metrics: ServerMetrics, with_text: bool) -> None:
         self._app = app
         self._metrics = metrics
         self._with_text = with_text

@@ -1,4 +1,4 @@
-"""Runs the front end beside an engine that is already loading, until a signal or a fatal fault."""
+"""Runs the front end and its engines, until a signal or a fatal fault."""
 
 from __future__ import annotations
 
@@ -14,14 +14,19 @@ from contextlib import contextmanager, suppress
 
 import uvicorn
 import uvloop
+from prometheus_client.registry import Collector
 
 from ...engine.files.model_file import ModelFile
 from ...engine.text.tokenizer import Tokenizer
+from ..serving.catalogue import Offer, Scan
 from ..serving.engine_process import EngineProcess
-from ..serving.metrics import Metrics
-from ..serving.registry import SingleModelRegistry
+from ..serving.many_models import ManyModelsRegistry
+from ..serving.metrics import Metrics, ServerMetrics
+from ..serving.model_metrics import ByModel
+from ..serving.registry import Registry
 from ..serving.scheduler import Scheduler
 from ..serving.service import Service
+from ..serving.single_model import SingleModelRegistry
 from ..serving.supervisor import Supervisor
 from ..settings import Settings
 from .app import build_app
@@ -41,18 +46,30 @@ class HttpServer(uvicorn.Server):
         yield
 
 
-def serve(
+def serve_one(
     settings: Settings,
     file: ModelFile,
     engine: EngineProcess,
     restore_model: Callable[[], object],
     listener: socket.socket,
 ) -> None:
+    """`engine` is already loading."""
     metrics = Metrics()
     scheduler = Scheduler(settings, metrics)
-    supervisor = Supervisor(engine, scheduler, settings.watchdog, restore_model, settings.start_timeout)
-    metrics.watch_engine(lambda: supervisor.status == "ok", lambda: supervisor.process.pid)
+    supervisor = Supervisor(engine, scheduler, settings, restore_model)
+    metrics.watch_engine(lambda: supervisor.pid)
     registry = SingleModelRegistry(Service(settings, file, Tokenizer(file), scheduler), supervisor)
+    _serve(registry, metrics.registry, settings, listener)
+
+
+def serve_many(settings: Settings, scan: Scan, offers: list[Offer], listener: socket.socket) -> None:
+    registry = ManyModelsRegistry(settings, scan, offers)
+    by_model = ByModel(lambda: {name: model.metrics.registry for name, model in registry.models.items()})
+    _serve(registry, by_model, settings, listener)
+
+
+def _serve(registry: Registry, models: Collector, settings: Settings, listener: socket.socket) -> None:
+    metrics = ServerMetrics(models, lambda: registry.health()[0] == "ok")
     app = build_app(registry, settings, metrics)
     config = uvicorn.Config(
         app,
@@ -66,7 +83,7 @@ def serve(
     )
     gc.freeze()  # or each full collection walks the vocabulary, and every stream stutters
     with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
-        runner.run(_run(HttpServer(config), listener, scheduler, supervisor, settings))
+        runner.run(_run(HttpServer(config), listener, registry, settings))
         # Python waits for its worker threads, and one may be far into a prompt that nobody wants any more.
         _exit_within(GOODBYE)
 
@@ -78,31 +95,23 @@ def _exit_within(seconds: float) -> None:
     deadline.start()
 
 
-async def _run(
-    http: HttpServer,
-    listener: socket.socket,
-    scheduler: Scheduler,
-    supervisor: Supervisor,
-    settings: Settings,
-) -> None:
+async def _run(http: HttpServer, listener: socket.socket, registry: Registry, settings: Settings) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     serving = asyncio.create_task(http.serve([listener]))
-    supervising = asyncio.create_task(supervisor.run())
-    announcing = asyncio.create_task(_announce(listener, scheduler, supervisor, settings))
+    supervising = asyncio.create_task(registry.run(_address(listener)))
     for task in (serving, supervising):
         task.add_done_callback(lambda _: stop.set())
     await stop.wait()
 
     if not (serving.done() or supervising.done()):
         _exit_within(settings.drain + OVERTIME)
-    scheduler.draining = True
-    announcing.cancel()
-    if scheduler.open_requests and not supervising.done():
-        log.info("stopping: %d open requests have %g s to finish", scheduler.open_requests, settings.drain)
-        await _drain(scheduler, supervising, settings.drain)
-    scheduler.shut_down(supervising.exception() if supervising.done() else None)
+    registry.drain()
+    if registry.open_requests and not supervising.done():
+        log.info("stopping: %d open requests have %g s to finish", registry.open_requests, settings.drain)
+        await _drain(registry, supervising, settings.drain)
+    registry.shut_down(supervising.exception() if supervising.done() else None)
     supervising.cancel()
     http.should_exit = True
     await asyncio.wait([serving], timeout=GOODBYE)
@@ -115,26 +124,13 @@ async def _run(
         serving.result()
 
 
-async def _drain(scheduler: Scheduler, supervising: asyncio.Task[None], seconds: float) -> None:
+async def _drain(registry: Registry, supervising: asyncio.Task[None], seconds: float) -> None:
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
-            while scheduler.open_requests and not supervising.done():
+            while registry.open_requests and not supervising.done():
                 await asyncio.sleep(0.05)
 
 
-async def _announce(
-    listener: socket.socket, scheduler: Scheduler, supervisor: Supervisor, settings: Settings
-) -> None:
-    await supervisor.first_ready.wait()
-    ready = scheduler.ready
+def _address(listener: socket.socket) -> str:
     host, port = listener.getsockname()[:2]
-    log.info(
-        "serving %s at http://%s:%d on %s: context %d, %d at once, drafts %s",
-        settings.alias,
-        f"[{host}]" if ":" in host else host,
-        port,
-        ready.description,
-        ready.context,
-        ready.parallel,
-        ready.draft,
-    )
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

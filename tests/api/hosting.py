@@ -12,7 +12,8 @@ import uvicorn
 from anthropic import Anthropic
 from openai import OpenAI
 
-from samebit.server.serving.registry import SingleModelRegistry
+from samebit.server.serving.metrics import ServerMetrics
+from samebit.server.serving.single_model import SingleModelRegistry
 from samebit.server.web.app import build_app
 
 CHAT, COMPLETIONS, RESPONSES, MESSAGES = (
@@ -84,7 +85,7 @@ def events(response):
 @contextmanager
 def hosting(script, registry=None):
     registry = registry or SingleModelRegistry(script.service, HEALTHY)
-    app = build_app(registry, script.service.settings, script.metrics)
+    app = build_app(registry, script.service.settings, ServerMetrics(script.metrics.registry, lambda: True))
     server = uvicorn.Server(uvicorn.Config(app, lifespan="off", ws="none", log_config=None))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -11,7 +11,8 @@ import pytest
 
 from samebit.engine.protocol import Output
 from samebit.server.chat.errors import RequestError
-from samebit.server.serving.registry import Registry
+from samebit.server.serving.abilities import Facts
+from samebit.server.serving.registry import ListedModel, Registry
 from samebit.server.serving.served_model import ServedModel
 from tests.api.hosting import CHAT, COMPLETIONS, HEALTHY, MESSAGES, RESPONSES, hosting
 from tests.chat.conversations import HELLO
@@ -68,6 +69,24 @@ class TwoModels(Registry):
 
     def loaded(self):
         return list(self.models.values())
+
+    async def peek(self, name):
+        self.release(served := await self.acquire(name))
+        return served
+
+    async def listed(self, name):
+        return self._listed(await self.peek(name))
+
+    async def listing(self):
+        return [self._listed(served) for served in self.loaded()]
+
+    def _listed(self, served):
+        return ListedModel(
+            name=served.name, state="loaded", facts=Facts(), size=0, ready=served.service.ready
+        )
+
+    async def run(self, address):
+        raise NotImplementedError
 
     def health(self):
         return "ok", None

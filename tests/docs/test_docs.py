@@ -10,7 +10,8 @@ from markdown_it import MarkdownIt
 
 from samebit.server.cli import llama_server
 from samebit.server.cli.main import build_parser
-from samebit.server.serving.metrics import Metrics
+from samebit.server.serving.metrics import Metrics, ServerMetrics
+from samebit.server.serving.model_metrics import ResidenceMetrics
 from tests.serving.servers import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -88,7 +89,9 @@ def test_every_environment_variable_is_documented():
 
 def test_every_metric_is_documented_and_every_documented_one_exists():
     metrics = Metrics()
-    metrics.watch_engine(lambda: True, lambda: "self")
+    metrics.watch_engine(lambda: "self")
+    ResidenceMetrics(metrics.registry, lambda: "loaded", lambda: 0)
+    metrics = ServerMetrics(metrics.registry, lambda: True)
     names = {family.name + "_total" * (family.type == "counter") for family in metrics.registry.collect()}
     assert (
         sorted(name for name in names if not mentioned(re.sub("^samebit_engine_(?=process_)", "", name)))

@@ -18,7 +18,9 @@ from samebit.engine.options import EngineOptions
 from samebit.engine.protocol import (
     FRAME_HEADER,
     Cancel,
+    Demand,
     Failed,
+    Grant,
     Load,
     Output,
     Progress,
@@ -90,6 +92,11 @@ def receive(link):
 def start(link):
     options = msgspec.msgpack.decode(receive(link), type=EngineOptions)
     folder = Path(os.environ.get("SCRIPT_FOLDER", "/nonexistent"))
+    if options.shares_device:  # it needs as many bytes as it has tokens of context
+        size = options.context or 65536
+        needs = {"weights": size, "working": 0, "runtime": 0, "least": 0, "decent": 0, "ample": 0}
+        link.sendall(frame(Demand(device="cpu", free=2**30, shared_with_host=True, **needs)))
+        msgspec.msgpack.decode(receive(link), type=Grant)
     link.sendall(frame(Progress("loading weights", 1, 4)))
     while (folder / "hold").exists():
         time.sleep(0.02)

@@ -17,6 +17,7 @@ from samebit.kernels.errors import SamebitError
 from samebit.kernels.ops import CacheType
 from samebit.kernels.table import MAX_DRAFTS
 from samebit.server.cli import llama_server
+from samebit.server.cli.drafts import possible_drafts
 from samebit.server.cli.engine_flags import CACHE_TYPES, DEVICES, DRAFT_METHODS, engine_options
 from samebit.server.cli.main import build_parser
 from samebit.server.cli.sampling_flags import default_sampling
@@ -45,7 +46,10 @@ def test_every_engine_option_has_a_flag(model):
     )
     default, changed = engine_options(serve_args(model)), engine_options(serve_args(model, flags))
     assert default == EngineOptions(model=model)
-    assert [name for name, value in asdict(changed).items() if value == getattr(default, name)] == ["model"]
+    assert [name for name, value in asdict(changed).items() if value == getattr(default, name)] == [
+        "model",
+        "shares_device",
+    ]
     assert (changed.device_memory, changed.cache_memory, changed.draft) == (8 << 30, 3 << 29, "mtp")
 
 
@@ -276,7 +280,7 @@ def test_llama_servers_variables_apply_unless_a_flag_overrides_them(model, tmp_p
 
 def test_drafts_that_cannot_be_had_do_not_fail_lemonades_start(generated, tmp_path, caplog):
     def adapted(model, flags):
-        return llama_server.possible_drafts(llama(str(model), flags)[0])
+        return possible_drafts(llama(str(model), flags)[0])
 
     with_head, plain = generated("tiny", draftable=True), tmp_path / "plain.gguf"
     metadata, tensors = contents(with_head)

@@ -30,7 +30,7 @@ class Receipt(msgspec.Struct):
 def imported(folder: Path, name: str) -> Path:
     """The safetensors model in this folder as a Q8_0 GGUF file."""
     folder = folder.resolve()
-    path = cache_dir().absolute() / "imports" / digest(ascii(str(folder)))[:16] / f"{name}-Q8_0.gguf"
+    path = _place(folder) / f"{name}-Q8_0.gguf"
     stamp = _stamp(folder)
     if _is_current(path, stamp):
         return path
@@ -57,6 +57,16 @@ def imported(folder: Path, name: str) -> Path:
         ) from error
     log.info("imported %s as %s", name, path)
     return path
+
+
+def imported_copy(folder: Path) -> Path | None:
+    """What an earlier import made of the folder, if that is still good."""
+    folder = folder.resolve()
+    return next((path for path in _place(folder).glob("*.gguf") if _is_current(path, _stamp(folder))), None)
+
+
+def _place(folder: Path) -> Path:
+    return cache_dir().absolute() / "imports" / digest(ascii(str(folder)))[:16]
 
 
 def _stamp(folder: Path) -> str:

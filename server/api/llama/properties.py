@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from fastapi import Response
@@ -10,7 +10,8 @@ from msgspec import Struct
 
 from .... import __version__
 from ....engine.protocol import SelfCheck
-from ...chat.model import ChatModel
+from ...serving.many_models import ManyModelsRegistry, not_loaded
+from ...serving.served_model import ServedModel
 from ..fields import first_given
 from ..router import Router
 from ..wire import json_response
@@ -38,7 +39,17 @@ class Properties(Struct, kw_only=True):
     is_sleeping: bool = False
 
 
-def _properties(model: ChatModel) -> Properties:
+class RouterProperties(Struct):
+    """What a server with many models says when none is named."""
+
+    role: Literal["router"]
+    max_instances: int
+    models_autoload: bool
+    build_info: str
+
+
+def _properties(served: ServedModel) -> Properties:
+    model = served.model
     settings, ready, traits = model.service.settings, model.service.ready, model.renderer.traits
     max_tokens = first_given(settings.max_tokens, -1)
     params = msgspec.structs.asdict(settings.sampling)
@@ -62,12 +73,18 @@ def _properties(model: ChatModel) -> Properties:
         build_info=f"samebit {__version__}",
         system_fingerprint=ready.fingerprint,
         self_check=ready.self_check,
+        is_sleeping=served.supervisor.status == "sleeping",
     )
 
 
 def add_routes(router: Router) -> None:
     @router.route("GET", "/props", Properties)
-    async def properties(model: str | None = None) -> Response:
-        """The model, its template, and the defaults for requests."""
-        served = await router.registry.hold(model)
-        return json_response(_properties(served.model))
+    async def properties(model: str | None = None, autoload: bool = True) -> Response:
+        """The model, its template, and the defaults for requests. It wakes no sleeping model."""
+        registry = router.registry
+        if not model and isinstance(registry, ManyModelsRegistry) and len(registry.models) != 1:
+            most, loads = registry.settings.models_max or 0, registry.settings.autoload
+            return json_response(RouterProperties("router", most, loads, f"samebit {__version__}"))
+        if not autoload and not await registry.peek(model):
+            raise not_loaded(model or "the model")
+        return json_response(_properties(await registry.consult(model)))

@@ -2,24 +2,40 @@
 
 from __future__ import annotations
 
-import math
 import time
 from typing import Literal
 
 from fastapi import Response
 from msgspec import Struct
 
-from ...serving.service import Service
+from ....engine.protocol import Progress
+from ...serving.many_models import ManyModelsRegistry
+from ...serving.registry import ListedModel, ModelState
 from ..router import Router
 from ..wire import json_response
 
 
 class ModelMeta(Struct):
-    n_vocab: int
-    n_ctx: int
+    n_vocab: int | None
+    n_ctx: int | None
     n_ctx_train: int | None
     n_embd: int | None
-    n_params: int
+    n_params: int | None
+    size: int
+
+
+class LoadProgress(Struct):
+    stage: str
+    done: int
+    total: int
+
+
+class ModelStatus(Struct, omit_defaults=True):
+    value: ModelState
+    failed: bool = False
+    error: str | None = None
+    progress: LoadProgress | None = None
+    unloading: bool = False
 
 
 class ModelCard(Struct):
@@ -27,38 +43,54 @@ class ModelCard(Struct):
     object: Literal["model"]
     created: int
     owned_by: str
-    max_model_len: int
-    meta: ModelMeta  # this and the next are llama-server's
+    max_model_len: int | None
+    capabilities: tuple[str, ...]
+    aliases: tuple[str, ...]  # this and the rest are llama-server's
+    status: ModelStatus
+    meta: ModelMeta
     architecture: dict[str, list[str]]
 
 
 class ModelList(Struct):
     object: Literal["list"]
     data: list[ModelCard]
+    router: bool  # whether models are loaded on demand
 
 
-def _card(service: Service, name: str, created: int) -> ModelCard:
-    file, ready = service.file, service.ready
-    parameters = sum(math.prod(tensor.shape) for tensor in file.tensors.values())
-    trained, width = (
-        file.metadata.get(f"{file.architecture}.{key}_length") for key in ("context", "embedding")
+def _card(model: ListedModel, created: int) -> ModelCard:
+    facts, ready = model.facts, model.ready
+    context = ready.context if ready else None
+    vocabulary = ready.vocab_size if ready else facts.vocabulary
+    return ModelCard(
+        id=model.name,
+        object="model",
+        created=created,
+        owned_by="samebit",
+        max_model_len=context,
+        capabilities=facts.capabilities,
+        aliases=model.aliases,
+        status=ModelStatus(
+            model.state, bool(model.error), model.error, _shown(model.progress), model.unloading
+        ),
+        meta=ModelMeta(vocabulary, context, facts.trained_context, facts.width, facts.parameters, model.size),
+        architecture={"input_modalities": ["text"], "output_modalities": ["text"]},
     )
-    meta = ModelMeta(ready.vocab_size, ready.context, trained, width, parameters)
-    modalities = {"input_modalities": ["text"], "output_modalities": ["text"]}
-    return ModelCard(name, "model", created, "samebit", ready.context, meta, modalities)
+
+
+def _shown(progress: Progress | None) -> LoadProgress | None:
+    return LoadProgress(progress.stage, progress.done, progress.total) if progress else None
 
 
 def add_routes(router: Router) -> None:
-    started = int(time.time())
+    started, registry = int(time.time()), router.registry
 
     @router.route("GET", "/v1/models", ModelList, aliases=("/models",))
     async def list_models() -> Response:
-        """The models that this server runs."""
-        cards = [_card(served.service, served.name, started) for served in router.registry.loaded()]
-        return json_response(ModelList("list", cards))
+        """The models that this server offers, with their states and abilities."""
+        cards = [_card(model, started) for model in await registry.listing()]
+        return json_response(ModelList("list", cards, isinstance(registry, ManyModelsRegistry)))
 
     @router.route("GET", "/v1/models/{name:path}", ModelCard)
     async def get_model(name: str) -> Response:
         """The model that answers to this name."""
-        served = await router.registry.hold(name)
-        return json_response(_card(served.service, name, started))
+        return json_response(_card(await registry.listed(name), started))

@@ -13,6 +13,7 @@ from ...chat.events import Arguments, CallStart, Event, Finished, Logprobs, Prom
 from ...chat.generation import Generation
 from ...chat.json_text import parse_arguments, parse_json
 from ..errors import openai_error
+from ..lobbies import ResponsesLobby
 from ..openai.client_tools import CLIENT_TOOLS
 from ..openai.logprobs import TokenLogprob, token_logprob
 from ..openai.tools import OpenAIToolbox, Origin, custom_input
@@ -43,6 +44,7 @@ class ResponseWriter:
         on_finish: Callable[[], None],
         prewarm: bool,
         timed: bool,
+        lobby: ResponsesLobby | None = None,
     ) -> None:
         """`on_finish` is called before the last event, so that a client can follow on at once."""
         self._generation = generation
@@ -51,14 +53,16 @@ class ResponseWriter:
         self._on_finish = on_finish
         self._prewarm = prewarm  # no output was asked for
         self._timed = timed  # each delta has the timings so far
-        self._numbers = itertools.count()
+        self._opened = lobby is not None  # while the model loaded
+        self._numbers = lobby.numbers if lobby else itertools.count()
         self._open: OutputItem | None = None
         self._held: str | None = None  # the built-in tool whose call is being written
         self._pieces: list[str] = []
         self._logprobs: list[TokenLogprob] = []
 
     def start(self) -> Iterator[bytes]:
-        yield self._event("created", response=self._response)
+        if not self._opened:
+            yield self._event("created", response=self._response)
         yield self.heartbeat()
 
     def heartbeat(self) -> bytes:

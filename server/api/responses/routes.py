@@ -18,6 +18,7 @@ from ...chat.request import ChatRequest
 from ...serving.served_model import ServedModel
 from ...settings import Settings
 from ..fields import first_given
+from ..lobbies import ResponsesLobby, leave_lobby
 from ..openai.tools import OpenAIToolbox
 from ..router import Router
 from ..wire import encode, json_response, new_id, stream_response, write_unstreamed
@@ -100,7 +101,8 @@ def add_routes(router: Router) -> None:
 
         work, toolbox, items, effort = await run_with_trials(prepare)
         progress = bool(body.stream and body.return_progress)
-        generation = Generation(served.service, new_id("resp_"), work, progress)
+        lobby = left if isinstance(left := leave_lobby.get()(), ResponsesLobby) else None
+        generation = Generation(served.service, lobby.id if lobby else new_id("resp_"), work, progress)
         response = _opening(generation, body, served.service.settings, effort)
 
         def keep() -> None:
@@ -108,7 +110,7 @@ def add_routes(router: Router) -> None:
                 store.put(response.id, encode(response), earlier, items, response.output)
 
         writer = ResponseWriter(
-            generation, response, toolbox, keep, body.prewarms, bool(body.timings_per_token)
+            generation, response, toolbox, keep, body.prewarms, bool(body.timings_per_token), lobby
         )
         if body.stream:
             return stream_response(generation, writer, writer.heartbeat)

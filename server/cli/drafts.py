@@ -1,0 +1,46 @@
+"""For servers that choose drafters on their users' behalf, and do without one that cannot be had."""
+
+from __future__ import annotations
+
+import logging
+from argparse import Namespace
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from ...kernels.errors import SamebitError
+
+if TYPE_CHECKING:
+    from ...engine.options import EngineOptions
+
+log = logging.getLogger(__name__)
+
+
+def possible_drafts(options: EngineOptions) -> EngineOptions:
+    """Drafts change no reply, so a kind that cannot be had is not worth a failed start."""
+    from ...engine.startup.opening import open_model
+    from ...kernels.table import MAX_DRAFTS
+
+    if options.draft_max and options.draft_max > MAX_DRAFTS:
+        log.warning("drafting at most %d tokens, not %d", MAX_DRAFTS, options.draft_max)
+        options = replace(options, draft_max=MAX_DRAFTS)
+    if options.draft_model:
+        try:
+            open_model(options)
+        except SamebitError as reason:
+            log.warning("ignoring --model-draft: %s", reason)
+            options = replace(options, draft_model=None)
+    if options.draft == "mtp" and not open_model(options).mtp_head:
+        log.warning("the model has no MTP head; using --draft auto")
+        options = replace(options, draft="auto")
+    return options
+
+
+def drop_missing_drafter(args: Namespace) -> None:
+    from ...engine.files.locate import locate_model
+
+    try:
+        args.model_draft = str(locate_model(args.model_draft, head=True))
+    except SamebitError as reason:
+        log.warning("ignoring --model-draft: %s", reason)
+        args.model_draft = None

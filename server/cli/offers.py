@@ -1,0 +1,104 @@
+"""What a server with no `-m` offers: the downloads, a folder's models and those of a configuration."""
+
+from __future__ import annotations
+
+import dataclasses
+import logging
+from argparse import Namespace
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from copy import copy
+from functools import partial
+
+from ...engine.files.local import LocalModel, downloaded_models, folder_models, model_at
+from ...engine.files.model_file import ModelFile
+from ...engine.options import EngineOptions
+from ...kernels.errors import SamebitError
+from ..serving.catalogue import Offer, find_name
+from ..settings import Settings
+from .config_file import ConfiguredModel
+from .drafts import drop_missing_drafter, possible_drafts
+from .engine_flags import engine_options
+from .sampling_flags import default_sampling
+
+log = logging.getLogger(__name__)
+
+
+class Offers:
+    def __init__(
+        self,
+        args: Namespace,
+        configured: Sequence[ConfiguredModel],
+        settings_of: Callable[[Namespace], Settings],
+    ) -> None:
+        """Every model's settings are made here, so that a missing template file stops the start."""
+        self._args = args
+        self._settings = settings_of(args)
+        self._configured = [(model, settings_of(model.args)) for model in configured]
+        self._with_downloads = args.with_downloads or not (args.models_dir or configured)
+        self._missed: set[str] = set()
+        names: dict[str, str] = {}
+        for model in configured:
+            for name in (model.name, *model.aliases):
+                if names.setdefault(name, model.name) != model.name:
+                    raise SamebitError(f"{args.config}: {name!r} names both {names[name]} and {model.name}")
+
+    def scan(self) -> list[Offer]:
+        """Of namesakes, the configuration's model comes before the folder's, and that before a download."""
+        in_folder = folder_models(self._args.models_dir) if self._args.models_dir else []
+        downloads = downloaded_models() if self._with_downloads or self._configured else []
+        # A download of safetensors is imported under its repository's name, as -m does.
+        sources = {model: model.name if model.path.is_dir() else str(model.path) for model in downloads}
+        sources |= {model: str(model.path) for model in in_folder}
+        local = {model.name: model for model in sources}
+        offers = {
+            model.name: self._offer(ConfiguredModel(model.name, self._args, (), False), model, sources[model])
+            for model in (*downloads * self._with_downloads, *in_folder)
+        }
+        for configured, settings in self._configured:
+            source = configured.args.model or configured.name
+            found = model_at(source) if configured.args.model else None
+            if not found and (name := find_name(source, local.values())):
+                found, source = local[name], sources[local[name]]
+            if not found and configured.name not in self._missed:
+                self._missed.add(configured.name)
+                log.warning(
+                    "%s: %s is not on this machine; its first request will look", configured.name, source
+                )
+            offers[configured.name] = self._offer(configured, found, source, settings)
+        return list(offers.values())
+
+    def _offer(
+        self, model: ConfiguredModel, found: LocalModel | None, source: str, settings: Settings | None = None
+    ) -> Offer:
+        args = copy(model.args)
+        args.model = source
+        if found and found.head and not args.model_draft and args.draft in ("auto", "mtp"):
+            args.model_draft = str(found.head)
+        settings = dataclasses.replace(settings or self._settings, alias=model.name)
+        return Offer(
+            name=model.name,
+            aliases=model.aliases + (found.aliases if found and found.name == model.name else ()),
+            path=found.path if found else None,
+            size=_size(found) if found else 0,
+            settings=settings,
+            load_on_startup=model.load_on_startup,
+            open=partial(_open, args, settings),
+        )
+
+
+def _open(args: Namespace, settings: Settings) -> tuple[Settings, EngineOptions, ModelFile]:
+    args = copy(args)
+    if args.model_draft:
+        drop_missing_drafter(args)
+    options = possible_drafts(engine_options(args))
+    file = ModelFile(options.model)
+    return dataclasses.replace(settings, sampling=default_sampling(args, file.metadata)), options, file
+
+
+def _size(model: LocalModel) -> int:
+    size = 0
+    for path in filter(None, (*model.files, model.head)):
+        with suppress(OSError):  # a missing shard is named when the model is loaded
+            size += path.stat().st_size
+    return size

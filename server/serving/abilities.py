@@ -1,0 +1,69 @@
+"""What a listing says about a model, from its header alone."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...engine.files.importer.cache import imported_copy
+from ...engine.files.model_file import ModelFile
+from ...engine.models.config import read_config
+from ...engine.models.source import Source
+from ...engine.text.vocabulary import Vocabulary
+from ...kernels.errors import SamebitError
+from ..chat.formats.registry import FORMATS
+from ..chat.pooling import POOLINGS, RANK_HEAD, RANK_TEMPLATE
+from ..settings import Settings
+
+
+@dataclass(frozen=True, kw_only=True)
+class Facts:
+    """All are unknown for a model that has yet to be downloaded or imported."""
+
+    capabilities: tuple[str, ...] = ()
+    vocabulary: int | None = None
+    trained_context: int | None = None
+    width: int | None = None
+    parameters: int | None = None
+    fault: str | None = None  # why it will not load
+
+
+def facts_of(file: ModelFile, vocabulary: Vocabulary, settings: Settings) -> Facts:
+    def setting(key: str) -> int | None:
+        value = file.metadata.get(f"{file.architecture}.{key}")
+        return value if isinstance(value, int) else None
+
+    template = settings.chat_template or vocabulary.chat_template or ""
+    ranks = f"{RANK_HEAD}.weight" in file.tensors and RANK_TEMPLATE in file.metadata
+    made_to_pool = ranks or setting("pooling_type") in POOLINGS
+    fim, marks = vocabulary.fim, [each.think for each in FORMATS if each.think]
+    generating = {
+        "completion": True,
+        "chat": True,  # one with no template gets ChatML
+        "tools": "tools" in template or "tool_calls" in template,
+        "thinking": any(each.start in template or each.end in template for each in marks),
+        "infill": None not in (fim.prefix, fim.suffix, fim.middle),
+    }
+    able = {} if made_to_pool else generating
+    able |= {"embedding": bool(settings.pooling) or (made_to_pool and not ranks), "rerank": ranks}
+    return Facts(
+        capabilities=tuple(name for name, has in able.items() if has),
+        vocabulary=vocabulary.vocab_size,
+        trained_context=setting("context_length"),
+        width=setting("embedding_length"),
+        parameters=sum(math.prod(tensor.shape) for tensor in file.tensors.values()),
+    )
+
+
+def read_facts(path: Path | None, settings: Settings) -> Facts:
+    try:
+        if path is None:
+            return Facts()
+        if path.is_dir() and not (path := imported_copy(path)):
+            return Facts(capabilities=("completion", "chat"))  # as any model is that can be imported
+        file = ModelFile(path)
+        read_config(Source(file))
+        return facts_of(file, Vocabulary(file), settings)
+    except (SamebitError, OSError) as error:
+        return Facts(fault=str(error))
