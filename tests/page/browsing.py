@@ -14,16 +14,19 @@ from tests.serving.servers import is_gone, wait_until
 PATIENCE = 120_000  # milliseconds
 LAPTOP = {"viewport": {"width": 1280, "height": 800}}
 PHONE = {"viewport": {"width": 390, "height": 780}, "is_mobile": True, "has_touch": True}
+PROGRAMS = ("chromium-headless-shell", "chromium", "chromium-browser")  # the first opens no windows
 CHAT = "**/v1/chat/completions"
+STEADY = {"ignore_eos": True}  # or random weights would end whenever they liked
 
 expect.set_options(timeout=PATIENCE)
 
 
 @contextmanager
 def chromium():
-    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
+    if not (program := next(filter(None, map(shutil.which, PROGRAMS)), None)):
         unavailable("chromium is not installed")
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program) as browser:
+    options = {"executable_path": program, "args": ["--disable-gpu"]}
+    with sync_playwright() as playwright, playwright.chromium.launch(**options) as browser:
         yield browser
 
 
@@ -98,17 +101,17 @@ class Tab:
         return [json.loads(request.post_data) for request in self.requests if request.url.endswith(path)]
 
     def steer(self, **fields):
-        """Adds fields that the page has no control for to its later requests."""
+        """Adds fields to the page's later requests."""
 
         def add(route):
-            route.continue_(post_data=json.dumps(json.loads(route.request.post_data) | fields))
+            route.continue_(post_data=json.dumps(json.loads(route.request.post_data) | STEADY | fields))
 
         self.page.unroute(CHAT)
         self.page.route(CHAT, add)
 
     def dictate(self, text):
         """A grammar with one sentence makes any model say it."""
-        self.steer(guided_choice=[text], max_tokens=len(text.encode()) + 100)
+        self.steer(guided_choice=[text], ignore_eos=False, max_tokens=len(text.encode()) + 100)
 
     def set(self, **settings):
         self.button("Settings").click()

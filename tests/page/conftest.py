@@ -3,11 +3,11 @@ import pytest
 from tests.page.browsing import LAPTOP, Tab, chromium
 from tests.serving.servers import serving
 
-# The generated models' own, with a thought opened on request.
+# The generated models' own, with Qwen's way to open or skip a thought.
 TEMPLATE = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n"
-    "{% if enable_thinking %}<think>\n{% endif %}{% endif %}"
+    "<think>\n{% if not enable_thinking %}\n</think>\n\n{% endif %}{% endif %}"
 )
 
 
@@ -33,7 +33,9 @@ def visit(browser):
     tabs = []
 
     def open_tab(url, beside=None, **options):
-        tabs.append(Tab(beside.page.context if beside else browser.new_context(**LAPTOP | options), url))
+        options = LAPTOP | {"reduced_motion": "reduce"} | options
+        tabs.append(Tab(beside.page.context if beside else browser.new_context(**options), url))
+        tabs[-1].steer()
         return tabs[-1]
 
     yield open_tab

@@ -44,7 +44,7 @@ class LoadedModel(Struct):
     status: str
     progress: Progress | None
     defaults: dict[str, Any]
-    requests: list[RunningRequest]
+    requests: list[RunningRequest] = []
     engine: EngineFacts | None = None
 
 
@@ -62,9 +62,9 @@ def _model(served: ServedModel) -> LoadedModel:
     service, supervisor, settings = served.service, served.supervisor, served.service.settings
     seed = None if settings.seed is None else str(settings.seed)  # JavaScript would round 64 bits
     defaults = asdict(settings.sampling) | {"seed": seed, "max_tokens": settings.max_tokens}
-    requests = [_request(scheduled) for scheduled in service.scheduler.admitted[:MOST_REQUESTS]]
-    model = LoadedModel(served.name, supervisor.status, supervisor.progress, defaults, requests)
+    model = LoadedModel(served.name, supervisor.status, supervisor.progress, defaults)
     with suppress(NotReady):
+        model.requests = [_request(scheduled) for scheduled in service.scheduler.admitted[:MOST_REQUESTS]]
         model.engine = EngineFacts(*(getattr(service.ready, name) for name in EngineFacts.__struct_fields__))
     return model
 

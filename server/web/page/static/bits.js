@@ -46,8 +46,8 @@ function offeredReplies(id) {
     const messages = new Map(conversation.messages.map((message) => [message.id, message]));
     for (const reply of conversation.messages.filter(hasRecord).reverse()) {
       const versions = siblings(conversation, reply);
-      const version = versions.length > 1 ? ` (${versions.indexOf(reply) + 1} of ${versions.length})` : "";
-      choices.push({ conversation, reply, label: excerpt(messages.get(reply.parent)?.content ?? "", 48) + version });
+      const version = versions.length > 1 ? `${versions.indexOf(reply) + 1}/${versions.length} · ` : "";
+      choices.push({ conversation, reply, label: version + excerpt(messages.get(reply.parent)?.content ?? "", 48) });
     }
   }
   return choices;
@@ -150,34 +150,36 @@ class BitsView {
     const pick = (position) => {
       for (const { record, plans, tokens, details } of sides) {
         tokens.mark(position);
+        tokens.reveal(position);
         const unfolded = details.querySelector("details")?.open;
         setChildren(details, tokenDetails(record, position, plans));
         if (unfolded) details.querySelector("details")?.setAttribute("open", "");
       }
     };
     const panels = sides.map((side, index) => {
-      const name = sides.length > 1 ? `${"AB"[index]} · ${side.label}` : side.label;
+      const name = sides.length > 1 ? `${"AB"[index]}: ${side.label}` : side.label;
       side.tokens = new TokenView(side.record, name, parting, pick);
       side.details = el("div.inspector", { "aria-live": "polite" });
       const keep = iconButton("download", "Save the record", () => download(`${side.record.data.id}.json`, side.record.text));
       return el("div.card.panel", {}, el("header.row.spread", {}, el("h2", {}, name), keep), side.tokens.node, side.details);
     });
     setChildren(this.#panels, panels);
-    setChildren(this.#legend, sides.length > 0 && legend(sides.length === 1 && sides[0].record.countKinds()));
+    setChildren(this.#legend, sides.length > 0 && legend(sides.map(({ record }) => record.countKinds())));
     const first = parting ?? sides[0]?.record.promptLength;
     const goToFirst = () => {
       pick(first);
-      for (const { tokens } of sides) tokens.scrollTo(first);
+      sides[0].tokens.node.focus();
     };
     setChildren(this.#outcome, found && verdict(found, sides[0].record, sides[1].record, goToFirst));
     pick(first);
-    for (const { tokens } of sides) tokens.centre(first);
   }
 }
 
+/** `counts` has each side's tokens by kind. Most servers have no cache on disk. */
 function legend(counts) {
+  const kinds = Object.entries(KINDS).filter(([kind]) => kind !== "disk" || counts.some((side) => side.disk));
   return [
-    ...Object.entries(KINDS).map(([kind, name]) => el("span.key", { "data-kind": kind }, name, counts && el("span.muted", {}, count(counts[kind])))),
+    ...kinds.map(([kind, name]) => el("span.key", { "data-kind": kind }, name, counts.length === 1 && el("span.muted", {}, count(counts[0][kind])))),
     ...CHANCES.map(([, name], index) => el("span.key", { "data-chance": index }, name)),
   ];
 }

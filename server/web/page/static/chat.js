@@ -3,12 +3,14 @@
 import { addMessage, newConversation, pathTo, showBranch } from "./conversation.js";
 import { byId, el, progress, update } from "./dom.js";
 import { PromptView, ReplyView, sendsOnEnter } from "./message.js";
-import { loadProgress, monitor } from "./monitor.js";
+import { loadProgress, modelState, monitor } from "./monitor.js";
 import { replies, runIn, startReply } from "./replies.js";
 import { followEnd } from "./scrolling.js";
 import { editSettings, lastSettings, rememberSettings } from "./settings.js";
+import { inTab } from "./storage.js";
 import { save, store } from "./store.js";
 
+const NOT_READY = { unloaded: " (not loaded)", sleeping: " (asleep)", failed: " (failed to load)" };
 const prompt = byId("prompt");
 const list = byId("messages");
 const toEnd = followEnd(byId("scroller"), list, byId("to-end"));
@@ -26,7 +28,7 @@ export function showChat(id) {
   const wanted = store.conversations.get(id) ?? (conversation.messages.length ? newConversation(lastSettings()) : conversation);
   const other = wanted !== conversation;
   conversation = wanted;
-  if (other || !prompt.value) prompt.value = sessionStorage.getItem(draftName()) ?? "";
+  if (other || !prompt.value) prompt.value = inTab.get(draftName()) ?? "";
   draw();
   if (other) toEnd();
   focusPrompt();
@@ -78,8 +80,9 @@ function drawComposer() {
 function drawModels() {
   const cards = monitor.cards.filter((card) => card.capabilities?.includes("chat") ?? true);
   const offered = cards.length ? cards : monitor.cards;
-  const chosen = offered.find(({ id }) => id === conversation.settings.model) ?? offered.find(({ status }) => status?.value === "loaded") ?? offered[0];
-  const options = offered.map(({ id }) => el("option", { value: id }, id));
+  const named = offered.find(({ id }) => id === conversation.settings.model);
+  const chosen = named ?? offered.find((card) => modelState(card) === "loaded") ?? offered[0];
+  const options = offered.map((card) => el("option", { value: card.id }, card.id + (NOT_READY[modelState(card)] ?? "")));
   update(byId("model"), options.length ? options : el("option", { value: "" }, "No model"));
   if (byId("model").value !== (chosen?.id ?? "")) byId("model").value = chosen?.id ?? "";
 }
@@ -114,7 +117,7 @@ function send(event) {
   event.preventDefault();
   const text = prompt.value;
   if (!text.trim() || runIn(conversation)) return;
-  sessionStorage.removeItem(draftName());
+  inTab.set(draftName(), null);
   prompt.value = "";
   ask(conversation.leaf, text);
   location.replace(`#/chat/${conversation.id}`);
@@ -141,7 +144,7 @@ export function startChat() {
   prompt.addEventListener("keydown", (event) => sendsOnEnter(event) && send(event));
   prompt.oninput = () => {
     byId("send").disabled = !prompt.value.trim();
-    sessionStorage.setItem(draftName(), prompt.value);
+    inTab.set(draftName(), prompt.value);
   };
   byId("stop").onclick = () => {
     runIn(conversation)?.stop();

@@ -79,10 +79,11 @@ const isId = (value) => isText(value) && /^[\w-]{1,64}$/.test(value);
 const isObject = (value) => typeof value === "object" && value !== null && !Array.isArray(value);
 const optional = (test) => (value) => value == null || test(value);
 const allOf = (test) => (value) => isObject(value) && Object.values(value).every(optional(test));
+export const isSeed = (value) => /^\d{1,20}$/.test(value) && BigInt(value) < 2n ** 64n;
 const isSettings = (value) =>
   allOf((each) => isText(each) || Number.isFinite(each))(value) &&
   [value.system, value.model].every(optional(isText)) &&
-  /^\d{1,20}$/.test(value.seed ?? 0);
+  isSeed(value.seed ?? 0);
 
 const CONVERSATION_FIELDS = {
   id: isId,

@@ -29,7 +29,10 @@ export function setChildren(node, ...children) {
   node.replaceChildren(...children.flat().filter(present));
 }
 
-/** Makes `target`'s children, from the given one on, equal to `source`'s. What is equal is left alone, and so keeps its layout, focus and selection. Listeners are not carried over. */
+/**
+ * Makes `target`'s children, from the given one on, equal to `source`'s. Nodes are reused, and so keep their
+ * layout, focus and selection. Listeners are not carried over.
+ */
 export function patch(target, source, from = 0) {
   const old = [...target.childNodes].slice(from);
   const wanted = [...source.childNodes];
@@ -38,10 +41,18 @@ export function patch(target, source, from = 0) {
     if (!existing) target.append(node);
     else if (existing.isEqualNode(node)) return;
     else if (existing.nodeType === Node.TEXT_NODE && node.nodeType === Node.TEXT_NODE) growText(existing, node.data);
-    else if (existing.cloneNode().isEqualNode(node.cloneNode())) patch(existing, node);
-    else existing.replaceWith(node);
+    else if (existing.nodeName !== node.nodeName) existing.replaceWith(node);
+    else {
+      copyAttributes(existing, node);
+      patch(existing, node);
+    }
   });
   for (const surplus of old.slice(wanted.length)) surplus.remove();
+}
+
+function copyAttributes(target, source) {
+  for (const name of target.getAttributeNames()) if (!source.hasAttribute(name)) target.removeAttribute(name);
+  for (const { name, value } of source.attributes) if (target.getAttribute(name) !== value) target.setAttribute(name, value);
 }
 
 export function growText(node, text) {

@@ -1,12 +1,13 @@
 // The API key: asked for when the server wants one, and kept for this tab or, on request, this device.
 
 import { byId } from "./dom.js";
+import { inTab, onDevice } from "./storage.js";
 
 const NAME = "samebit.key";
 let asking = null;
 let declined = false;
 
-export const currentKey = () => sessionStorage.getItem(NAME) ?? localStorage.getItem(NAME);
+export const currentKey = () => inTab.get(NAME) ?? onDevice.get(NAME);
 
 /** Resolves to whether a key was given. Once the reader has closed the question, only their own acts raise it again. */
 export function askForKey(inBackground) {
@@ -29,6 +30,6 @@ export function askForKey(inBackground) {
 }
 
 function keep(key, remember) {
-  for (const storage of [sessionStorage, localStorage]) storage.removeItem(NAME);
-  (remember ? localStorage : sessionStorage).setItem(NAME, key);
+  inTab.set(NAME, remember ? null : key);
+  onDevice.set(NAME, remember ? key : null);
 }

@@ -8,6 +8,7 @@ import { askForKey } from "./key.js";
 import { markShown, startLibrary } from "./library.js";
 import { monitor, watch } from "./monitor.js";
 import { showStatus, startStatus } from "./status.js";
+import { onDevice } from "./storage.js";
 import { openStore, store } from "./store.js";
 
 const VIEWS = { chat: showChat, bits: showBits, status: showStatus };
@@ -55,22 +56,22 @@ function startFrame() {
     showSidebar(false);
     byId("menu").focus();
   });
-  byId("health").onclick = () => monitor.health === "locked" && askForKey(false);
+  byId("unlock").onclick = () => askForKey(false);
   monitor.addEventListener("change", () => {
     if (byId("health").dataset.state === monitor.health) return;
     byId("health").dataset.state = monitor.health;
+    byId("unlock").hidden = monitor.health !== "locked";
     byId("health").textContent = HEALTH[monitor.health] ?? monitor.health;
   });
 }
 
 /** Choosing the system's own theme goes back to following the system. */
 function startTheme() {
-  const apply = () => (document.documentElement.style.colorScheme = localStorage.getItem(THEME) ?? "");
+  const apply = () => (document.documentElement.style.colorScheme = onDevice.get(THEME) ?? "");
   byId("theme").onclick = () => {
     const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
-    const next = (localStorage.getItem(THEME) ?? system) === "dark" ? "light" : "dark";
-    if (next === system) localStorage.removeItem(THEME);
-    else localStorage.setItem(THEME, next);
+    const next = (onDevice.get(THEME) ?? system) === "dark" ? "light" : "dark";
+    onDevice.set(THEME, next === system ? null : next);
     apply();
   };
   apply();

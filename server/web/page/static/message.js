@@ -150,7 +150,7 @@ function figures({ timings, settings }) {
   return [
     ...speed(timings),
     `first in ${duration(wait / 1000)}`,
-    `${count(cached)} of ${count(cached + read)} cached`,
+    `${count(cached)} of ${count(cached + read)} cached${timings.disk_n ? ` (${count(timings.disk_n)} from disk)` : ""}`,
     drafted > 0 && `${count(accepted)} of ${plural(drafted, "draft")} accepted`,
     settings?.seed != null && `seed ${settings.seed}`,
   ].filter(Boolean);

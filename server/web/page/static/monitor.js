@@ -1,6 +1,7 @@
 // Polls the server while the page is in view, and keeps what it last said. It loads and wakes no model.
 
 import { call, json } from "./api.js";
+import { currentKey } from "./key.js";
 
 const INTERVAL = 1000;
 const PATIENCE = 10_000;
@@ -11,6 +12,7 @@ export const monitor = Object.assign(new EventTarget(), {
   version: "",
   loaded: [], // from /page/status
   cards: [], // from /v1/models
+  router: false, // whether models can be loaded and unloaded
   samples: [], // from /metrics
   history: [], // {at, speed, wait}; `wait` is null for a time with no first token
 });
@@ -26,15 +28,20 @@ export function metric(name, model) {
 /** {label, share} while the model is on its way, or else null. */
 export function loadProgress(name) {
   const model = loadedModel(name);
-  const card = monitor.cards.find((each) => each.id === name);
-  const words = (what, stage) => (stage ? `${what}: ${stage}` : what);
-  if (model?.status === "loading" || model?.status === "restarting") {
-    const { stage, done, total } = model.progress ?? {};
-    const what = model.status === "loading" ? "Loading the model" : "Restarting the engine";
-    return { label: words(what, stage), share: total ? done / total : null };
-  }
-  if (card?.status?.value !== "loading") return null;
-  return { label: words("Loading the model", card.status.progress?.current), share: card.status.progress?.value ?? null };
+  const listed = monitor.cards.find((card) => card.id === name)?.status;
+  const restarting = model?.status === "restarting";
+  if (!restarting && model?.status !== "loading" && listed?.value !== "loading") return null;
+  const { stage, done, total } = model?.progress ?? listed?.progress ?? {};
+  const what = restarting ? "Restarting the engine" : "Loading the model";
+  return { label: stage && stage !== "loading" ? `${what}: ${stage}` : what, share: total ? done / total : null };
+}
+
+/** "loaded", "unloaded", "failed", "unloading", "sleeping", "unknown", or how its engine is unwell. */
+export function modelState({ id, status }) {
+  if (monitor.health === "unreachable") return "unknown";
+  if (status?.failed || status?.unloading) return status.failed ? "failed" : "unloading";
+  const engine = loadedModel(id)?.status ?? "ok";
+  return engine === "ok" ? (status?.value ?? "loaded") : engine;
 }
 
 function parseMetrics(text) {
@@ -45,6 +52,7 @@ function parseMetrics(text) {
 }
 
 let before = null;
+let refusedKey;
 
 function extendHistory() {
   const now = {
@@ -68,17 +76,19 @@ async function poll() {
   try {
     const status = await json("page/status", { background: true }); // this one may wait for the key
     // The list of models is refused until a lone model has first loaded.
-    const cards = status.health === "loading" ? status.models.map(({ name }) => ({ id: name })) : (await json("v1/models", options())).data;
+    const { data: cards, router } = status.health === "loading" ? { data: status.models.map(({ name }) => ({ id: name })) } : await json("v1/models", options());
     const samples = parseMetrics(await (await call("metrics", options())).text());
-    Object.assign(monitor, { health: status.health, version: status.version, loaded: status.models, cards, samples });
+    Object.assign(monitor, { health: status.health, version: status.version, loaded: status.models, cards, router, samples });
     extendHistory();
   } catch (error) {
+    refusedKey = currentKey();
     Object.assign(monitor, { health: error.status === 401 ? "locked" : "unreachable", loaded: [] });
   }
   monitor.dispatchEvent(new Event("change"));
 }
 
 export async function watch() {
-  if (!document.hidden || monitor.health === "connecting") await poll();
+  const locked = monitor.health === "locked" && currentKey() === refusedKey; // each try is a line in the log
+  if ((!document.hidden && !locked) || monitor.health === "connecting") await poll();
   setTimeout(watch, INTERVAL);
 }

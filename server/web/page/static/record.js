@@ -2,7 +2,7 @@
 
 import { call } from "./api.js";
 
-export const KINDS = { cache: "Cache", prefill: "Prefill", decode: "Decode", draft: "Verified draft" };
+export const KINDS = { cache: "Cache", disk: "Disk cache", prefill: "Prefill", decode: "Decode", draft: "Verified draft" };
 
 export async function fetchRecord(response) {
   const text = await (await call(`v1/plans/${encodeURIComponent(response)}`)).text();
@@ -52,6 +52,7 @@ class PlanRecord {
   /** A verifying step also gives one token of its own, after the drafts that it accepts. */
   kind(position) {
     const span = this.span(position);
+    if (span?.from_disk && position >= span.end - span.from_disk) return "disk";
     if (span?.kind !== "verify") return span?.kind;
     return span.drafted?.[position - 1 - span.start] === this.ids[position] ? "draft" : "decode";
   }

@@ -44,8 +44,8 @@ async function write(conversation, run, signal) {
     Object.assign(reply, signal.aborted ? { finish: "stopped" } : { finish: "error", error: error.message });
   }
   clearInterval(saver);
-  runs.delete(conversation.id);
   await keep();
+  runs.delete(conversation.id);
   tell("end");
 }
 

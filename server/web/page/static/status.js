@@ -4,13 +4,15 @@ import { json } from "./api.js";
 import { chart } from "./chart.js";
 import { byId, el, facts, notify, progress, svg, update } from "./dom.js";
 import { bytes, capital, count, duration, percent, plural, rate } from "./format.js";
-import { loadProgress, loadedModel, metric, monitor } from "./monitor.js";
+import { loadProgress, metric, modelState, monitor } from "./monitor.js";
 
 const CHECKS = {
   passed: "A short decode had the same bits as the same tokens read as a prompt.",
   failed: "Replies may differ with caching, batching and drafting on this device. The server's log says what to report.",
   skipped: "It did not run at this start. samebit verify checks this machine and model.",
 };
+
+const NO_MODELS = "There are no models. Put one in the server's --models-dir, or download one with samebit pull.";
 
 export function startStatus() {
   monitor.addEventListener("change", () => byId("status").hidden || showStatus());
@@ -25,18 +27,18 @@ export function showStatus() {
   const series = (name) => monitor.history.filter((point) => point[name] !== null).map((point) => ({ at: point.at, value: point[name] }));
   update(byId("speed-chart"), chart({ title: "Generation", points: series("speed"), format: (value) => `${rate(value)} tok/s`, least: 10 }));
   update(byId("wait-chart"), chart({ title: "Time to first token", points: series("wait"), format: duration, least: 0.1, marks: true }));
-  update(byId("model-list"), monitor.cards.length ? monitor.cards.map(modelRow) : el("li.muted", {}, "No models are listed."));
+  update(byId("model-list"), monitor.cards.length ? monitor.cards.map(modelRow) : el("li.muted", {}, monitor.router ? NO_MODELS : "No models are listed."));
   update(byId("requests"), requests());
-  update(byId("engines"), monitor.loaded.filter((model) => model.engine).map(engineCards));
+  update(byId("engines"), monitor.loaded.filter((model) => model.engine && model.status !== "sleeping").map(engineCards));
   update(byId("version"), monitor.version && `samebit ${monitor.version}`);
 }
 
-function modelRow({ id, meta, status, max_model_len: context }) {
-  const engine = loadedModel(id)?.status;
-  const listed = status?.failed ? "failed" : (status?.value ?? "loaded");
-  const state = monitor.health === "unreachable" ? "unknown" : engine && engine !== "ok" ? engine : listed;
+function modelRow(listed) {
+  const { id, meta, status, max_model_len: context } = listed;
+  const state = modelState(listed);
   const loading = loadProgress(id);
-  const action = ["unloaded", "sleeping", "failed"].includes(state) ? "load" : "unload";
+  const action = ["unloaded", "failed"].includes(state) ? "load" : "unload";
+  const button = { "data-action": action, "data-model": id, "aria-label": `${capital(action)} ${id}`, disabled: ["unloading", "unknown"].includes(state) };
   const size = meta?.n_params >= 1e9 ? `${rate(meta.n_params / 1e9)}B` : `${rate(meta?.n_params / 1e6)}M`;
   const about = [meta?.n_params && `${size} parameters`, meta?.size && bytes(meta.size), context && `context ${count(context)}`];
   return el(
@@ -44,9 +46,9 @@ function modelRow({ id, meta, status, max_model_len: context }) {
     {},
     el("div.about", {}, el("strong", {}, id), el("span.muted.small", {}, about.filter(Boolean).join(" · "))),
     el("span.state", { "data-state": state }, capital(state)),
-    status && el("button", { "data-action": action, "data-model": id, "aria-label": `${capital(action)} ${id}` }, capital(action)),
+    monitor.router && el("button", button, capital(action)),
     loading && progress(loading.label, loading.share),
-    status?.error && el("p.error", {}, status.error),
+    status?.error && el("p.error", {}, capital(status.error)),
   );
 }
 
@@ -72,9 +74,9 @@ function shares(parts, format, rest = null) {
   const bars = parts.map(([, amount], index) => {
     const width = (amount / total) * 100;
     x += width;
-    return svg("rect", { class: `part-${index % 6}`, x: x - width, width, height: 1 });
+    return svg("rect", { class: `part-${index % 8}`, x: x - width, width, height: 1 });
   });
-  const legend = parts.map(([name, amount], index) => [el(`span.key.part-${index % 6}`, {}, name), format(amount)]);
+  const legend = parts.map(([name, amount], index) => [el(`span.key.part-${index % 8}`, {}, name), format(amount)]);
   return [
     svg("svg", { class: "shares", viewBox: "0 0 100 1", preserveAspectRatio: "none", "aria-hidden": "true" }, bars),
     facts([...legend, rest && [el("span.key", {}, rest[0]), format(rest[1])]]),
@@ -98,7 +100,7 @@ function cacheCard(name) {
 const card = (title, ...content) => el("div.card", {}, el("h2", {}, title), ...content);
 
 function engineCards({ name, engine }) {
-  const memory = Object.entries(engine.memory).map(([part, size]) => [capital(part.replaceAll("_", " ").replace(/^kv/, "KV")), size]);
+  const memory = Object.entries(engine.memory).filter(([, size]) => size > 0).map(([part, size]) => [capital(part.replaceAll("_", " ").replace(/^kv/, "KV")), size]);
   const { status, detail, remembered } = engine.self_check;
   const drafted = metric("draft_tokens_total", name);
   const accepted = drafted ? `, ${percent(metric("draft_accepted_tokens_total", name) / drafted)} accepted` : "";

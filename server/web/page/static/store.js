@@ -1,6 +1,6 @@
 // Keeps the conversations in IndexedDB, and in step between tabs. It sends "change" when the list may differ.
 
-import { VERSION, absorb } from "./conversation.js";
+import { VERSION, absorb, pathTo } from "./conversation.js";
 import { notify } from "./dom.js";
 
 const TABLE = "conversations";
@@ -20,9 +20,10 @@ function result(request) {
 /** Resolves once the work is committed, which is when a full disk shows. */
 function write(work) {
   return new Promise((resolve, reject) => {
+    if (!database) throw new Error("it allows this site no storage");
     const transaction = database.transaction(TABLE, "readwrite");
     transaction.oncomplete = resolve;
-    transaction.onabort = () => reject(transaction.error ?? new Error("the write was abandoned"));
+    transaction.onabort = () => reject(transaction.error ?? new Error("a newer samebit has saved another with its id"));
     work(transaction.objectStore(TABLE));
   });
 }
@@ -51,6 +52,7 @@ export async function save(conversation) {
   try {
     await write((table) => {
       table.get(conversation.id).onsuccess = ({ target }) => {
+        if (target.result?.version > VERSION) return table.transaction.abort();
         if (target.result) absorb(conversation, target.result);
         table.put(conversation);
       };
@@ -66,7 +68,7 @@ export async function save(conversation) {
 export async function erase(id) {
   store.conversations.delete(id);
   changed(id);
-  await write((table) => table.delete(id));
+  await write((table) => table.delete(id)).catch((error) => database && notify(`It could not be deleted: ${error.message}`));
   otherTabs.postMessage(id);
 }
 
@@ -78,6 +80,8 @@ otherTabs.onmessage = async ({ data: id }) => {
   else if (!ours) store.conversations.set(id, theirs);
   else {
     absorb(ours, theirs);
+    // Their new turns are shown if they follow ours. Any other branch would pull the reader away.
+    if (pathTo(ours, theirs.leaf).some((message) => message.id === ours.leaf)) ours.leaf = theirs.leaf;
     Object.assign(ours, { title: theirs.title, updated: theirs.updated });
   }
   changed(id);

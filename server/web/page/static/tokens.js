@@ -54,16 +54,20 @@ export class TokenView {
   async #fill(target, start, end) {
     const decoder = new TextDecoder("utf-8", { ignoreBOM: true }); // a character may span tokens
     let group = el("div.group");
+    const append = () => {
+      target.append(group);
+      if (group.querySelector(".picked")) this.reveal(this.#picked);
+    };
     for (let position = start; position < end; position++) {
       const text = decoder.decode(this.record.bytes(position), { stream: true });
       group.append(this.#token(position, text));
       if (group.childElementCount < (text.endsWith("\n") ? GROUP : 4 * GROUP)) continue;
-      target.append(group);
+      append();
       group = el("div.group");
       await nextFrame();
       if (!this.node.isConnected) return;
     }
-    target.append(group);
+    append();
   }
 
   #token(position, text) {
@@ -82,14 +86,11 @@ export class TokenView {
     this.#nodes.get(position)?.classList.add("picked");
   }
 
-  scrollTo(position) {
-    this.#nodes.get(position)?.scrollIntoView({ block: "nearest" });
-  }
-
-  /** Within its own box, leaving the page where it is. */
-  centre(position) {
+  /** Within its own box, leaving the page where it is. A token that is yet to be laid out is revealed then. */
+  reveal(position) {
     const token = this.#nodes.get(position)?.getBoundingClientRect();
-    if (token) this.node.scrollTop += token.top - this.node.getBoundingClientRect().top - this.node.clientHeight / 2;
+    const box = this.node.getBoundingClientRect();
+    if (token && (token.top < box.top || token.bottom > box.bottom)) this.node.scrollTop += token.top - box.top - box.height / 3;
   }
 
   #step(event) {
@@ -98,8 +99,6 @@ export class TokenView {
     const to = { ArrowLeft: from - 1, ArrowRight: from + 1, Home: this.#first, End: last }[event.key];
     if (to === undefined || event.altKey || event.metaKey) return;
     event.preventDefault();
-    const position = Math.max(this.#first, Math.min(to, last));
-    this.onpick(position);
-    this.scrollTo(position);
+    this.onpick(Math.max(this.#first, Math.min(to, last)));
   }
 }
