@@ -1,6 +1,7 @@
 """The cache on disk, under real engines. Whatever happens to its files, a reply has a cold one's bits."""
 
 import errno
+import fcntl
 import os
 import re
 import resource
@@ -8,6 +9,7 @@ import shutil
 import stat
 import threading
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from functools import partial
 
@@ -15,7 +17,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from samebit.engine.cache.disk import entry, restoring
+from samebit.engine.cache.disk import entry, pieces, restoring
 from samebit.engine.cache.disk.folder import DiskFolder
 from samebit.engine.core import Engine
 from samebit.engine.files.locate import locate_model
@@ -176,8 +178,11 @@ def serve_overlapping(rng, engine, jobs, damage):
     ],
 )
 def test_replies_across_restarts_and_faults_equal_cold_ones(
-    models, folder, kind, draft, key_type, value_type
+    models, folder, monkeypatch, kind, draft, key_type, value_type
 ):
+    if key_type == "q8_0":  # a page in several pieces, as on large models, and few blocks to carry them
+        monkeypatch.setattr(pieces, "LARGEST_PIECE", 2**15)
+        monkeypatch.setattr(pieces, "MOST_BLOCKS", 6)
     options = replace(models[kind], draft=draft, key_type=key_type, value_type=value_type)
     rng, chats, restored = np.random.default_rng([*f"{kind}{draft}{key_type}".encode()]), [], 0
     with started(options, draft="none", cache_disk=None) as baseline:
@@ -500,6 +505,25 @@ def test_what_a_killed_writer_left_goes_and_what_a_live_one_writes_stays(folder)
     assert sorted(folder.glob("partial/*")) == sorted([live.path, third.path])
     live.discard()
     third.discard()
+
+
+def test_writers_that_race_never_pass_the_limit(folder):
+    limit = 2**20
+
+    def write(writer):
+        own, sizes = DiskFolder(folder, limit), []
+        for index in range(60):
+            if made := own.create(70_000, index):
+                made.file.write(bytes(70_000))
+                made.file.flush()
+                own.publish(made, f"pages/{writer}-{index}", index)
+            with (folder / "usage").open() as usage:
+                fcntl.flock(usage, fcntl.LOCK_EX)  # so that the folder holds still
+                sizes.append(size_of(folder))
+        return max(sizes)
+
+    with ThreadPoolExecutor(4) as writers:
+        assert limit / 2 < max(writers.map(write, range(4))) <= limit
 
 
 def test_the_benchmark_runs(models, device, capsys):
