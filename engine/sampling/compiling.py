@@ -9,6 +9,7 @@ from .constraint import CompiledGrammar, Constraints
 
 KEPT_GRAMMARS = 32
 THREADS = 2  # llguidance lets go of the interpreter while it compiles
+LARGE_GRAMMAR = 2**13  # characters; a shorter one, or a mere thinking budget, waits for none this long
 
 _Key = tuple[str | None, ReplyTokens]
 
@@ -21,7 +22,8 @@ def _key(job: Job) -> _Key:
 class GrammarQueue:
     def __init__(self, constraints: Constraints) -> None:
         self._constraints = constraints
-        self._threads = ThreadPoolExecutor(THREADS, "grammar")
+        self._small = ThreadPoolExecutor(THREADS, "small grammars")
+        self._large = ThreadPoolExecutor(THREADS, "large grammars")
         self._grammars: dict[_Key, Future[CompiledGrammar]] = {}  # least recently used first
         self._held: dict[int, tuple[Submit, Future[CompiledGrammar]]] = {}
 
@@ -30,7 +32,8 @@ class GrammarQueue:
 
     def add(self, command: Submit) -> None:
         key = _key(command.job)
-        grammar = self._grammars.pop(key, None) or self._threads.submit(self._constraints.compile, *key)
+        threads = self._small if len(key[0] or "") < LARGE_GRAMMAR else self._large
+        grammar = self._grammars.pop(key, None) or threads.submit(self._constraints.compile, *key)
         self._grammars[key], self._held[command.id] = grammar, (command, grammar)
         if len(self._grammars) > KEPT_GRAMMARS:
             del self._grammars[next(iter(self._grammars))]
@@ -51,4 +54,5 @@ class GrammarQueue:
         return [self._held.pop(job_id) for job_id, (_, grammar) in list(self._held.items()) if grammar.done()]
 
     def close(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
+        for threads in (self._small, self._large):
+            threads.shutdown(wait=False, cancel_futures=True)

@@ -8,13 +8,14 @@ import pytest
 from samebit.engine.core import Engine
 from samebit.engine.options import EngineOptions
 from samebit.engine.protocol import Cancel, ConstraintSpec, Job, Submit
-from samebit.engine.sampling.compiling import THREADS
+from samebit.engine.sampling.compiling import LARGE_GRAMMAR, THREADS
 from samebit.engine.sampling.constraint import Constraints
 from samebit.engine.verify.probes import complete
 
 
-def constrained(number):
-    return Job(prompt=[300], max_tokens=1, constraint=ConstraintSpec(grammar=f'start: " w{300 + number}"'))
+def constrained(number, padding=0):
+    grammar = f'start: " w{300 + number}"' + " " * padding
+    return Job(prompt=[300], max_tokens=1, constraint=ConstraintSpec(grammar=grammar))
 
 
 @pytest.fixture
@@ -28,11 +29,11 @@ def engine(generated):
 def compiler(monkeypatch):
     """The real one, which notes each grammar, and takes as long as the test likes."""
     real, gate = Constraints.compile, threading.Event()
-    gate.grammars = []
+    gate.grammars, gate.least_held = [], 0
 
     def compile(constraints, grammar, reply):
         gate.grammars.append(grammar)
-        assert gate.wait(60)
+        assert len(grammar or "") < gate.least_held or gate.wait(60)
         return real(constraints, grammar, reply)
 
     monkeypatch.setattr(Constraints, "compile", compile)
@@ -54,6 +55,21 @@ def test_a_stream_gets_a_token_in_every_step_while_a_grammar_compiles(engine, co
     assert steps == [[(0, 1)]] * 20 and engine.busy
     compiler.set()
     assert [(output.id, output.tokens[0].id) for output in drain(engine)] == [(1, 307)]
+
+
+def test_a_small_grammar_or_a_thinking_budget_does_not_wait_for_large_grammars(engine, compiler):
+    compiler.least_held = LARGE_GRAMMAR
+    for number in range(2, 8):
+        engine.handle(Submit(number, constrained(number, LARGE_GRAMMAR)))
+    budget = ConstraintSpec(thinking_end="</think>", thinking_budget=5)
+    engine.handle(Submit(0, Job(prompt=[300], max_tokens=1, constraint=budget)))
+    engine.handle(Submit(1, constrained(1)))
+    finished = set()
+    while len(finished) < 2:
+        finished |= {output.id for output in engine.step().outputs if output.finish == "length"}
+    assert finished == {0, 1}
+    compiler.set()
+    assert [output.finish for output in drain(engine)] == ["length"] * 6
 
 
 def test_equal_grammars_compile_once(engine, compiler):
