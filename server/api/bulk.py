@@ -13,6 +13,7 @@ from typing import Any, get_args
 import msgspec
 import numpy as np
 from msgspec import Raw
+from msgspec.structs import astuple
 
 from ..chat import limits
 from ..chat.errors import RequestError
@@ -38,8 +39,7 @@ class Survey:
 def survey(body: bytes, kind: Any) -> Survey:
     """Refuses what is too much for any model. A field is known to hold token ids by its type."""
     outline = decode_object(body, _outline_type(kind))
-    name = msgspec.json.decode(outline.model) if bytes(outline.model)[:1] == b'"' else None
-    found, values = Survey(encode(outline), name), 0
+    found, values = Survey(encode(outline), _model_in(outline)), 0
     for field in msgspec.structs.fields(kind):
         param, forms = field.encode_name, get_args(field.type)
         marks = _marks(bytes(getattr(outline, field.name)))
@@ -55,6 +55,16 @@ def survey(body: bytes, kind: Any) -> Survey:
         elif takes_ids and not is_prompt and marks.count(b",") >= limits.TEXT_LENGTH:
             raise RequestError(f"there may be at most {limits.TEXT_LENGTH} token ids", param)
     return found
+
+
+def longest_list(body: bytes, kind: Any) -> tuple[int, str | None]:
+    """The most numbers in any one list, with the model that the body names."""
+    outline = decode_object(body, _outline_type(kind))
+    return max(_most_ids(_marks(bytes(value))) for value in astuple(outline)), _model_in(outline)
+
+
+def _model_in(outline: Any) -> str | None:
+    return msgspec.json.decode(outline.model, type=str) if bytes(outline.model)[:1] == b'"' else None
 
 
 @cache

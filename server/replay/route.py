@@ -9,16 +9,21 @@ from fastapi import Response
 
 from ...engine.protocol import Output
 from ...kernels.errors import SamebitError
+from ..api.bulk import longest_list
 from ..api.wire import json_response, new_id
 from ..chat.errors import RequestError
 from ..chat.grammar.trial import run_with_trials
-from ..serving.records.record import decode_record
+from ..serving.records.record import Record, decode_record
 from ..serving.registry import Registry
-from .jobs import CannotJudge, replay_jobs
+from .jobs import MOST_STOPS, CannotJudge, replay_jobs
 from .verdict import judge
+
+ALWAYS_READ = 2**20  # bytes; a larger record's lists are counted before they are built
 
 
 async def answer_replay(registry: Registry, body: bytes, any_fingerprint: bool) -> Response:
+    if len(body) > ALWAYS_READ:
+        await _refuse_oversized(registry, body)
     try:
         record = await asyncio.to_thread(decode_record, body, "the body")
     except SamebitError as error:
@@ -37,3 +42,14 @@ async def answer_replay(registry: Registry, body: bytes, any_fingerprint: bool) 
         return json_response(await asyncio.to_thread(judge, record, outputs, ready.fingerprint, tokenizer))
     except CannotJudge as error:
         raise RequestError(str(error), code="cannot_judge") from None
+
+
+async def _refuse_oversized(registry: Registry, body: bytes) -> None:
+    try:
+        length, model = await asyncio.to_thread(longest_list, body, Record)
+    except RequestError as error:
+        raise RequestError(str(error), code="cannot_judge") from None
+    context = (await registry.hold(model)).service.ready.context
+    if length > max(context, MOST_STOPS):
+        reason = f"the record has a list of {length} tokens, and the context is {context} (see -c)"
+        raise RequestError(reason, code="cannot_judge")

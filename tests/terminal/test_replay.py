@@ -162,6 +162,15 @@ def test_no_failure_accuses_the_record(server, replay, sampled, capsys):
     assert server.http.post("/v1/replay", content=b"{").json()["error"]["code"] == "cannot_judge"
 
 
+def test_a_large_record_is_measured_before_it_is_read(server, sampled):
+    def send(record, padding=""):
+        return server.http.post("/v1/replay", content=json.dumps(record) + padding)
+
+    assert send(sampled, " " * 2**20).json() == send(sampled).json()
+    error = send(sampled | {"other_choices": [{"prompt_ids": [1] * 500_000}]}).json()["error"]
+    assert error["code"] == "cannot_judge" and "a list of 500000 tokens" in error["message"]
+
+
 def test_another_fingerprint_may_agree_but_never_disagrees(replay, sampled):
     foreign = sampled | {"fingerprint": "fp_other", "other_choices": []}
     assert replay(foreign, "--any-fingerprint")[0] == 0
