@@ -265,15 +265,15 @@ def stall_inside_headers(server):
     assert server.metric("samebit_requests_refused_total", status="408") == before + 3
     # Neither a reply that outlasts the limit nor the pause after it is a stall.
     with closing(http.client.HTTPConnection("127.0.0.1", server.port, timeout=60)) as patient:
-        for tokens in (100, 1):
+        for tokens in (150, 1):
             body = json.dumps({"prompt": [SLOW], "max_tokens": tokens})
             patient.request("POST", COMPLETIONS, body, {"X-Api-Key": KEY})
             assert json.load(patient.getresponse())["usage"]["completion_tokens"] == tokens
-            assert not select.select([patient.sock], [], [], 0.7)[0]
+            assert not select.select([patient.sock], [], [], 1.2)[0]
 
 
 def test_a_client_that_stalls_for_good_loses_its_place(generated):
-    flags = "--client-timeout", 0.5, "--max-unread", 64
+    flags = "--client-timeout", 1, "--max-unread", 64
     with serving(generated("tiny"), *flags, engine=scripted_engine.MODULE, key=KEY) as server:
         with socket.create_connection(("127.0.0.1", server.port), timeout=60) as upload:
             head = f"Host: localhost\r\nX-Api-Key: {KEY}\r\nContent-Length: 9"
