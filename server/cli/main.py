@@ -12,7 +12,7 @@ from typing import NoReturn
 from ... import __version__
 from ...kernels.errors import SamebitError
 
-COMMANDS = ("serve", "explain", "replay", "verify", "bench", "compile", "tune")
+COMMANDS = ("serve", "chat", "explain", "replay", "verify", "bench", "compile", "tune")
 
 
 class Parser(argparse.ArgumentParser):

@@ -13,3 +13,13 @@ _VISIBLE: dict[int, int | None] = {
 def plain(text: str) -> str:
     """It works character by character, so a stream may be cut anywhere."""
     return text.translate(_VISIBLE)
+
+
+def mended(text: str) -> str:
+    """For what was typed or given as an argument, where bytes that are not UTF-8 arrive as surrogates."""
+    return text.encode(errors="surrogateescape").decode(errors="replace")
+
+
+def one_line(text: str) -> str:
+    """For a file's name, or words from its header, in a table."""
+    return plain(text).replace("\n", "␊")

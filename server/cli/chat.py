@@ -1,0 +1,168 @@
+"""Chat with a model on the terminal or, given a pipe, answer once in plain text.
+
+With -m alone it starts a server of its own. With --url it uses that one, and -m chooses among its models.
+"""
+
+from __future__ import annotations
+
+import io
+import os
+import signal
+import sys
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from typing import TYPE_CHECKING
+
+from ...kernels.errors import SamebitError
+from ..terminal.text import mended, plain
+from .engine_flags import add_engine_arguments
+from .remote_flags import add_remote_arguments, remote_server
+from .sampling_flags import SETTINGS
+from .values import positive, ranged
+
+if TYPE_CHECKING:
+    from ..terminal.conversation import Conversation
+    from ..terminal.remote import RemoteServer
+
+# The fields of a request that a flag and /set both change.
+FIELDS: dict[str, Callable[[str], float]] = {
+    **{name: setting.parse for name, setting in SETTINGS.items()},
+    "temperature": ranged(float, 0.0, 2),  # the most that a request may ask for
+    "seed": ranged(int, -1, 2**64 - 1),
+    "max_tokens": positive,
+    "reasoning_budget": ranged(int, -1, 2**31 - 1),
+}
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    _add_own_arguments(parser)
+    add_engine_arguments(parser, model_required=False)
+
+
+def _add_own_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add_remote_arguments(parser, "a running server")
+    add("-p", "--prompt", type=mended, metavar="TEXT", help="answer this and exit; piped input follows it")
+    add("--system", type=mended, metavar="TEXT", help="the system prompt")
+    add(
+        "--think",
+        action=BooleanOptionalAction,
+        help="whether the model thinks (default: its template's choice)",
+    )
+    add("--hide-thinking", action="store_true", help="show only the answers")
+    add("--no-history", action="store_true", help="neither read nor keep the messages typed in other chats")
+    sampling = parser.add_argument_group("sampling (default: the server's)").add_argument
+    for name, parse in FIELDS.items():
+        flags = SETTINGS[name].flags if name in SETTINGS else [f"--{name.replace('_', '-')}"]
+        sampling(*flags, dest=name, type=parse, metavar="X")
+
+
+def run(args: Namespace) -> int:
+    from ..terminal.conversation import Conversation
+
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # the terminal is put right
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    interactive = args.prompt is None and sys.stdin.isatty() and sys.stdout.isatty()
+    question = None if interactive else _question(args.prompt)
+    with _server(args) as server:
+        fields = {name: getattr(args, name) for name in FIELDS} | {"enable_thinking": args.think}
+        conversation = Conversation(server, fields, args.system)
+        fields["model"] = args.model if args.url and args.model else _only_model(conversation, interactive)
+        if question is not None:
+            return _answer_once(conversation, question)
+        from ..terminal.interactive import InteractiveChat
+
+        InteractiveChat(conversation, FIELDS, not args.hide_thinking, not args.no_history).run()
+    return 0
+
+
+def _question(prompt: str | None) -> str:
+    piped = ""
+    if prompt is None and sys.stdin.isatty():
+        print("Type the message, and end it with Ctrl-D.", file=sys.stderr)
+    if prompt is None or not sys.stdin.isatty():
+        try:
+            piped = io.TextIOWrapper(io.BytesIO(sys.stdin.buffer.read()), "utf-8-sig").read()
+        except UnicodeDecodeError:
+            raise SamebitError("the input is not UTF-8 text") from None
+    question = "\n\n".join(filter(None, (prompt, piped.rstrip("\n"))))
+    if not question.strip():
+        raise SamebitError("there is no message: the input is empty (see --prompt)")
+    return question
+
+
+@contextmanager
+def _server(args: Namespace) -> Iterator[RemoteServer]:
+    ours = ArgumentParser(add_help=False, allow_abbrev=False)
+    _add_own_arguments(ours)
+    ours.add_argument("-m", "--model", "-hf", "--hf-repo")
+    engine_flags = ours.parse_known_args(args.argv[1:])[1]
+    if args.model and not args.url:
+        with _started(args, engine_flags) as server:
+            yield server
+    elif engine_flags:
+        raise SamebitError(
+            f"{engine_flags[0]} is for a server that chat starts itself: give -m, and no --url"
+        )
+    else:
+        with closing(remote_server(args)) as server:
+            yield server
+
+
+@contextmanager
+def _started(args: Namespace, engine_flags: list[str]) -> Iterator[RemoteServer]:
+    from rich.console import Console
+    from rich.text import Text
+
+    from ...engine.files.locate import locate_model
+    from ..terminal.own_server import own_server
+
+    # Any download happens here, where its progress shows.
+    flags = [*engine_flags, f"--model={locate_model(args.model)}", f"--alias={_short_name(args.model)}"]
+    if args.model_draft:
+        flags.append(f"--model-draft={locate_model(args.model_draft, head=True)}")
+    with ExitStack() as running:
+        with Console(stderr=True).status("Starting") as status:
+            server = running.enter_context(
+                own_server(flags, lambda stage: status.update(Text(stage.capitalize())))
+            )
+        yield server
+
+
+def _short_name(model: str) -> str:
+    return model.rstrip("/").rpartition("/")[2].removesuffix(".gguf")
+
+
+def _only_model(conversation: Conversation, may_ask: bool) -> str | None:
+    """The server's one model, or its one loaded model."""
+    models = conversation.models()
+    if not models:
+        raise SamebitError(f"{conversation.server.root} has no model")
+    for names in (list(models), [name for name, loaded in models.items() if loaded]):
+        if len(names) == 1:
+            return names[0]
+    if may_ask:
+        return None
+    raise SamebitError(f"choose one of the server's models with --url and -m: {plain(', '.join(models))}")
+
+
+def _answer_once(conversation: Conversation, question: str) -> int:
+    from ..terminal.conversation import ChatTurn
+
+    turn = ChatTurn(question)
+    try:
+        try:
+            with closing(conversation.reply(turn)) as arrivals:
+                for arrival in arrivals:
+                    print(plain(arrival.answer), end="", flush=True)
+        finally:
+            if turn.answer and not turn.answer.endswith("\n"):
+                print(flush=True)
+    except BrokenPipeError:  # its reader has had enough, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    if turn.finish == "length":
+        print("samebit: the reply was cut short by --max-tokens or the context", file=sys.stderr)
+    return 0
