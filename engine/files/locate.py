@@ -56,10 +56,17 @@ def _locate(name: str, head: bool) -> Path:
     folder, _, quant = name.rpartition(":")
     if folder and Path(folder).expanduser().is_dir():
         return _from_folder(Path(folder).expanduser().absolute(), quant or None, head)
+    if not (parts := split_repository(name)):
+        raise SamebitError(f"model not found: {name} is not a file, a folder or an owner/repo name")
+    return from_hub(*parts, head)
+
+
+def split_repository(name: str) -> tuple[str, str | None] | None:
+    """The repository and the quant, if that is the form of the name."""
     match = _REPOSITORY.fullmatch(name)
     if not match or match["name"].lower().endswith((".gguf", ".safetensors")):
-        raise SamebitError(f"model not found: {name} is not a file, a folder or an owner/repo name")
-    return _from_hub(match["name"], match["quant"], head)
+        return None
+    return match["name"], match["quant"]
 
 
 def names_in(folder: Path) -> list[str]:
@@ -106,7 +113,7 @@ def _from_folder(folder: Path, quant: str | None, head: bool) -> Path:
     return folder / _pick(names, quant, head, str(folder)).files[0]
 
 
-def _from_hub(repository: str, quant: str | None, head: bool) -> Path:
+def from_hub(repository: str, quant: str | None, head: bool) -> Path:
     """A model that is already here is never replaced unasked: its replies would change."""
     from .hub import Listing, snapshots
 

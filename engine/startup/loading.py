@@ -46,7 +46,7 @@ def load(
     ask: AskForPool | None = None,
 ) -> Loaded:
     wanted = wanted_limits(model, options, backend.kind)
-    footprint = _footprint(Programs(model, options, wanted, Pools.measuring()), backend)
+    footprint = footprint_of(Programs(model, options, wanted, Pools.measuring()), backend)
     wanted = replace(wanted, stateful=footprint.slot > 0)
     if ask:
         runtime = _runtime_bytes(backend)
@@ -96,7 +96,7 @@ def _activation_bytes(pools: Pools, ops: Program) -> int:
     return sum(region.nbytes for region in regions_of(ops) if region not in pooled)
 
 
-def _footprint(programs: Programs, backend: Backend) -> Footprint:
+def footprint_of(programs: Programs, backend: Backend) -> Footprint:
     largest, pools = list(map(programs.program, programs.largest_keys())), programs.buffers.workspace.pools
     ops = [op for program in largest for op in program]
     return Footprint(

@@ -12,7 +12,19 @@ from typing import NoReturn
 from ... import __version__
 from ...kernels.errors import SamebitError
 
-COMMANDS = ("serve", "chat", "explain", "replay", "verify", "bench", "compile", "tune")
+COMMANDS = (
+    "serve",
+    "chat",
+    "pull",
+    "list",
+    "remove",
+    "explain",
+    "replay",
+    "verify",
+    "bench",
+    "compile",
+    "tune",
+)
 
 
 class Parser(argparse.ArgumentParser):

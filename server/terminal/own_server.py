@@ -38,7 +38,7 @@ def own_server(flags: Sequence[str], report: Callable[[str], None]) -> Iterator[
         closing(RemoteServer(f"{HOST}:{port}", key, through_proxy=False)) as server,
     ):
         process = subprocess.Popen(
-            [*command, "--no-ui", "--drain", "0", "--parallel", "1", *flags],
+            [*command, "--no-ui", "--parallel", "1", *flags],
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,

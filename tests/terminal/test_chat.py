@@ -15,8 +15,10 @@ from samebit.engine.protocol import Output, Token
 from samebit.server.cli.main import main
 from samebit.server.terminal.text import plain
 from tests.api.hosting import hosting
+from tests.chat.conversations import own_template
 from tests.chat.scripted import Script
-from tests.serving.servers import PATIENCE, ROOT, SAMEBIT, free_port, is_gone, wait_until
+from tests.many.routers import serving_many
+from tests.serving.servers import PATIENCE, SAMEBIT, free_port, is_gone, wait_until
 from tests.terminal.screen import ALT_ENTER, CTRL_C, CTRL_D, ENTER, LEFT, UP, Terminal
 
 SMALL = "--device", "cpu", "-t", 1, "-c", 512, "--batch-tokens", 16, "--draft", "none"
@@ -25,8 +27,7 @@ HISTORY = Path(__file__).with_name("chat-history.1")
 
 @pytest.fixture(scope="module")
 def hosted(tiny):
-    template = (ROOT / "tests/chat/templates/xml.jinja").read_text()
-    with hosting(Script(tiny, chat_template=template)) as host:
+    with hosting(Script(tiny, chat_template=own_template("xml"))) as host:
         yield host
 
 
@@ -213,6 +214,23 @@ def test_a_pipe_gives_the_apis_reply(in_process, server):
     status, out, err = in_process(b"Hi\n", "--url", server.url, "--api-key", "k", *flags)
     assert (status, out.rstrip("\n")) == (0, plain(reply["choices"][0]["message"]["content"]).rstrip("\n"))
     assert "cut short" in err
+
+
+def test_one_of_many_models_is_chosen(in_process, tiny, tmp_path):
+    for name in ("first", "second"):
+        (tmp_path / f"{name}.gguf").symlink_to(tiny)
+    with serving_many("--models-dir", tmp_path, *SMALL[4:], "--max-tokens", 3, "--precise") as server:
+        status, _, err = in_process(b"Hi", "--url", server.url)
+        assert status == 1 and "-m: first, second" in err
+        with Terminal("chat", "--url", server.url, "--no-history") as chat:
+            assert "  1. first\n  2. second\n" in chat.at_prompt()
+            chat.enter("/model 2")
+            assert "3 tokens at" in chat.enter("Hi")
+        assert in_process(b"Hi", "--url", server.url)[0] == 0
+        assert in_process(b"Hi", "--url", server.url, "-m", "third")[0] == 1
+        reply = server.post("/v1/completions", model="second", prompt="a")
+        assert main(["replay", reply["id"], "--url", server.url]) == 0  # a record names its model
+        assert server.running() == {"second"}
 
 
 @pytest.mark.parametrize("ending", ["Ctrl-D", "SIGKILL"])

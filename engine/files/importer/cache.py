@@ -30,7 +30,7 @@ class Receipt(msgspec.Struct):
 def imported(folder: Path, name: str) -> Path:
     """The safetensors model in this folder as a Q8_0 GGUF file."""
     folder = folder.resolve()
-    path = _place(folder) / f"{name}-Q8_0.gguf"
+    path = import_folder(folder) / f"{name}-Q8_0.gguf"
     stamp = _stamp(folder)
     if _is_current(path, stamp):
         return path
@@ -62,11 +62,13 @@ def imported(folder: Path, name: str) -> Path:
 def imported_copy(folder: Path) -> Path | None:
     """What an earlier import made of the folder, if that is still good."""
     folder = folder.resolve()
-    return next((path for path in _place(folder).glob("*.gguf") if _is_current(path, _stamp(folder))), None)
+    return next(
+        (path for path in import_folder(folder).glob("*.gguf") if _is_current(path, _stamp(folder))), None
+    )
 
 
-def _place(folder: Path) -> Path:
-    return cache_dir().absolute() / "imports" / digest(ascii(str(folder)))[:16]
+def import_folder(folder: Path) -> Path:
+    return cache_dir().absolute() / "imports" / digest(ascii(str(folder.resolve())))[:16]
 
 
 def _stamp(folder: Path) -> str:
