@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 # -P keeps the working directory, and any stray numpy.py in it, off the engine's import path.
 ENGINE_COMMAND = [sys.executable, "-P", "-m", "samebit.engine.process"]
+# Seconds from hanging up to the kill. With a cache on disk to finish, it is most of what a shutdown has.
+PATIENCE, PATIENCE_FOR_DISK = 0.5, 1.2
 
 
 class EngineProcess:
@@ -31,6 +33,7 @@ class EngineProcess:
     def __init__(self) -> None:
         self._socket, theirs = socket.socketpair()
         self._writer: asyncio.StreamWriter | None = None
+        self._patience = PATIENCE
         with theirs:
             self._process = subprocess.Popen(
                 [*ENGINE_COMMAND, str(theirs.fileno())], pass_fds=[theirs.fileno()], stdin=subprocess.DEVNULL
@@ -38,6 +41,7 @@ class EngineProcess:
 
     def load(self, options: EngineOptions) -> None:
         self.options = options
+        self._patience = PATIENCE_FOR_DISK if options.cache_disk else PATIENCE
         body = msgspec.msgpack.encode(options)
         with suppress(ConnectionError):  # `reports` will find it dead
             self._socket.sendall(FRAME_HEADER.pack(len(body)) + body)
@@ -74,7 +78,7 @@ class EngineProcess:
 
     async def end(self) -> str:
         """Hangs up, kills the engine if that is not enough, and says how it ended."""
-        if not await self.hang_up(0.5):
+        if not await self.hang_up(self._patience):
             self.kill()
             await self._exits_within(1.0)
         status = self._process.returncode

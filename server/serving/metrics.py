@@ -18,7 +18,7 @@ from prometheus_client import (
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from ...engine.protocol import Finish, Load, Ready, Step
+from ...engine.protocol import DiskTraffic, Finish, Load, Ready, Step
 
 WAIT_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 TOKEN_BUCKETS = (0.001, 0.002, 0.004, 0.008, 0.016, 0.032, 0.064, 0.125, 0.25, 0.5, 1, 2.5, 10)
@@ -105,6 +105,15 @@ class Metrics:
         self._requests = self._counter("requests", "Accepted requests that have ended.", "finish")
         self._prompt = self._counter("prompt_tokens", "Prompt tokens that were computed.")
         self._cached = self._counter("cached_tokens", "Prompt tokens that came from the prefix cache.")
+        self._disk_tokens = self._counter("disk_cache_tokens", "Cached tokens that were read from disk.")
+        self._disk_read = self._counter("disk_cache_read_bytes", "Read from the cache on disk.")
+        self._disk_written = self._counter("disk_cache_written_bytes", "Written to the cache on disk.")
+        self._disk_faults = self._counter("disk_cache_faults", "Bad files, and failed writes.", "operation")
+        self._disk_used = Gauge(
+            "samebit_disk_cache_bytes",
+            "The size of the cache on disk, for all models.",
+            registry=self.registry,
+        )
         self._generated = self._counter("generated_tokens", "Tokens that were generated.")
         self._lookups = self._counter("cache_lookups", "Sequences that started.")
         self._hits = self._counter("cache_hits", "Sequences that started from a cached prefix.")
@@ -128,6 +137,7 @@ class Metrics:
         # A series that first appears at 1 shows no increase, so each starts at 0.
         for finish in get_args(Finish):
             self._requests.labels(finish)
+        self._count_disk(DiskTraffic())
 
     def watch_engine(self, pid: Callable[[], int | None]) -> None:
         ProcessCollector(namespace="samebit_engine", pid=lambda: pid() or "none", registry=self.registry)
@@ -157,17 +167,20 @@ class Metrics:
         self._prompt.inc(computed)
         self._generated.inc(generated)
         self._preemptions.inc(preemptions)
+        if step.disk:
+            self._count_disk(step.disk)
         self._prompt_speed.add(computed, seconds)
         self._decode_speed.add(generated, seconds)
         for depth in range(1, max((output.drafted for output in step.outputs), default=0) + 1):
             self._drafted.labels(depth).inc(sum(output.drafted >= depth for output in step.outputs))
             self._accepted.labels(depth).inc(sum(output.accepted >= depth for output in step.outputs))
 
-    def count_start(self, queued_seconds: float, cached_tokens: int) -> None:
+    def count_start(self, queued_seconds: float, cached_tokens: int, from_disk: int) -> None:
         self._queue.observe(queued_seconds)
         self._lookups.inc()
         self._hits.inc(cached_tokens > 0)
         self._cached.inc(cached_tokens)
+        self._disk_tokens.inc(from_disk)
 
     def count_wait(self, arrived_at: float, last_token_at: float | None, now: float, tokens: int) -> None:
         """Tokens that come together, as accepted drafts do, share the wait."""
@@ -179,6 +192,13 @@ class Metrics:
 
     def count_request(self, finish: Finish) -> None:
         self._requests.labels(finish).inc()
+
+    def _count_disk(self, traffic: DiskTraffic) -> None:
+        self._disk_read.inc(traffic.read)
+        self._disk_written.inc(traffic.written)
+        self._disk_faults.labels("read").inc(traffic.read_faults)
+        self._disk_faults.labels("write").inc(traffic.write_faults)
+        self._disk_used.set(traffic.used)
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(f"samebit_{name}_total", meaning, labels, registry=self.registry)

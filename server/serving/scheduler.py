@@ -57,6 +57,7 @@ class Scheduler:
         self._ready: Ready | None = None
         self._engine: Callable[[Command], None] | None = None
         self._unanswered = False  # a command has gone to the engine since its last step
+        self._drop_is_due = False
         self._load = Load()
         self._stepped_at = 0.0
         self._job_ids = itertools.count()
@@ -109,6 +110,8 @@ class Scheduler:
         return request
 
     def drop_cache(self) -> None:
+        """With no engine, the next one is told: the cache on disk has outlived the last."""
+        self._drop_is_due = not self._engine
         self._send(DropCache())
 
     def shut_down(self, fault: BaseException | None = None) -> None:
@@ -153,6 +156,8 @@ class Scheduler:
     def engine_started(self, ready: Ready, send: Callable[[Command], None]) -> None:
         self._ready, self._engine = ready, send
         self._metrics.engine_started(ready)
+        if self._drop_is_due:
+            self.drop_cache()
         self._admit()
 
     def engine_stopped(self) -> None:
@@ -194,7 +199,7 @@ class Scheduler:
         resumed = scheduled.started_at is not None
         if not resumed:
             scheduled.started_at = began
-            self._metrics.count_start(began - request.arrived_at, output.cached or 0)
+            self._metrics.count_start(began - request.arrived_at, output.cached or 0, output.from_disk)
         if output.tokens:
             self._metrics.count_wait(request.arrived_at, scheduled.last_token_at, now, len(output.tokens))
             attempt.steps += 1

@@ -231,6 +231,21 @@ def test_a_restart_resumes_a_chat_and_writes_no_page_again(models, folder, kind)
     assert {stat.S_IMODE(path.stat().st_mode) for path in (folder, *folder.rglob("*"))} == {0o600, 0o700}
 
 
+def test_busy_steps_write_only_their_share_and_a_flush_saves_even_a_half_read_prompt(
+    models, folder, monkeypatch
+):
+    monkeypatch.setattr("samebit.engine.cache.disk.tier.SAVING_SHARE", 0)
+    job = job_of(300)
+    with started(models["hybrid"], batch_tokens=100) as engine:
+        engine.handle(Submit(0, job))
+        assert sum(engine.step().outputs[0].computed for _ in range(2)) == 200
+        assert engine.disk.saving and not stored_files(folder)
+        engine.flush(600)
+    with started(models["hybrid"]) as engine:
+        got, cold = run(engine, job), run(engine, replace(job, use_cache=False))
+    assert got.from_disk == 200 and got.tokens == cold.tokens
+
+
 def test_the_drafter_goes_on_as_if_it_had_never_stopped(models, generated, folder):
     job = job_of(150, max_tokens=30, record=True)
     with started(models["hybrid"], model=str(generated("tiny", True)), draft="mtp", draft_max=3) as engine:

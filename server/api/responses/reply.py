@@ -182,9 +182,10 @@ class ResponseWriter:
             response.incomplete_details = {"reason": "max_output_tokens"}
         else:
             response.completed_at = int(time.time())
+        from_disk = {"disk_tokens": usage.from_disk} if usage.from_disk else {}
         response.usage = ResponseUsage(
             input_tokens=usage.prompt,
-            input_tokens_details={"cached_tokens": usage.cached, "cache_write_tokens": 0},
+            input_tokens_details={"cached_tokens": usage.cached, "cache_write_tokens": 0, **from_disk},
             output_tokens=usage.completion,
             output_tokens_details={"reasoning_tokens": usage.reasoning},
             total_tokens=usage.prompt + usage.completion,
