@@ -76,6 +76,7 @@ class ReplyView:
 
     def _draw(self) -> None:
         """Of a tall block only the end is drawn: what scrolls off the screen cannot be drawn again."""
-        lines = self._lines(self._open) or lines_of(self._console, Text(self._status, "dim"))
-        tail = lines[-max(self._console.height - 2, 1) :]
-        self._live.update(SegmentLines(tail, new_lines=True), refresh=True)
+        room, source = max(self._console.height - 2, 1), self._open.split("\n")
+        del source[2 : -3 * room]  # the first two lines open a fence, or head a table
+        lines = self._lines("\n".join(source)) or lines_of(self._console, Text(self._status, "dim"))
+        self._live.update(SegmentLines(lines[-room:], new_lines=True), refresh=True)

@@ -103,3 +103,12 @@ def test_a_finished_block_is_not_drawn_again():
         return len(written(["Some words.\n\n"] * paragraphs))
 
     assert length(60) < 2.1 * length(30)
+
+
+def test_a_frame_lays_out_only_the_end_of_a_tall_block(monkeypatch):
+    laid_out, lay_out = [], reply_view.markdown_lines
+    monkeypatch.setattr(
+        reply_view, "markdown_lines", lambda c, text: laid_out.append(text) or lay_out(c, text)
+    )
+    assert shown(["```\n", *["a\n" * 100] * 3]) == "\n".join("a" * 300)
+    assert sorted(text.count("\n") for text in laid_out)[-2] < 30
