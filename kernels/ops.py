@@ -19,7 +19,7 @@ from typing import Annotated, Literal
 
 from .memory import Buffer, Matrix, Region, Vector, Weight
 from .structs import HOST_ONLY, Pointer
-from .table import MAX_DRAFTS, MAX_TOP_LOGPROBS, PAGE_TOKENS, StepTable
+from .table import MAX_DRAFTS, MAX_LOGGED_ROWS, MAX_TOP_LOGPROBS, PAGE_TOKENS, StepTable
 
 CacheType = Literal["f16", "q8_0"]
 ACTIVATION_BLOCK = 32  # values that share one int8 scale
@@ -33,6 +33,7 @@ CONSTANTS = {
     "PAGE_TOKENS": PAGE_TOKENS,
     "MAX_TOP_LOGPROBS": MAX_TOP_LOGPROBS,
     "MAX_DRAFTS": MAX_DRAFTS,
+    "MAX_LOGGED_ROWS": MAX_LOGGED_ROWS,
     "ACTIVATION_BLOCK": ACTIVATION_BLOCK,
     "CONV_TAPS": CONV_TAPS,
     "DELTA_DIM": DELTA_DIM,
@@ -138,7 +139,7 @@ class GatedProject:
 
     live: LiveCount
     x: Buffer
-    norm: RmsNorm
+    norm: RmsNorm | None
     gate: Matrix
     up: Matrix
     out: Buffer
@@ -188,7 +189,10 @@ class StoreKv:
 
 @dataclass(frozen=True)
 class Attend:
-    """Causal attention of rope(norm(q)) over cached positions from `first_key` to the row's own.
+    """Attention of rope(norm(q)) over cached positions from `first_key` to the row's own.
+
+    With a `window`, a row sees no key that many positions or more before it. Unless `causal`, it also
+    sees its sequence's later rows in the step, so its bits depend on them: that is for drafters.
 
     Head h reads KV head h // (heads / cache.heads); scores are multiplied by `score_scale`. When
     `gated`, each head of `q` is followed by as many gate values, whose sigmoid scales the output.
@@ -205,6 +209,8 @@ class Attend:
     out: Buffer
     first_key: int = 0
     scale: Annotated[float | None, HOST_ONLY] = None  # positive; None is the usual head_dim ** -0.5
+    window: int = 0  # or 0 for none
+    causal: bool = True
 
     DERIVED = ("score_scale",)
 
@@ -245,7 +251,8 @@ class DeltaNet:
 
     For each sequence it first replays the `replay` logged positions into the state, with the
     arithmetic that first applied them. It stores the state as it stands before the trailing
-    `drafts` rows, and logs those. Value head j uses key head j % key_heads.
+    `drafts` rows, and logs those. More than `state.max_drafts` of them leave no trace at all, so those
+    that prove right must come again as certain rows. Value head j uses key head j % key_heads.
     """
 
     table: StepTable
@@ -305,6 +312,24 @@ class PairWithPrevious:
 
 
 @dataclass(frozen=True)
+class Convolve:
+    """out[j] = the sum over taps t of (base[t] + deltas[j][t]) * x[j - t]; with `accumulate`, out += that.
+
+    j counts a sequence's rows in the step, and x is zero before them: that is for drafters. `base` is
+    [taps, channels], and a row of `deltas` is [taps, channels / group], shared by runs of `group` channels.
+    """
+
+    table: StepTable
+    x: Buffer
+    base: Vector
+    deltas: Buffer
+    taps: int
+    group: int
+    out: Buffer
+    accumulate: bool = False
+
+
+@dataclass(frozen=True)
 class Gather:
     """out[i] = x[samples[i].row], for the live logit rows."""
 
@@ -347,6 +372,7 @@ Op = (
     | DeltaNet
     | Remember
     | PairWithPrevious
+    | Convolve
     | Gather
     | Sample
 )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import product
+from itertools import cycle, product
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from ..memory import I32, U8, Buffer, TensorType, round_up
 from ..ops import CONV_TAPS, DELTA_DIM, CacheType, DeltaState, KvCache
 from ..reference.backend import ReferenceBackend
 from ..storage import digest
-from ..table import PAGE_TOKENS, HostTable, StepTable, bucket_for
+from ..table import MAX_DRAFTS, PAGE_TOKENS, HostTable, StepTable, bucket_for
 from .check import Check, CheckResult, relative_error, same_bits
 from .playback import (
     DRAFTS,
@@ -25,7 +25,9 @@ from .playback import (
     LENGTHS,
     SLOTS,
     Array,
+    Schedule,
     Subject,
+    in_blocks,
     judge,
     normal_rows,
     pages_needed,
@@ -48,9 +50,12 @@ class Heads:
     value_type: CacheType = "f16"
     first_key: int = 0
     scale: float | None = None
+    window: int = 0
+    causal: bool = True
 
     def __str__(self) -> str:
         options = "-gated" * self.gated + "-from1" * self.first_key + f"-by{self.scale}" * bool(self.scale)
+        options += f"-window{self.window}" * bool(self.window) + "-ahead" * (not self.causal)
         return f"{self.heads}over{self.kv_heads}x{self.dim}-{self.key_type}-{self.value_type}{options}"
 
 
@@ -95,6 +100,8 @@ class _Attention:
                 out,
                 shape.first_key,
                 shape.scale,
+                shape.window,
+                shape.causal,
             ),
         ]
 
@@ -103,7 +110,13 @@ def _attention(shape: Heads, lengths: Sequence[int], backend: Backend) -> CheckR
     layer = _Attention(shape, lengths, bucket_for(sum(lengths)))
     inputs = {buffer: normal_rows(layer.rng, buffer.width, lengths) for buffer in (layer.k, layer.v)}
     subject = Subject(layer.program, inputs | {layer.q: layer.queries(lengths)}, [layer.out], lengths)
-    return judge(backend, subject, usual_schedules(lengths), ATTENTION_TOLERANCE)
+    schedules = usual_schedules(lengths) if shape.causal else _block_schedules(lengths)
+    return judge(backend, subject, schedules, ATTENTION_TOLERANCE)
+
+
+def _block_schedules(lengths: Sequence[int]) -> dict[str, Schedule]:
+    """Blocks of 13 rows start at odd and even positions, and cross pages."""
+    return {"together": in_blocks(lengths, 13, True), "alone": in_blocks(lengths, 13, False)}
 
 
 class _Window(NamedTuple):
@@ -196,7 +209,22 @@ def _delta_net(
             ops.DeltaNet(table, *given, conv, rate, bias, norm, key_heads, value_heads, state, out.take(n))
         ]
 
-    return judge(backend, Subject(program, inputs, [out], lengths), usual_schedules(lengths, drafts), 2e-5)
+    schedules = usual_schedules(lengths, drafts)
+    if lengths == LENGTHS:
+        schedules["drafts too long to log"] = _with_long_drafts(schedules["small steps"], drafts)
+    return judge(backend, Subject(program, inputs, [out], lengths), schedules, 2e-5)
+
+
+def _with_long_drafts(schedule: Schedule, logged: int) -> Schedule:
+    """Some decoders that kept no draft now try more than the log holds."""
+    counts = cycle((0, MAX_DRAFTS, 0, logged + 1, 0, 0, 17))
+    return [
+        [
+            piece._replace(rejected=next(counts)) if piece.rows == 1 + piece.rejected else piece
+            for piece in step
+        ]
+        for step in schedule
+    ]
 
 
 def _attention_then_project(backend: Backend) -> CheckResult:
@@ -230,6 +258,24 @@ def _pair_with_previous(backend: Backend) -> CheckResult:
 
     inputs = {buffer: normal_rows(make.rng, width) for buffer in (x, hidden)}
     return judge(backend, Subject(program, inputs, [out]), usual_schedules(), 1e-6)
+
+
+def _convolve(backend: Backend) -> CheckResult:
+    make, width, rows, taps, group = Operands(), 1200, bucket_for(sum(LENGTHS)), 3, 16
+    x, mixed, out = (make.activations(rows, width) for _ in range(3))
+    deltas, base = make.activations(rows, taps * width // group), make.vector(taps * width)
+
+    def program(table: StepTable) -> Program:
+        n = table.rows.rows
+        return [
+            ops.Convolve(table, x.take(n), base, deltas.take(n), taps, group, mixed.take(n)),
+            ops.Convolve(
+                table, mixed.take(n), base, deltas.take(n), taps, group, out.take(n), accumulate=True
+            ),
+        ]
+
+    inputs = {buffer: normal_rows(make.rng, buffer.width) for buffer in (x, deltas, mixed, out)}
+    return judge(backend, Subject(program, inputs, [mixed, out]), _block_schedules(LENGTHS), 1e-6)
 
 
 def _long_cases() -> Iterator[tuple[Heads, int]]:
@@ -268,6 +314,14 @@ def checks() -> Iterator[Check]:
     ):
         yield Check(f"attention-{shape}", partial(_attention, shape, LENGTHS))
     yield Check("attention-1500-tokens", partial(_attention, Heads(4, 1, 128, gated=True), (1500, 300, 9)))
+    for shape in (
+        Heads(2, 1, 64, gated=False, window=150),
+        Heads(4, 1, 128, False, "q8_0", "q8_0", window=48, causal=False),
+    ):
+        yield Check(f"attention-{shape}", partial(_attention, shape, (800, 70, 9)))
+    yield Check(
+        "attention-4over2x128-ahead", partial(_attention, Heads(4, 2, 128, True, causal=False), LENGTHS)
+    )
     yield Check("attention-handoff", _attention_then_project)
     for shape, keys in _long_cases():
         yield Check(f"long-attention-{keys}-{shape}", partial(_long_attention, shape, keys))
@@ -275,4 +329,5 @@ def checks() -> Iterator[Check]:
         name = f"delta-net-{value_heads}over{key_heads}-{drafts}drafts"
         yield Check(name, partial(_delta_net, key_heads, value_heads, drafts))
     yield Check("delta-net-2000-rows", partial(_delta_net, 1, 2, DRAFTS, lengths=LARGE_LENGTHS))
+    yield Check("convolve", _convolve)
     yield Check("hidden-ring", _pair_with_previous)

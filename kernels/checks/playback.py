@@ -83,6 +83,19 @@ def in_steps(lengths: Sequence[int], sizes: Sequence[int], drafts: int, seed: in
     return schedule
 
 
+def in_blocks(lengths: Sequence[int], size: int, together: bool) -> Schedule:
+    """For ops whose rows see their sequence's share of the step: `size` rows at a time."""
+    steps = [
+        [
+            SequenceRows(sequence, min(size, length - done))
+            for sequence, length in enumerate(lengths)
+            if length > done
+        ]
+        for done in range(0, max(lengths), size)
+    ]
+    return steps if together else [[piece] for step in steps for piece in step]
+
+
 def usual_schedules(lengths: Sequence[int] = LENGTHS, drafts: int = DRAFTS) -> dict[str, Schedule]:
     if lengths == LARGE_LENGTHS:
         return {

@@ -164,6 +164,7 @@ FUNCTIONS: dict[str, type] = {
     "delta_net": DeltaNetCall,
     "remember": ops.Remember,
     "pair_with_previous": ops.PairWithPrevious,
+    "convolve": ops.Convolve,
     "gather": ops.Gather,
     "sample": SampleCall,
     "repack": Repack,

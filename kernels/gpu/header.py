@@ -16,6 +16,7 @@ STRUCTS = (
     ops.Embed,
     ops.Angles,
     ops.Normalize,
+    ops.Convolve,
     ops.Gather,
     ops.Remember,
     ops.PairWithPrevious,

@@ -43,6 +43,8 @@ def _lower_op(lowering: Lowering, op: ops.Op) -> None:
             small_ops.lower_remember(lowering, op)
         case ops.PairWithPrevious():
             small_ops.lower_pair_with_previous(lowering, op)
+        case ops.Convolve():
+            small_ops.lower_convolve(lowering, op)
         case ops.Gather():
             small_ops.lower_gather(lowering, op)
         case ops.Sample():

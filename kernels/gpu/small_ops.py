@@ -33,6 +33,11 @@ def lower_normalize(lowering: Lowering, op: ops.Normalize) -> None:
     _emit_rows(lowering, "normalize", op, op.out.rows)
 
 
+def lower_convolve(lowering: Lowering, op: ops.Convolve) -> None:
+    assert op.group % 4 == 0
+    _emit_rows(lowering, "convolve", op, op.out.rows)
+
+
 def lower_gather(lowering: Lowering, op: ops.Gather) -> None:
     _emit_rows(lowering, "gather", op, op.out.rows)
 

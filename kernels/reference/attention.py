@@ -66,9 +66,11 @@ def attend(host: Host, op: ops.Attend) -> None:
         k = _decoded(_pages(host, cache.keys)[places], cache.key_type).reshape(shape).transpose(1, 2, 0)
         v = _decoded(_pages(host, cache.values)[places], cache.value_type).reshape(shape).transpose(1, 0, 2)
         for position, row in enumerate(range(count)[rows_of(sequence)], sequence["start"]):
-            if (seen := position + 1 - op.first_key) > 0:
-                scores = q[row].reshape(cache.heads, -1, dim) @ k[..., :seen] * op.score_scale
-                out[row] = (softmax(scores) @ v[:, :seen]).reshape(op.heads, dim)
+            end = position + 1 - op.first_key
+            seen = slice(max(end - op.window, 0) if op.window else 0, end if op.causal else len(positions))
+            if seen.stop > 0:
+                scores = q[row].reshape(cache.heads, -1, dim) @ k[..., seen] * op.score_scale
+                out[row] = (softmax(scores) @ v[:, seen]).reshape(op.heads, dim)
     if op.gated:
         out *= sigmoid(inputs[..., dim:])
     host.view(op.out)[:count] = out.reshape(count, -1)

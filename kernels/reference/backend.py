@@ -22,6 +22,7 @@ _RUN: dict[type, Callable[[Host, Any], None]] = {
     ops.Project: dense.project,
     ops.GatedProject: dense.gated_project,
     ops.Experts: dense.experts,
+    ops.Convolve: dense.convolve,
     ops.Gather: dense.gather,
     ops.StoreKv: attention.store_kv,
     ops.Attend: attention.attend,

@@ -6,7 +6,7 @@ import numpy as np
 
 from .. import ops
 from ..memory import FLOAT_TYPES, Matrix
-from .host import Array, Host, int8_blocks, normalized, sigmoid, silu, softmax
+from .host import Array, Host, int8_blocks, normalized, rows_of, sigmoid, silu, softmax
 
 
 def multiply(host: Host, weight: Matrix, u: Array, expert: int = 0) -> Array:
@@ -67,3 +67,13 @@ def experts(host: Host, op: ops.Experts) -> None:
 def gather(host: Host, op: ops.Gather) -> None:
     rows = host.samples(op.table, "logit_rows")["row"]
     host.view(op.out)[: len(rows)] = host.view(op.x)[rows]
+
+
+def convolve(host: Host, op: ops.Convolve) -> None:
+    for sequence in host.sequences(op.table):
+        x, deltas, out = (host.view(buffer)[rows_of(sequence)] for buffer in (op.x, op.deltas, op.out))
+        weights = np.repeat(deltas.astype(np.float64), op.group, 1) + op.base.values
+        total = out.astype(np.float64) if op.accumulate else np.zeros(out.shape)
+        for back, tap in enumerate(np.split(weights, op.taps, 1)[: len(x)]):
+            total[back:] += tap[back:] * x[: len(x) - back]
+        out[:] = total

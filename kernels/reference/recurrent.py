@@ -12,7 +12,6 @@ from .host import Array, Host, normalized, rows_of, sigmoid, silu
 def _convolved(op: ops.DeltaNet, inputs: Array, ring: Array, start: int) -> Array:
     earlier = [ring[p % len(ring)] if p >= 0 else 0 * inputs[0] for p in range(start - CONV_TAPS + 1, start)]
     window = np.vstack([*earlier, inputs]).astype(np.float64)
-    _remember(ring, inputs, start)
     taps = op.conv.values.reshape(-1, CONV_TAPS).T
     return silu(np.sum([tap * window[j : j + len(inputs)] for j, tap in enumerate(taps)], 0))
 
@@ -36,7 +35,10 @@ def delta_net(host: Host, op: ops.DeltaNet) -> None:
         log = host.view(op.state.log)[slot].reshape(-1, heads, DeltaState.RECORD)
         stored = host.view(op.state.matrices)[slot].reshape(heads, DELTA_DIM, DELTA_DIM)
 
-        mixed = _convolved(op, host.view(op.qkv)[rows], ring, start).reshape(sequence["rows"], -1, DELTA_DIM)
+        inputs, certain = host.view(op.qkv)[rows], sequence["rows"] - sequence["drafts"]
+        logs = sequence["drafts"] <= op.state.max_drafts
+        mixed = _convolved(op, inputs, ring, start).reshape(sequence["rows"], -1, DELTA_DIM)
+        _remember(ring, inputs if logs else inputs[:certain], start)
         q, k, v = np.split(mixed, [op.key_heads, 2 * op.key_heads], 1)
         q, k = ((x / np.sqrt((x * x).sum(-1, keepdims=True) + 1e-6))[:, key_head] for x in (q, k))
         beta = sigmoid(host.view(op.beta)[rows])
@@ -46,7 +48,6 @@ def delta_net(host: Host, op: ops.DeltaNet) -> None:
         state = stored.astype(np.float64) if start else np.zeros(stored.shape)
         for position in range(start - sequence["replay"], start):
             state = _apply(state, log[position % len(log)])
-        certain = sequence["rows"] - sequence["drafts"]
         out, record = np.empty_like(v), np.zeros((heads, DeltaState.RECORD))
         for t in range(sequence["rows"]):
             update = beta[t, :, None] * (v[t] - decay[t, :, None] * (k[t, :, None] @ state)[:, 0])
@@ -55,7 +56,7 @@ def delta_net(host: Host, op: ops.DeltaNet) -> None:
             out[t] = (q[t, :, None] @ state)[:, 0] / DELTA_DIM**0.5
             if t == certain - 1:
                 stored[:] = state
-            elif t >= certain:
+            elif t >= certain and logs:
                 log[(start + t) % len(log)] = record
         gate = silu(host.view(op.z)[rows])
         host.view(op.out)[rows] = normalized(out, op.norm).reshape(gate.shape) * gate

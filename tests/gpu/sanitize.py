@@ -20,6 +20,8 @@ CASES = (
     "experts-scaled-Q4_K",
     "normalize-192",
     "hidden-ring",
+    "convolve",
+    "attention-4over1x128-q8_0-q8_0-window48-ahead",
     "attention-4over2x256-f16-f16-gated",
     "attention-7over1x128-q8_0-f16",
     "delta-net-6over2-3drafts",

@@ -29,7 +29,7 @@ BY_HIPRTC = [
     ),
     ("experts-Q4_K-Q4_K-Q6_K", "experts-2000-rows", "experts-scaled-Q4_K"),
     ("experts-F16-F16-F16", "experts-scaled-F16"),
-    ("normalize-192", "normalize-5120", "angles-0", "angles-1000000", "hidden-ring"),
+    ("normalize-192", "normalize-5120", "angles-0", "angles-1000000", "hidden-ring", "convolve"),
     (
         "attention-4over2x256-f16-f16-gated",
         "attention-handoff",
@@ -37,6 +37,8 @@ BY_HIPRTC = [
     ),
     ("attention-9over3x64-f16-f16",),
     ("attention-7over1x128-q8_0-f16",),
+    ("attention-2over1x64-f16-f16-window150",),
+    ("attention-4over1x128-q8_0-q8_0-window48-ahead",),
     ("attention-2over2x32-f16-q8_0",),
     ("attention-16over1x96-f16-f16",),
     ("delta-net-6over2-3drafts", "delta-net-4over2-15drafts"),

@@ -1,4 +1,4 @@
-// Ops that copy or normalise whole rows, with a workgroup for each row.
+// Ops that copy, normalise or mix whole rows, with a workgroup for each row.
 // The helpers' widths count Floats4.
 #include "numeric.h"
 #include "declared.h"
@@ -27,6 +27,22 @@ KERNEL(ROW_THREADS) normalize(const Normalize op) {
   await_inputs();
   int row = blockIdx.x;
   if (row < *op.live) normalize_row(fours(op.out, row), fours(op.x, row), op.x.width / 4, op.norm);
+}
+
+KERNEL(ROW_THREADS) convolve(const Convolve op) {
+  await_inputs();
+  const int row = blockIdx.x, width = op.x.width;
+  if (row >= op.table.counts->rows) return;
+  const int taps = smaller(op.taps, row + 1 - op.table.sequences[op.table.rows[row].sequence].first_row);
+  for (int i = 4 * threadIdx.x; i < width; i += 4 * ROW_THREADS) {
+    Floats4 total = op.accumulate ? load4(op.out[row] + i) : Floats4{};
+    NO_UNROLL for (int tap = 0; tap < taps; tap++) {
+      const Floats4 x = load4(op.x[row - tap] + i), base = load4(op.base + tap * width + i);
+      const float delta = op.deltas[row][(tap * width + i) / op.group];
+      UNROLL for (int j = 0; j < 4; j++) total.at[j] = fused(base.at[j] + delta, x.at[j], total.at[j]);
+    }
+    store4(op.out[row] + i, total);
+  }
 }
 
 KERNEL(ROW_THREADS) gather(const Gather op) {

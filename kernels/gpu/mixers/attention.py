@@ -86,7 +86,7 @@ def _attend(gpu: Gpu, op: Attend, batch: QueryBatch, store: StoreKv | None, plac
         "mixers/attend.hip",
         "attend",
         **_head_macros(op),
-        FIRST_PAGES=FIRST_PAGES,
+        **_segment_macros(op),
         GROUP=_group(op),
         QUERIES=batch.queries,
         BLOCK_THREADS=threads,
@@ -148,10 +148,14 @@ def _merge(lowering: Lowering, op: Attend, places: Partials) -> Launch:
     dim, count = op.cache.head_dim, op.out.rows
     # Few rows have long folds, whose loads want many units. Many rows want light threads.
     threads, batch = (WAVE, 32) if count <= FEW_ROWS else (128, 8)
-    macros = {"DIM": dim, "FIRST_PAGES": FIRST_PAGES, "BLOCK_THREADS": threads, "BATCH": batch}
+    macros = {"DIM": dim, "BLOCK_THREADS": threads, "BATCH": batch} | _segment_macros(op)
     arguments = (MergeArguments(op, places, operand_for_next(lowering, op.out)),)
     grid = (divide_up(op.out.width, 4 * threads), count, 1)
     return Launch(Kernel.of("mixers/merge.hip", "merge_attention", **macros), grid, threads, arguments)
+
+
+def _segment_macros(op: Attend) -> dict[str, int]:
+    return {"FIRST_PAGES": FIRST_PAGES, "WINDOW": op.window, "CAUSAL": int(op.causal)}
 
 
 def _head_macros(op: StoreKv | Attend) -> dict[str, int]:

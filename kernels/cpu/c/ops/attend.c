@@ -54,8 +54,9 @@ static void unsplit_task(const void *context, long index, int thread) {
   float queries[TILE][QUERY_STRIDE] ALIGNED;
   float merged[TILE * STATE_FLOATS(MAX_HEAD_DIM)] ALIGNED, states[TILE * STATE_FLOATS(MAX_HEAD_DIM)] ALIGNED;
   load_queries(op, &tile, queries);
-  attend_segment(op, &tile, queries, 0, merged);
-  for (long segment = 1; segment * SEGMENT < keys_of(&tile, tile.count - 1); segment++) {
+  long segment = first_key_of(op, &tile, 0) / SEGMENT;
+  attend_segment(op, &tile, queries, segment, merged);
+  while (++segment * SEGMENT < keys_of(op, &tile, tile.count - 1)) {
     attend_segment(op, &tile, queries, segment, states);
     for (long i = 0; i < tile.count; i++)
       merge((Softmax *)(merged + i * stride), (Softmax *)(states + i * stride), size);
@@ -74,7 +75,7 @@ static void segment_task(const void *context, long index, int thread) {
   const AttendCall *op = job->op;
   const Tile tile = tile_at(job, index / job->segments);
   const long place = index % job->segments, stride = STATE_FLOATS(op->cache.head_dim);
-  if ((job->first_segment + place) * SEGMENT >= keys_of(&tile, tile.count - 1)) return;
+  if ((job->first_segment + place) * SEGMENT >= keys_of(op, &tile, tile.count - 1)) return;
   float queries[TILE][QUERY_STRIDE] ALIGNED, states[TILE * STATE_FLOATS(MAX_HEAD_DIM)] ALIGNED;
   load_queries(op, &tile, queries);
   attend_segment(op, &tile, queries, job->first_segment + place, states);
@@ -87,7 +88,9 @@ static void merge_task(const void *context, long index, int thread) {
   const Attention *job = context;
   const AttendCall *op = job->op;
   const long row = index / op->heads, head = index % op->heads;
-  const long left = op->table.rows[row].position / SEGMENT + 1 - job->first_segment;
+  const Sequence *sequence = &op->table.sequences[op->table.rows[row].sequence];
+  const long last = op->causal ? op->table.rows[row].position : sequence->start + sequence->rows - 1;
+  const long left = last / SEGMENT + 1 - job->first_segment;
   Softmax *merged = partial_at(op, row, head, 0);
   if (job->first_segment == 0) merged->weight = 0;
   for (long place = 0; place < min_of(left, job->segments); place++)

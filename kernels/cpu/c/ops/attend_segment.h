@@ -23,7 +23,16 @@ typedef struct {
 
 INLINE long row_of(const Tile *t, long i) { return t->sequence->first_row + (t->first + i) / t->group; }
 INLINE long head_of(const Tile *t, long i) { return t->kv_head * t->group + (t->first + i) % t->group; }
-INLINE long keys_of(const Tile *t, long i) { return t->sequence->start + (t->first + i) / t->group + 1; }
+INLINE long position_of(const Tile *t, long i) { return t->sequence->start + (t->first + i) / t->group; }
+
+// A query sees the positions [first_key_of, keys_of).
+INLINE long first_key_of(const AttendCall *op, const Tile *t, long i) {
+  return op->window ? max_of(op->first_key, position_of(t, i) + 1 - op->window) : op->first_key;
+}
+
+INLINE long keys_of(const AttendCall *op, const Tile *t, long i) {
+  return op->causal ? position_of(t, i) + 1 : t->sequence->start + t->sequence->rows;
+}
 
 INLINE const float *query_at(const AttendCall *op, long row, long head) {
   return (float *)row_at(op->q, row) + head * op->cache.head_dim * (op->gated ? 2 : 1);
@@ -125,10 +134,11 @@ static void sum_values(const AttendCall *op, const Tile *tile, float weights[][S
   const long strips = op->cache.head_dim / PANEL, panel_bytes = 2 * square_bytes(side);
   float expanded[PAGE_TOKENS * PANEL] ALIGNED;
   for (long base = start; base < end; base += PAGE_TOKENS) {
-    const long first = max_of(base, op->first_key), page_end = base + PAGE_TOKENS;
+    const long page_end = base + PAGE_TOKENS;
+    const long last_first = max_of(base, first_key_of(op, tile, tile->count - 1));
     const uint8_t *page = cached(op, tile, side, base);
     const uint8_t *next = page_end < end ? cached(op, tile, side, page_end) : page;
-    if (page_end == end && end < keys_of(tile, tile->count - 1))
+    if (page_end == end && end < keys_of(op, tile, tile->count - 1))
       next = cached(op, tile, KEYS(op->cache), end);
     for (long strip = 0; strip < strips; strip++) {
       const uint8_t *panel = page + strip * panel_bytes;
@@ -142,10 +152,12 @@ static void sum_values(const AttendCall *op, const Tile *tile, float weights[][S
         expand(panel, 2, false, product.upcoming, expanded);
         panel = product.upcoming = (const uint8_t *)expanded;
       }
-      product.panel = panel + (first - base) * PANEL * (side->quantized ? 4 : 2);
       for (long i = 0, count; i < tile->count; i += count) {
-        long keys = keys_of(tile, i), same_token = tile->group - (tile->first + i) % tile->group;
-        count = keys >= page_end ? tile->count - i : min_of(same_token, tile->count - i);
+        long first = max_of(base, first_key_of(op, tile, i)), keys = keys_of(op, tile, i);
+        long same_token = tile->group - (tile->first + i) % tile->group;
+        bool same_to_the_last = keys >= page_end && first == last_first;
+        count = same_to_the_last ? tile->count - i : min_of(same_token, tile->count - i);
+        product.panel = panel + (first - base) * PANEL * (side->quantized ? 4 : 2);
         product.depth = min_of(keys, page_end) - first;
         product.x = weights[i] + first - start;
         product.out = sums + i * stride + strip * PANEL;
@@ -159,14 +171,16 @@ static void sum_values(const AttendCall *op, const Tile *tile, float weights[][S
 static void attend_segment(const AttendCall *op, const Tile *tile, float queries[][QUERY_STRIDE],
                            long segment, float *states) {
   const long size = op->cache.head_dim, stride = STATE_FLOATS(size), start = segment * SEGMENT;
-  const long end = min_of(start + SEGMENT, keys_of(tile, tile->count - 1));
+  const long end = min_of(start + SEGMENT, keys_of(op, tile, tile->count - 1));
   float scores[TILE][SCORE_STRIDE] ALIGNED;
   // Rounded as a divisor, so that the usual scale is exactly 1.0f / sqrtf(head_dim).
   const float scale = 1.0f / (float)(1 / op->score_scale);
   memset(states, 0, tile->count * stride * sizeof(float));
+  if (end <= first_key_of(op, tile, 0)) return;
   score_keys(op, tile, queries, start, end, scores);
   for (long i = 0; i < tile->count; i++) {
-    long first = max_of(op->first_key - start, 0), seen = min_of(keys_of(tile, i), end) - start;
+    long first = max_of(first_key_of(op, tile, i) - start, 0);
+    long seen = min_of(keys_of(op, tile, i), end) - start;
     if (first < seen) weigh(scores[i], first, seen, scale, (Softmax *)(states + i * stride));
   }
   sum_values(op, tile, scores, start, end, ((Softmax *)states)->values, stride);

@@ -11,7 +11,8 @@
 #define TAPS CONV_TAPS
 #define STRIP (2 * LANES)
 #define EACH_SIDE(side) FOR_UNROLLED(int side = 0; side < 2; side++)
-#define RUN 32  // tokens; more than MAX_DRAFTS, so that the last run can hold all drafts
+#define RUN 32  // tokens
+static_assert(RUN > MAX_DRAFTS, "the last run holds all drafts, and a certain row");
 
 typedef struct {
   float key[DIM], update[DIM], decay, padding[3];
@@ -27,6 +28,10 @@ typedef struct {
 
 INLINE Record *record_at(const DeltaNetCall *op, const Sequence *sequence, long position, long head) {
   return (Record *)row_at(op->state.log, sequence->slot) + position % op->log_length * op->value_heads + head;
+}
+
+INLINE bool logs(const DeltaNetCall *op, const Sequence *sequence) {
+  return sequence->drafts <= op->state.max_drafts;
 }
 
 INLINE float *in_ring(const DeltaNetCall *op, const Sequence *sequence, long position) {
@@ -54,8 +59,8 @@ static void convolve(const DeltaNetCall *op, const Sequence *sequence, long chan
 }
 
 static void remember_inputs(const DeltaNetCall *op, const Sequence *sequence, long channel) {
-  for (long token = max_of(0, sequence->rows - sequence->drafts - (TAPS - 1)); token < sequence->rows;
-       token++)
+  const long certain = sequence->rows - sequence->drafts, end = logs(op, sequence) ? sequence->rows : certain;
+  for (long token = max_of(0, certain - (TAPS - 1)); token < end; token++)
     memcpy(in_ring(op, sequence, sequence->start + token) + channel,
            (float *)row_at(op->qkv, sequence->first_row + token) + channel, DIM * sizeof(float));
 }
@@ -134,7 +139,7 @@ static void advance_head(const DeltaNetCall *op, const Sequence *sequence, long 
       replay(strip, record_at(op, sequence, sequence->start - back, head), column);
     advance_strip(strip, run, column);
   }
-  for (long token = run->kept; token < run->count; token++) {
+  for (long token = run->kept; token < run->count && logs(op, sequence); token++) {
     Record *record = record_at(op, sequence, sequence->start + first + token, head);
     memcpy(record->key, run->keys[token], sizeof record->key);
     memcpy(record->update, run->values[token], sizeof record->update);

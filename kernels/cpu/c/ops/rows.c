@@ -1,4 +1,4 @@
-// The small ops that treat each row by itself.
+// The small ops, which take a row at a time.
 #include "op.h"
 
 static void embed_task(const void *context, long row, int thread) {
@@ -60,6 +60,23 @@ static void pair_task(const void *context, long row, int thread) {
 
 void op_pair_with_previous(ThreadPool *pool, const PairWithPrevious *op) {
   parallel(pool, op->table.counts->rows, pair_task, op);
+}
+
+static void convolve_task(const void *context, long row, int thread) {
+  const Convolve *op = context;
+  const long earlier = row - op->table.sequences[op->table.rows[row].sequence].first_row, width = op->x.width;
+  float *restrict out = row_at(op->out, row);
+  if (!op->accumulate) memset(out, 0, width * sizeof(float));
+  for (long tap = 0; tap < op->taps && tap <= earlier; tap++) {
+    const float *x = row_at(op->x, row - tap), *base = op->base + tap * width;
+    const float *delta = (float *)row_at(op->deltas, row) + tap * width / op->group;
+    for (long first = 0; first < width; first += op->group, delta++)
+      for (long i = first; i < first + op->group; i++) out[i] += (base[i] + *delta) * x[i];
+  }
+}
+
+void op_convolve(ThreadPool *pool, const Convolve *op) {
+  parallel(pool, op->table.counts->rows, convolve_task, op);
 }
 
 void op_gather(ThreadPool *pool, const Gather *op) {

@@ -62,10 +62,11 @@ BOUNDED_KERNEL(BLOCK_THREADS, RESIDENT) attend(const AttendArguments op) {
   __syncthreads();
 
   const bool unsplit = task.sequence.row_places == 1;
+  const int first_segment = WINDOW ? segment_of(task.first_page) : 0;
   NO_UNROLL for (int page = task.first_page; page < task.end_page; page++) {
     const bool last = page + 1 == task.end_page;
     const int after_next = pages[smaller(page + 2, task.end_page - 1)], segment = segment_of(page);
-    const Ending ending = {last || segment_of(page + 1) != segment, unsplit && segment > 0,
+    const Ending ending = {last || segment_of(page + 1) != segment, unsplit && segment > first_segment,
                            unsplit ? 0 : segment * heads};
     work.score();
     __syncthreads();

@@ -15,6 +15,10 @@
 struct DeltaNet : DeltaArguments {
   DEV int channels() const { return (2 * key_heads + value_heads) * DELTA_DIM; }
   DEV bool is_long(const Sequence& sequence) const { return sequence.rows >= long_rows && !sequence.drafts; }
+  // The rows that the log and the ring take.
+  DEV int kept_rows(const Sequence& sequence) const {
+    return sequence.rows - (sequence.drafts > state.max_drafts ? sequence.drafts : 0);
+  }
   DEV float* matrix(int slot, int head) const {
     return state.matrices[slot] + head * DELTA_DIM * DELTA_DIM;
   }

@@ -46,6 +46,7 @@ BOUNDED_KERNEL(BLOCK_THREADS, 2) delta_net(DeltaNet net, Operand operand) {
   const Sequence sequence = net.table.sequences[blockIdx.y];
   if ((int)blockIdx.y >= net.table.counts->sequences || net.is_long(sequence)) return leave_idle();
   const int head = blockIdx.x, wave = wave_index(), certain_rows = sequence.rows - sequence.drafts;
+  const int first_logged = net.kept_rows(sequence) > certain_rows ? certain_rows : sequence.rows;
   Stager stager = {net, sequence, staged, head, head % net.key_heads, wave, (int)(threadIdx.x % WAVE)};
   State state = empty_state(staged, threadIdx.x);
 
@@ -66,7 +67,7 @@ BOUNDED_KERNEL(BLOCK_THREADS, 2) delta_net(DeltaNet net, Operand operand) {
       const int row = first + t;
       const float update = state.take_in(t);
       if (row + 1 == certain_rows) state.store(net.matrix(unhoisted(sequence.slot), head));
-      if (row >= certain_rows) net.record(sequence, row, head)[RECORD_UPDATE + state.column] = update;
+      if (row >= first_logged) net.record(sequence, row, head)[RECORD_UPDATE + state.column] = update;
       const float output = state.dot(state.vector(QUERY, t));
       wave_barrier();  // two lanes share a column, and both must have read its value
       staged.mixed[VALUE][t].at[state.column] = output;
@@ -74,7 +75,7 @@ BOUNDED_KERNEL(BLOCK_THREADS, 2) delta_net(DeltaNet net, Operand operand) {
     __syncthreads();
     NO_UNROLL for (int t = wave; t < count; t += STAGING_WAVES) {
       const int row = first + t, lane = stager.lane;
-      if (row >= certain_rows) {
+      if (row >= first_logged) {
         float* record = net.record(sequence, row, head);
         store4(record + lane * 4, staged.mixed[KEY][t].lanes[lane]);
         if (lane == 0) record[RECORD_DECAY] = staged.gates[t].decay;

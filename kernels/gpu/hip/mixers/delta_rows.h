@@ -6,7 +6,7 @@
 constexpr int STAGING_WAVES = 8;
 constexpr int STAGED_ROWS = 16;
 constexpr int HISTORY = CONV_TAPS - 1;
-static_assert(STAGED_ROWS >= MAX_DRAFTS, "a replay is staged at once");
+static_assert(STAGED_ROWS >= MAX_LOGGED_ROWS, "a replay is staged at once");
 
 enum Part { QUERY, KEY, VALUE, GATES, PARTS };  // what a wave stages
 

@@ -21,12 +21,13 @@ KERNEL(BLOCK_THREADS) delta_ring(DeltaNet net) {
   const int channel = (blockIdx.x * BLOCK_THREADS + threadIdx.x) * 4;
   if (channel >= net.channels()) return;
   const int oldest = larger(sequence.rows - sequence.drafts - (CONV_TAPS - 1), 0);
-  NO_UNROLL for (int first = oldest; first < sequence.rows; first += 4) {
+  const int end = net.kept_rows(sequence);
+  NO_UNROLL for (int first = oldest; first < end; first += 4) {
     Floats4 inputs[4];
     UNROLL for (int i = 0; i < 4; i++)
       inputs[i] = load4(net.qkv[sequence.first_row + smaller(first + i, sequence.rows - 1)] + channel);
     UNROLL for (int i = 0; i < 4; i++)
-      if (first + i < sequence.rows)
+      if (first + i < end)
         store4(net.ring_row(sequence.slot, sequence.start + first + i) + channel, inputs[i]);
   }
 }

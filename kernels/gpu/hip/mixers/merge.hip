@@ -1,5 +1,5 @@
 // Folds the partials that attend.hip left, divides, and applies the gate.
-// Macros: DIM, BLOCK_THREADS, and BATCH, the segments that are fetched at once.
+// Macros: those of segments.h, DIM, BLOCK_THREADS, and BATCH, the segments that are fetched at once.
 #include "matmul/operand.h"
 #include "mixers/segments.h"
 
@@ -13,8 +13,11 @@ DEV RowPartials find_partials(const StepTable& table, const Partials& partials, 
     const Placement placed = place_sequences(table, partials, first, asked, lane);
     const int own_row = row - placed.first_row;
     if (const u32 votes = ballot(placed.rows && own_row >= 0 && own_row < placed.rows)) {
-      const int count = placed.row_places > 1 ? segment_of((placed.start + own_row) / PAGE_TOKENS) + 1 : 1;
-      return {broadcast(placed.place(own_row), first_lane(votes)), broadcast(count, first_lane(votes))};
+      const bool split = placed.row_places > 1;
+      const int skipped = split ? segment_of(placed.first_seen(own_row) / PAGE_TOKENS) : 0;
+      const int count = split ? segment_of(placed.last_seen(own_row) / PAGE_TOKENS) + 1 - skipped : 1;
+      const int owner = first_lane(votes);
+      return {broadcast(placed.place(own_row) + skipped, owner), broadcast(count, owner)};
     }
   }
   return {};

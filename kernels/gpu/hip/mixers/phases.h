@@ -131,13 +131,14 @@ struct Attention {
     const int key = lane % QUERY_LANES * 4, position = page * PAGE_TOKENS + key;
     Floats4 scores[PASSES];
     UNROLL for (int pass = 0; pass < PASSES; pass++) {
-      const int query = pass_query(pass), last = shared.positions[query];
+      const int query = pass_query(pass), own = shared.positions[query];
+      const int first = WINDOW ? larger(op.first_key, own + 1 - WINDOW) : op.first_key;
+      const int last = CAUSAL || own < 0 ? own : task.last_position;
       scores[pass] = load4(&shared.scores[0][query][key]);
       const Floats4 rest = load4(&shared.scores[SCORE_PARTS - 1][query][key]);
       UNROLL for (int i = 0; i < 4; i++) {
         const float dot = SCORE_PARTS > 1 ? scores[pass].at[i] + rest.at[i] : rest.at[i];
-        scores[pass].at[i] =
-            position + i >= op.first_key && position + i <= last ? dot * op.log2_scale : -INFINITE;
+        scores[pass].at[i] = position + i >= first && position + i <= last ? dot * op.log2_scale : -INFINITE;
       }
     }
     UNROLL for (int pass = 0; pass < PASSES; pass++) {
@@ -153,7 +154,7 @@ struct Attention {
         softmax[pass].weight += even + odd;
         u32* block = (u32*)&shared.weights[query / TILE][key / DEPTH];
         const u32 pair = rounded_half(even) | (u32)rounded_half(odd) << 16;
-        const bool unpaired = ZERO_SIGNS_LEAK && position + i == shared.positions[query];
+        const bool unpaired = ZERO_SIGNS_LEAK && CAUSAL && position + i == shared.positions[query];
         block[query_place(query % TILE, key % DEPTH + i) / 2] = unpaired ? 0 : pair;
         if (unpaired) shared.unpaired[query] = pair;
       }
@@ -204,8 +205,9 @@ struct Attention {
   // At an even position, a query's own key would share a pair (tiles.h) with the masked key after it,
   // whose value is there in a prefill but not in a decode. So its term is left out above, and is added
   // here with the odd positions cleared. Only the blocks on the diagonal pay for this.
+  // A window's edge needs no such care: the masked value before it is the same in every step.
   DEV void add_unpaired(Pieces (&pieces)[WAVE_DIM_TILES], int start) {
-#if ZERO_SIGNS_LEAK
+#if ZERO_SIGNS_LEAK && CAUSAL
     const int first_position = task.sequence.start + task.first_query / GROUP;
     if (first_position >= start + DEPTH || task.last_position < start) return;
     UNROLL for (int i = 0; i < WAVE_DIM_TILES; i++) {

@@ -5,6 +5,8 @@
 // many rows is *unsplit*: a workgroup folds as it goes, and keeps one partial for each row and head.
 // One with few is *split* (split-KV): workgroups divide its segments and keep them all, and merge.hip
 // folds. Both do the same operations in the same order, so the choice cannot change a bit.
+// Pages that lie wholly before a window are skipped, which equals passing them masked.
+// Macros: FIRST_PAGES, and the op's WINDOW and CAUSAL.
 #pragma once
 #include "mixers/common.h"
 
@@ -58,6 +60,10 @@ struct Placement {
   int first_place;
   int row_places;  // 1 if unsplit
   DEV int pages() const { return (u32)(start + rows + PAGE_TOKENS - 1) / PAGE_TOKENS; }
+  // The first and the last position that a row sees, apart from `first_key`.
+  DEV int first_seen(int row) const { return WINDOW ? larger(start + row + 1 - WINDOW, 0) : 0; }
+  DEV int last_seen(int row) const { return start + (CAUSAL ? row : rows - 1); }
+  DEV int pages_seen() const { return pages() - first_seen(0) / PAGE_TOKENS; }
   DEV int place(int row) const { return first_place + row * row_places; }
 };
 

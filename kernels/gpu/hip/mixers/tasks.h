@@ -8,7 +8,7 @@
 struct Task {
   Placement sequence;
   int first_query, queries;
-  int last_position;         // of its last query
+  int last_position;         // that its last query sees
   int first_page, end_page;  // equal when there is nothing to do
 };
 
@@ -19,7 +19,7 @@ DEV int task_span(const StepTable& table, const Partials& partials, int wanted, 
   int pages = 0, asked = 0;
   NO_UNROLL for (int first = 0; first < table.sequence_capacity; first += WAVE) {
     const Placement placed = place_sequences(table, partials, first, asked, lane);
-    if (placed.row_places > 1) pages += batches_of(placed) * placed.pages();
+    if (placed.row_places > 1) pages += batches_of(placed) * placed.pages_seen();
   }
   return larger(divide_up(broadcast(wave_sum(pages), 0), wanted), 1);
 }
@@ -29,11 +29,13 @@ DEV Task task_within(const Placement& placed, int index, int span) {
   const int batches = batches_of(placed), run = index / batches;
   Task task = {placed, (batches - 1 - index % batches) * QUERIES};
   task.queries = smaller(QUERIES, placed.rows * GROUP - task.first_query);
-  task.last_position = placed.start + (task.first_query + task.queries - 1) / GROUP;
+  task.last_position = placed.last_seen((task.first_query + task.queries - 1) / GROUP);
+  task.first_page = placed.first_seen(task.first_query / GROUP) / PAGE_TOKENS;
   task.end_page = task.last_position / PAGE_TOKENS + 1;
   if (placed.row_places > 1) {
-    task.first_page = smaller(segment_boundary(run * span), task.end_page);
-    task.end_page = smaller(segment_boundary((run + 1) * span), task.end_page);
+    const int from = placed.first_seen(0) / PAGE_TOKENS + run * span;
+    task.end_page = smaller(segment_boundary(from + span), task.end_page);
+    task.first_page = smaller(larger(run ? segment_boundary(from) : 0, task.first_page), task.end_page);
   }
   return task;
 }
@@ -44,7 +46,7 @@ DEV Task find_task(const StepTable& table, const Partials& partials, int wanted,
   int asked = 0, dealt = 0;
   NO_UNROLL for (int first = 0; first < table.sequence_capacity; first += WAVE) {
     const Placement placed = place_sequences(table, partials, first, asked, lane);
-    const int tasks = batches_of(placed) * (placed.row_places > 1 ? divide_up(placed.pages(), span) : 1);
+    const int tasks = batches_of(placed) * (placed.row_places > 1 ? divide_up(placed.pages_seen(), span) : 1);
     const int through = running_sum(tasks, dealt, lane);
     if (const u32 votes = ballot(index < through)) {
       const int owner = first_lane(votes);
