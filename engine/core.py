@@ -17,6 +17,7 @@ from ..kernels.errors import SamebitError
 from .cache.disk.folder import DiskFolder, folder_path
 from .cache.disk.tier import DiskTier
 from .drafters.policy import DraftPolicy
+from .files.identity import identity_of
 from .options import EngineOptions
 from .protocol import Cancel, Command, DropCache, Job, Output, Progress, Span, Step, Submit, Token
 from .sampling.compiling import GrammarQueue
@@ -28,6 +29,7 @@ from .startup.sharing import AskForPool
 from .step.admission import Admission
 from .step.audit import Audits
 from .step.batcher import Batcher
+from .step.catch_up import catch_up
 from .step.commit import Commit
 from .step.launcher import Launcher
 from .step.runner import Runner
@@ -44,7 +46,9 @@ class Engine:
         self.disk = None
         if options.cache_disk:
             folder = DiskFolder(folder_path(), options.cache_disk)
-            self.disk = DiskTier(folder, loaded.cache, backend, fingerprint)
+            # A separate drafter's keys share the pages, and are no use to another one.
+            drafter = identity_of(loaded.model.draft_file) if loaded.model.draft_file else ""
+            self.disk = DiskTier(folder, loaded.cache, backend, fingerprint + drafter)
         self.admission = Admission(loaded.limits, loaded.cache, self._started, self.disk)
         self.batcher = Batcher(loaded.limits, loaded.cache)
         self.drafting = DraftPolicy.for_options(loaded.programs.drafter, options, loaded.limits)
@@ -131,6 +135,8 @@ class Engine:
             result = self.runner.run(pieces, partial(self._beside_step, meanwhile))
             commit = Commit(result, self.runner, self._constraints)
             outputs = [commit.take(piece, self._output(piece.sequence)) for piece in pieces]
+            accepted = [output.accepted for output in outputs]
+            catch_up(pieces, accepted, self.loaded.limits, self.launcher)
             self._audits.follow(pieces, outputs, result)
             for piece, output in zip(pieces, outputs, strict=True):
                 if not output.error:  # what a failed step computed stays out of the cache
@@ -138,7 +144,7 @@ class Engine:
                 if output.finish:
                     self.admission.remove(self._sequences.pop(output.id), failed=bool(output.error))
             seconds = time.perf_counter() - began
-            self.drafting.observe(pieces, [output.accepted for output in outputs], seconds)
+            self.drafting.observe(pieces, accepted, seconds)
             if self.disk:
                 self.disk.stepped(seconds, sum(output.computed for output in outputs))
         else:

@@ -9,14 +9,14 @@ from msgspec import Struct
 from ..kernels.devices import Device
 from ..kernels.ops import CacheType
 
-DraftMethod = Literal["auto", "mtp", "ngram", "none"]
+DraftMethod = Literal["auto", "mtp", "dflash", "ngram", "none"]
 
 
 class EngineOptions(Struct, frozen=True, kw_only=True):
     """None leaves a choice to the engine, which sizes it to the device and its memory."""
 
     model: str  # a local GGUF file; for a sharded model, its first shard
-    draft_model: str | None = None  # a separate MTP head
+    draft_model: str | None = None  # a separate MTP head, or a DFlash drafter
     device: Device = "auto"
     threads: int | None = None
     graphs: bool = True
@@ -27,6 +27,7 @@ class EngineOptions(Struct, frozen=True, kw_only=True):
     value_type: CacheType = "f16"
     draft: DraftMethod = "auto"
     draft_max: int | None = None
+    copy_max: int | None = None  # 0 turns copies off
     precise: bool = False
     device_memory: int | None = None  # bytes to plan for, in place of what the device reports
     cache_memory: int | None = None  # bytes for KV pages, states and checkpoints together

@@ -17,7 +17,9 @@ from ..kernels.errors import SamebitError
 
 FRAME_HEADER = struct.Struct("<I")  # the length of the msgpack message that follows
 
-DrafterName = Literal["mtp", "ngram", "none"]
+TrainedDrafter = Literal["mtp", "dflash"]
+DrafterName = Literal[TrainedDrafter, "ngram", "none"]  # an engine's method; `ngram` is copies alone
+DraftSource = Literal[TrainedDrafter, "copy"]
 
 
 class Sampling(Struct, frozen=True, kw_only=True):
@@ -119,6 +121,7 @@ class Span(Struct, frozen=True, omit_defaults=True):
     drafted: list[int] | None = None  # all that a verify span tried; it covers the accepted ones
     computed_by: list[Span] | None = None  # for a cached span, the spans that first computed it
     from_disk: int = 0  # how many of a cached span's last positions were read from disk for this job
+    drafter: DraftSource | None = None
 
 
 def extend_spans(spans: list[Span], later: list[Span]) -> None:
@@ -151,6 +154,7 @@ class Output(Struct, omit_defaults=True):
     from_disk: int = 0  # those of them that were read from disk
     drafted: int = 0
     accepted: int = 0
+    drafter: DraftSource | None = None
     prompt_logprobs: list[Token] = []  # for the next prompt tokens, from the second on, each once
     pooled: list[float] | None = None
     spans: list[Span] = []
@@ -191,7 +195,7 @@ class Step(Struct, tag=True):
 
 
 class PlanShape(Struct, frozen=True):
-    role: Literal["step", "draft", "sample"]
+    role: Literal["step", "draft", "sample", "catch-up"]
     tokens: tuple[int, int]  # the least and the most token rows that it serves
     bucket: int
     logit_rows: int
@@ -242,6 +246,7 @@ class Ready(Struct, tag=True, frozen=True, kw_only=True):
     vocab_size: int
     draft: DrafterName
     draft_max: int
+    copy_max: int = 0
     memory: dict[str, int]  # the memory plan, in bytes
     plans: list[PlanShape]
     self_check: SelfCheck = SelfCheck()

@@ -51,7 +51,7 @@ def join_histories(pages: Iterable[list[Span]], length: int) -> list[Span]:
             if span.start < end:
                 first = spans.pop().start if span == previous else max(span.start, start)
                 # Drafts are another request's guesses, and no part of the shared prefix.
-                spans.append(replace(span, start=first, end=min(span.end, end), drafted=None))
+                spans.append(replace(span, start=first, end=min(span.end, end), drafted=None, drafter=None))
                 previous = span
     return spans
 

@@ -18,6 +18,8 @@ from .drafter import Drafter
 
 
 class MtpDrafter(Drafter):
+    source = "mtp"
+
     def __init__(self, head: MtpHead) -> None:
         self._head = head
 
@@ -34,7 +36,7 @@ class MtpDrafter(Drafter):
         return self._head.fill_cache(run, buffers.sampled)
 
     def propose(self, sequence: Sequence, most: int) -> Proposal:
-        return Proposal(most)
+        return Proposal(most, (), self.source)
 
     def launch(self, pieces: list[Piece], launcher: Launcher) -> None:
         for depth in range(max(piece.drafted for piece in pieces)):

@@ -1,39 +1,82 @@
-"""Asks the drafter for each step's drafts, and cuts them to the depth that pays."""
+"""Chooses each sequence's drafter and depth, for the most tokens a second.
+
+1. The trained drafter, if there is one, gets the depth that has paid in such steps (depth.py).
+2. A sequence takes a copy of that length in its place, if the copy promises as much.
+3. Copies grow, the likeliest next token first, for as long as that repays the rows (costs.py).
+"""
 
 from __future__ import annotations
 
+from collections import defaultdict
+from itertools import accumulate
+
+from ...kernels.table import BUCKETS
 from ..options import EngineOptions
+from ..step.batcher import DraftRoom
 from ..step.launcher import Launcher
 from ..step.limits import Limits
 from ..step.sequence import Piece, Proposal, Sequence
-from .depth import DepthPolicy
+from .copies import Copier
+from .costs import RowCosts
+from .depth import MARGIN, DepthPolicy, situation_of
 from .drafter import Drafter
+
+LONG_MATCH = 8  # shorter ones lose to a trained drafter
 
 
 class DraftPolicy:
-    def __init__(self, drafter: Drafter, least: int, most: int) -> None:
-        self._drafter, self._most = drafter, most
-        self._depths = DepthPolicy(least, most)
-        self._depth: int | None = None  # chosen for the step in hand
+    def __init__(self, drafter: Drafter, depths: range, copies: range, runs: tuple[int, ...]) -> None:
+        """The lengths allowed to the trained drafter and to a copy, and the runs that find a match."""
+        self._drafter, self._allowed_depths, self._allowed_copies, self._runs = drafter, depths, copies, runs
+        self._depths, self._copier = DepthPolicy(depths[0], depths[-1], drafter.first_depth), Copier(runs)
+        self._costs: dict[tuple[int, int], RowCosts] = defaultdict(RowCosts)
+        self._in_hand: tuple[int, RowCosts] | None = None  # the depth and the costs of the step
 
     @staticmethod
     def for_options(drafter: Drafter, options: EngineOptions, limits: Limits) -> DraftPolicy:
-        """`auto` may draft nothing. A named method always drafts, and with `--draft-max` at that depth."""
-        least = 0 if options.draft == "auto" else min(options.draft_max or 1, limits.draft_max)
-        return DraftPolicy(drafter, least, limits.draft_max)
+        """`auto` may draft nothing. A named method always drafts, and as far as a flag says, if one does."""
+        named, depth, copy = options.draft != "auto", limits.draft_max, limits.copy_max
+        if drafter.source:
+            depths = range(named * (depth if options.draft_max else 1), depth + 1)
+            copies = range(named * bool(options.copy_max) * copy, copy + 1)
+            return DraftPolicy(drafter, depths, copies, (LONG_MATCH,))
+        copies = range(named * (copy if options.copy_max or options.draft_max else min(copy, 1)), copy + 1)
+        # Matches of one token seldom pay, so they are tried only when copies were asked for by name.
+        return DraftPolicy(drafter, range(1), copies, (1, 2, 4, LONG_MATCH)[not named :])
 
-    def fixed_at(self, depth: int) -> DraftPolicy:
-        return DraftPolicy(self._drafter, depth, depth)
+    def fixed_at(self, depth: int, copy: int = 0) -> DraftPolicy:
+        depth *= bool(self._drafter.source)
+        return DraftPolicy(self._drafter, range(depth, depth + 1), range(copy, copy + 1), self._runs)
 
-    def propose(self, decoders: list[Sequence], deepest: int) -> list[Proposal]:
-        self._depth = None
-        if not deepest or not self._most:
-            return [Proposal()] * len(decoders)
-        proposals = [self._drafter.propose(sequence, deepest) for sequence in decoders]
-        if share := sum(proposal.length > 0 for proposal in proposals) / len(proposals):
-            context = sum(sequence.computed for sequence in decoders)
-            self._depth = self._depths.choose(len(decoders), context, share)
-        return [proposal.cut(self._depth or 0) for proposal in proposals]
+    def propose(self, decoders: list[Sequence], room: DraftRoom) -> list[Proposal]:
+        situation = situation_of(len(decoders), sum(sequence.computed for sequence in decoders))
+        self._in_hand = self._depths.choose(situation), self._costs[situation]
+        depth = min(self._in_hand[0], room.each)
+        proposals = [self._drafter.propose(each, depth) if depth else Proposal() for each in decoders]
+        if self._allowed_copies[-1]:
+            for index, length in self._copy_lengths(decoders, depth, room, self._costs[situation]).items():
+                proposals[index] = self._copier.copy(decoders[index], length)
+        return proposals
+
+    def _copy_lengths(
+        self, decoders: list[Sequence], depth: int, room: DraftRoom, costs: RowCosts
+    ) -> dict[int, int]:
+        """By the index of each sequence that is to copy."""
+        rows, least, gain = len(decoders) * (1 + depth), self._allowed_copies[0], self._depths.gain(depth)
+        longest, most_rows = room.for_copies(rows, self._allowed_copies[-1])
+        tokens, lengths, further = len(decoders) * (1 + gain), {}, list[tuple[float, int]]()
+        for index, sequence in enumerate(decoders):
+            chances = self._copier.chances(sequence, longest)
+            if not chances or (not least and sum(chances[:depth]) < gain):
+                continue
+            start = min(depth, longest)
+            length = lengths[index] = max(start, min(least, longest, start + most_rows - rows))
+            rows, tokens = rows + length - depth, tokens + sum(chances[:length]) - gain
+            further += ((chance, index) for chance in chances[length:])
+        further = sorted(further, reverse=True)[: most_rows - rows]
+        for _, index in further[: _worth_adding([chance for chance, _ in further], rows, tokens, costs)]:
+            lengths[index] += 1
+        return {index: length for index, length in lengths.items() if length}
 
     def launch(self, pieces: list[Piece], launcher: Launcher) -> None:
         """Starts the drafts that the device makes. They stay there until the step has read them."""
@@ -46,12 +89,31 @@ class DraftPolicy:
     def observe(self, pieces: list[Piece], accepted: list[int], seconds: float) -> None:
         for piece, count in zip(pieces, accepted, strict=True):
             self._drafter.kept(piece, count)
-        depth, self._depth = self._depth, None
-        if depth is None:
+        in_hand, self._in_hand = self._in_hand, None
+        if in_hand is None:
             return
-        if depth:
-            self._depths.verified([(piece.drafted, n) for piece, n in zip(pieces, accepted, strict=True)])
-        if all(
-            piece.start >= len(piece.sequence.job.prompt) and piece.end - piece.start == 1 for piece in pieces
+        (depth, costs), copying = in_hand, sum(piece.source == "copy" for piece in pieces)
+        outcomes = zip(pieces, accepted, strict=True)
+        self._depths.verified([(piece.drafted, n) for piece, n in outcomes if piece.source != "copy"])
+        if any(
+            piece.start < len(piece.sequence.job.prompt) or piece.end - piece.start > 1 for piece in pieces
         ):
-            self._depths.timed(depth, len(pieces), seconds)
+            return
+        rows = sum(piece.rows for piece in pieces)
+        if copying or not depth:
+            costs.timed(rows, seconds)
+        if 2 * copying < len(pieces):  # such a step still tells what the trained drafter costs
+            without = costs.seconds(len(pieces) * (1 + depth)) / costs.seconds(rows) if copying else 1
+            self._depths.timed(depth, len(pieces), seconds * without)
+
+
+def _worth_adding(chances: list[float], rows: int, tokens: float, costs: RowCosts) -> int:
+    """How many more rows, each a token with its chance, suit a step that now promises `tokens`."""
+    if not chances:
+        return 0
+    gains = list(accumulate(chances, initial=tokens))
+    # On a GPU a bucket costs about the same however full it is.
+    counts = [0, *(bucket - rows for bucket in BUCKETS if 0 < bucket - rows < len(chances)), len(chances)]
+    return max(
+        counts, key=lambda count: gains[count] / costs.seconds(rows + count) / (MARGIN if count else 1)
+    )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
@@ -83,12 +83,20 @@ class OfferedModel:
 
 def candidates(names: Iterable[str], heads: bool = False) -> list[OfferedModel]:
     """The GGUF models, or the separate MTP heads, among these relative paths. The best default is first."""
+    return _offered(names, lambda name: bool(_HEAD.match(name)) == heads and not _is_companion(name))
+
+
+def drafters(names: list[str]) -> list[OfferedModel]:
+    """The separate MTP heads, or else the DFlash drafters."""
+    return candidates(names, heads=True) or _offered(names, lambda name: "dflash" in name.lower())
+
+
+def _offered(names: Iterable[str], suits: Callable[[str], bool]) -> list[OfferedModel]:
     found = set()
     for name in names:
         path = PurePosixPath(name)
         hidden = any(part.startswith(".") for part in path.parts)
-        suits = bool(_HEAD.match(path.name)) == heads and not _is_companion(path.name)
-        if path.suffix.lower() == ".gguf" and suits and not hidden:
+        if path.suffix.lower() == ".gguf" and suits(path.name) and not hidden:
             shard = SHARD_NAME.fullmatch(name)
             stem = shard["stem"] if shard else name[: -len(path.suffix)]
             found.add(OfferedModel(stem, tuple(shard_names(name))))

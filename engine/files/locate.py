@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 
 from ...kernels.errors import SamebitError
-from .choice import PREFERRED, OfferedModel, candidates, choose, menu
+from .choice import PREFERRED, OfferedModel, candidates, choose, drafters, menu
 from .header import BadHeader, read_general
 from .importer import layout
 from .importer.cache import imported
@@ -32,7 +32,7 @@ _REPOSITORY = re.compile(
 def locate_model(name: str, head: bool = False) -> Path:
     """`name` is a file, a folder or `owner/repo`; the last two may end in `:QUANT`.
 
-    With `head`, a folder or a repository gives its separate MTP head in place of its model.
+    With `head`, a folder or a repository gives its MTP head or DFlash drafter in place of its model.
     """
     try:
         return _locate(name, head)
@@ -82,9 +82,9 @@ def wants_import(names: list[str], quant: str | None, head: bool) -> bool:
 
 
 def _pick(names: list[str], quant: str | None, head: bool, source: str) -> OfferedModel:
-    offered = candidates(names, head)
+    offered = drafters(names) if head else candidates(names)
     if not offered and head:
-        raise SamebitError(f"{source} holds no separate MTP head (mtp-*.gguf)")
+        raise SamebitError(f"{source} holds no separate MTP head (mtp-*.gguf), and no DFlash drafter")
     if not offered and quant is None:
         raise SamebitError(
             f"{source} holds no model: it needs a GGUF file, or safetensors and {layout.CONFIG}"

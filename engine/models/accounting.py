@@ -14,7 +14,7 @@ from .source import Source
 # What llama.cpp's converters write, or its loader takes, and no token depends on.
 _HARMLESS_TENSORS = re.compile(
     r"""
-      blk\.\d+\.\w+\.(input|k|v)_scale | output\.input_scale  # for activations and caches in 4 or 8 bits
+      blk\.\d+\.\w+\.(input|k|v)_scale | (output|fc)\.input_scale  # for low-bit activations and caches
     | blk\.\d+\.attn_rot_embd(\.weight)?  # a copy of the rope frequencies
     | (cls\.output|dense_2)\.(weight|bias)  # heads that the server applies to pooled states
     | (v|a|mm)\..+  # a vision or audio tower in the model's own file

@@ -24,7 +24,7 @@ class AttentionSpec:
     kv_heads: int
     head_dim: int
     rope: RopeSpec
-    window: int = 0  # or 0 for none. No kernel masks past a window, so the shortest ends the model's context
+    window: int = 0  # or 0 for none. No family masks past it yet, so the shortest ends the model's context
     scale: float | None = None  # of the scores; None is head_dim ** -0.5
     head_norms: bool = False  # attn_q_norm and attn_k_norm, before rope
     gated: bool = False  # attn_q also gives each head a gate, whose sigmoid scales its output

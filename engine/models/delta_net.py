@@ -21,9 +21,9 @@ class DeltaNetSpec:
 
     def ops(self, block: Block, x: Buffer) -> Iterator[Op]:
         run, source, heads = block.run, block.source, self.value_heads
-        qkv = run.buffer("q", (2 * self.key_heads + heads) * DELTA_DIM)
+        qkv = run.recurrent_input("q", (2 * self.key_heads + heads) * DELTA_DIM, block.index)
         z, mixed = run.buffer("z", heads * DELTA_DIM), run.buffer("mixed", heads * DELTA_DIM)
-        alpha, beta = run.buffer("alpha", heads), run.buffer("beta", heads)
+        alpha, beta = (run.recurrent_input(name, heads, block.index) for name in ("alpha", "beta"))
         wide = block.targets("attn_qkv_gate", {"attn_qkv": qkv, "attn_gate": z})
         narrow = block.targets("ssm_beta_alpha", {"ssm_beta": beta, "ssm_alpha": alpha})
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from ...kernels import ops
 from ...kernels.memory import I32, Buffer
@@ -11,21 +11,29 @@ from ..files.model_file import ModelFile
 from .accounting import refuse_unread_tensors
 from .block import Block
 from .config import has_head, read_config
+from .dflash import ARCHITECTURE as DFLASH
+from .dflash import DFlash
 from .mtp_head import MtpHead, check_belongs
 from .source import Source
 from .workspace import Pass
 
+# Ops that read the residual before a layer, which is given by its index.
+Reader = Callable[[Pass, int, Buffer], Iterable[Op]]
+
 
 class Model:
     def __init__(self, file: ModelFile, draft_file: ModelFile | None = None) -> None:
-        self.file = file
+        self.file, self.draft_file = file, draft_file
         self.source = source = Source(file)
         self.config = config = read_config(source)
         self.embedding = self.output = source.embedding("token_embd", config.vocabulary, config.width)
         if source.has("output.weight"):
             self.output = source.matrix("output", config.vocabulary, config.width)
         self._bias = source.vector("output.bias", config.vocabulary) if source.has("output.bias") else None
-        self.mtp_head = None
+        self.mtp_head, self.dflash = None, None
+        if draft_file and draft_file.architecture == DFLASH:
+            self.dflash = DFlash(Source(draft_file), source, config, self.embedding, self.output)
+            draft_file = None
         head_source = Source(draft_file) if draft_file else source
         if draft_file:
             check_belongs(head_source, source, config)
@@ -43,15 +51,17 @@ class Model:
     def hidden(self, run: Pass) -> Buffer:
         return run.buffer("hidden", self.config.width)
 
-    def trunk(self, run: Pass, sampled: Buffer) -> list[Op]:
-        return run.with_angles(self._trunk(run, sampled))
+    def trunk(self, run: Pass, sampled: Buffer, reader: Reader = lambda *_: ()) -> list[Op]:
+        return run.with_angles(self._trunk(run, sampled, reader))
 
-    def _trunk(self, run: Pass, sampled: Buffer) -> Iterator[Op]:
+    def _trunk(self, run: Pass, sampled: Buffer, reader: Reader) -> Iterator[Op]:
         x = run.buffer("x", self.config.width)
         yield ops.Embed(run.table, sampled, self.embedding, x)
         for index in range(self.config.layers):
+            yield from reader(run, index, x)
             for branch in self._branches(run, index).values():
                 yield from branch
+        yield from reader(run, self.config.layers, x)
         yield ops.Normalize(run.live, x, self.source.norm("output_norm", x.width), self.hidden(run))
 
     def layer(self, run: Pass, index: int) -> dict[str, list[Op]]:

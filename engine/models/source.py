@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
+from gguf import GGML_QUANT_SIZES
 from numpy.typing import NDArray
 
 from ...kernels.errors import SamebitError, Unsupported
-from ...kernels.memory import Matrix, TensorType, Vector, Weight
+from ...kernels.memory import Matrix, TensorType, Vector, Weight, row_bytes
 from ...kernels.ops import ACTIVATION_BLOCK, RmsNorm
 from ..files.model_file import ModelFile, Tensor
 
@@ -108,6 +110,18 @@ class Source:
             )
 
         return self._once(f"{name}@{share.start}", Matrix, make)
+
+    def columns_of(self, name: str, rows: int, columns: int, part: range) -> Matrix:
+        """One of several equal runs of a matrix's columns."""
+
+        def make() -> Matrix:
+            whole = self.matrix(name, rows, columns)
+            if len(part) % max(GGML_QUANT_SIZES[whole.type][0], ACTIVATION_BLOCK):
+                raise self.unsupported(f"has {whole.name} in {whole.type.name}, whose blocks cross its parts")
+            kept = slice(row_bytes(whole.type, part.start), row_bytes(whole.type, part.stop))
+            return replace(whole, columns=len(part), read=lambda *run: whole.read(*run)[:, kept].copy())
+
+        return self._once(f"{name}:{part.start}", Matrix, make)
 
     def _scales(self, matrix: str, experts: int) -> Vector | None:
         name = f"{matrix}.scale"

@@ -15,9 +15,11 @@ from ..cache.pool import Pools
 class Capacity:
     rows: int
     context: int
-    logged_rows: int  # how many trailing rows of a step can be undone
+    logged_rows: int  # how many trailing rows of a step a slot can undo by itself
     key_type: CacheType
     value_type: CacheType
+    longest_draft: int = 0
+    long_draft_rows: int = 0  # the largest bucket in which a draft may outgrow `logged_rows`
 
 
 class Workspace:
@@ -31,7 +33,7 @@ class Workspace:
             self._buffers[name, width] = padded.columns(width)
         return self._buffers[name, width]
 
-    def kv_cache(self, layer: int, heads: int, head_dim: int) -> KvCache:
+    def kv_cache(self, layer: int | str, heads: int, head_dim: int) -> KvCache:
         types = self.capacity.key_type, self.capacity.value_type
         keys = self.pools.pages.claim(f"keys {layer}", KvCache.page_bytes(types[0], heads, head_dim), U8)
         values = self.pools.pages.claim(f"values {layer}", KvCache.page_bytes(types[1], heads, head_dim), U8)
@@ -50,7 +52,8 @@ class Workspace:
 
     def hidden_ring(self, width: int) -> Buffer:
         """Long enough that a step's drafts leave the hidden state before them intact."""
-        return self.pools.slots.claim("hidden", (self.capacity.logged_rows + 2) * width, F32)
+        undone = max(self.capacity.logged_rows, self.capacity.longest_draft)
+        return self.pools.slots.claim("hidden", (undone + 2) * width, F32)
 
 
 class Pass:
@@ -73,6 +76,13 @@ class Pass:
         if (name, width) not in self._views:
             self._views[name, width] = self.workspace.buffer(name, width).take(self.table.rows.rows)
         return self._views[name, width]
+
+    def recurrent_input(self, name: str, width: int, layer: int) -> Buffer:
+        """In a step small enough for long drafts each layer has its own, so that it outlasts the step."""
+        rows, capacity = self.table.rows.rows, self.workspace.capacity
+        if rows <= capacity.long_draft_rows:
+            return self.workspace.buffer(f"{name} {layer}", width, capacity.long_draft_rows).take(rows)
+        return self.buffer(name, width)
 
     def angles(self, frequencies: tuple[float, ...]) -> Buffer:
         """The rows' cosines and sines, for ops that go through `with_angles`. Equal ropes share them."""

@@ -5,14 +5,14 @@ from __future__ import annotations
 import logging
 
 from ...kernels.errors import SamebitError
-from ...kernels.table import BUCKETS, MAX_DRAFTS
+from ...kernels.table import BUCKETS, MAX_DRAFTS, MAX_LOGGED_ROWS
 from ..drafters.choice import choose_drafter
 from ..models.model import Model
 from ..options import EngineOptions
+from ..protocol import DrafterName
 from ..step.limits import STEP_ADJUSTMENTS, Limits
 
 DEFAULT_PARALLEL = 32
-DEFAULT_DRAFT_MAX = 4
 # A step of this many tokens takes about a second on a mid-sized model, so cancelling stays prompt.
 BATCH_TOKENS = {"cuda": 2048, "rocm": 1024, "cpu": 256, "reference": 256}
 
@@ -23,21 +23,42 @@ def wanted_limits(model: Model, options: EngineOptions, device_kind: str) -> Lim
     for flag, value in (("--batch-tokens", options.batch_tokens), ("--parallel", options.parallel)):
         if value and value > BUCKETS[-1]:
             raise SamebitError(f"{flag} is {value}, and can be at most {BUCKETS[-1]}")
-    draft_max = options.draft_max or DEFAULT_DRAFT_MAX
-    if draft_max > MAX_DRAFTS:  # commands written for llama-server often say 16
-        log.warning("--draft-max is %d, but at most %d tokens are drafted", draft_max, MAX_DRAFTS)
-    draft, parallel = choose_drafter(model, options)[0], options.parallel or DEFAULT_PARALLEL
+    (draft, draft_max, copy_max), parallel = _drafts(model, options), options.parallel or DEFAULT_PARALLEL
     return Limits(
         context=_context(model, options),
         parallel=parallel,
         batch_tokens=options.batch_tokens or max(BATCH_TOKENS[device_kind], parallel),
         draft=draft,
-        draft_max=0 if draft == "none" else min(draft_max, MAX_DRAFTS),
+        draft_max=draft_max,
+        copy_max=copy_max,
         pages=1,
         checkpoints=0,
         stateful=False,
         adjustments=max(STEP_ADJUSTMENTS, model.config.vocabulary),
     )
+
+
+def _drafts(model: Model, options: EngineOptions) -> tuple[DrafterName, int, int]:
+    """The method, the drafts that every sequence can have at once, and the longest copy."""
+    drafter = choose_drafter(model, options)
+    copy_max = _at_most(
+        MAX_DRAFTS, "--copy-max", MAX_DRAFTS if options.copy_max is None else options.copy_max
+    )
+    if drafter.source:
+        deepest = min(drafter.deepest, MAX_LOGGED_ROWS)
+        depth = _at_most(deepest, "--draft-max", options.draft_max or min(drafter.default_depth, deepest))
+        return drafter.source, depth, copy_max
+    if options.draft_max is not None and options.copy_max is None:
+        copy_max = _at_most(MAX_DRAFTS, "--draft-max", options.draft_max)
+    if options.draft == "none" or 0 in (options.draft_max, copy_max):
+        return "none", 0, 0
+    return "ngram", min(options.draft_max or drafter.default_depth, copy_max, MAX_LOGGED_ROWS), copy_max
+
+
+def _at_most(most: int, flag: str, wanted: int) -> int:
+    if wanted > most:  # commands written for llama-server often say 16 or 64
+        log.warning("%s is %d, but at most %d tokens are drafted", flag, wanted, most)
+    return min(wanted, most)
 
 
 def _context(model: Model, options: EngineOptions) -> int:

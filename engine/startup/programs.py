@@ -6,6 +6,7 @@ from ...kernels import ops
 from ...kernels.backend import Program
 from ..cache.pool import Pools
 from ..drafters.choice import choose_drafter
+from ..models.delta_net import DeltaNetSpec
 from ..models.model import Model
 from ..options import EngineOptions
 from ..step.buffers import PlanKey, StepBuffers
@@ -18,7 +19,7 @@ class Programs:
     def __init__(self, model: Model, options: EngineOptions, limits: Limits, pools: Pools) -> None:
         self._model, self._limits = model, limits
         self.buffers = StepBuffers(model, options, limits, pools)
-        self.drafter = choose_drafter(model, options)[1]
+        self.drafter = choose_drafter(model, options)
 
     def plan_keys(self) -> list[PlanKey]:
         limits = self._limits
@@ -28,7 +29,9 @@ class Programs:
             for logit_rows in (1, min(rows, limits.logit_rows))
         }
         samplers = map(PlanKey.for_sampling, buckets_to(limits.logit_rows))
-        return [*sorted(steps), *self.drafter.plan_keys(limits), *samplers]
+        recurs = any(isinstance(spec.mixer, DeltaNetSpec) for spec in self._model.config.specs)
+        catch_up = [self.buffers.catch_up_key] if recurs and limits.long_draft_rows else []
+        return [*sorted(steps), *self.drafter.plan_keys(limits), *samplers, *catch_up]
 
     def largest_keys(self) -> list[PlanKey]:
         """One for each role. Between them they use every weight and region."""
@@ -41,11 +44,11 @@ class Programs:
         run = buffers.pass_for(key)
         if key.role == "sample":
             return [buffers.sample(run.table)]
-        chosen = buffers.workspace.buffer("chosen", model.config.width, buffers.logits.rows).take(
-            key.logit_rows
-        )
+        if key.role == "catch-up":
+            return [op for op in model.trunk(run, buffers.sampled) if isinstance(op, ops.DeltaNet)]
+        chosen = buffers.chosen.take(key.logit_rows)
         return [
-            *model.trunk(run, buffers.sampled),
+            *model.trunk(run, buffers.sampled, self.drafter.read_residual),
             *self.drafter.follow(run, buffers),
             ops.Gather(run.table, model.hidden(run), chosen),
             *model.logits(run.table.live_logit_rows, chosen, buffers.logits.take(key.logit_rows)),

@@ -23,6 +23,7 @@ def describe(backend: Backend, loaded: Loaded, fingerprint: str) -> Ready:
         vocab_size=loaded.model.config.vocabulary,
         draft=limits.draft,
         draft_max=limits.draft_max,
+        copy_max=limits.copy_max,
         memory=loaded.memory,
         plans=[_shape(key, plan, limits.batch_tokens) for key, plan in loaded.plans.items()],
     )
@@ -31,6 +32,8 @@ def describe(backend: Backend, loaded: Loaded, fingerprint: str) -> Ready:
 def _shape(key: PlanKey, plan: Plan, batch_tokens: int) -> PlanShape:
     bucket = key.logit_rows if key.role == "sample" else key.rows
     least = max((smaller for smaller in BUCKETS if smaller < bucket), default=0) + 1
+    if key.role == "catch-up":
+        least = 1
     launches = Counter((call.kernel, call.shape) for call in plan.calls)
     kernels: list[dict[str, str | int]] = [
         {"kernel": kernel, "shape": text, "launches": count} for (kernel, text), count in launches.items()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from operator import attrgetter
+from typing import NamedTuple
 
 from ...kernels.table import MAX_DRAFTS
 from ..cache.prefix_cache import PrefixCache
@@ -14,8 +15,21 @@ from .sequence import Piece, Proposal, Sequence
 BUSY_PREFILL_SHARE = 4  # beside decoders, prefill gets this part of the budget, so that streams flow
 LEAST_BUSY_PREFILL = 32
 
-# Given the decoders and the most drafts that any may have, each one's drafts.
-Propose = Callable[[list[Sequence], int], list[Proposal]]
+
+class DraftRoom(NamedTuple):
+    each: int  # the drafts that all decoders can have at once
+    rows: int  # for the decoders and their drafts together
+    short: int  # a longer draft than this needs a step of at most `long_rows`
+    long_rows: int
+
+    def for_copies(self, rows: int, longest: int) -> tuple[int, int]:
+        """The longest copy and the most rows, for a step that has `rows` already."""
+        if longest > self.short and rows < self.long_rows:
+            return longest, min(self.rows, self.long_rows)
+        return min(longest, self.short), self.rows
+
+
+Propose = Callable[[list[Sequence], DraftRoom], list[Proposal]]
 
 
 @dataclass(slots=True)
@@ -64,16 +78,26 @@ class Batcher:
             return []
         pieces = []
         room = min(budget.rows - min(prefill_rows, budget.rows // 2), budget.logit_rows - bool(prefill_rows))
-        deepest = max(0, min(self.limits.draft_max, room // len(decoders) - 1))
-        for sequence, proposal in zip(decoders, propose(decoders, deepest), strict=True):
+        proposals = propose(decoders, self._draft_room(len(decoders), room, prefill_rows))
+        for sequence, proposal in zip(decoders, proposals, strict=True):
             end = len(sequence.tokens)
             if proposal.length:
-                reach = self._cache.grow(sequence, min(end + proposal.length, sequence.limit - 1)) - end
-                proposal = proposal.cut(budget.afford_choices(sequence, max(reach, 0)))
-            count, tokens = proposal
+                wanted = min(end + proposal.length, sequence.limit - 1)
+                written = max(wanted, min(end + proposal.reach, self.limits.context))
+                length = min(self._cache.grow(sequence, written), wanted) - end
+                proposal = proposal.cut(budget.afford_choices(sequence, max(length, 0)))
+            count, tokens, source, _ = proposal
             pieces.append(Piece(sequence, end - 1, end, end - 1, 1 + count, count, count, list(tokens)))
+            pieces[-1].source = source if count else None
             budget.spend(pieces[-1])
         return pieces
+
+    def _draft_room(self, decoders: int, rows: int, prefill_rows: int) -> DraftRoom:
+        limits, rows = self.limits, max(rows, decoders)
+        each = min(limits.draft_max, rows // decoders - 1)
+        if not limits.stateful:
+            return DraftRoom(each, rows, MAX_DRAFTS, 0)
+        return DraftRoom(each, rows, limits.logged_rows, 0 if prefill_rows else limits.long_draft_rows)
 
     def _prefill(self, sequences: list[Sequence], budget: Budget) -> list[Piece]:
         """By priority, then shortest first. The first in line keeps half of the budget, so none starves."""

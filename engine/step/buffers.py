@@ -21,7 +21,7 @@ SMALL_STEP = 32
 class PlanKey(NamedTuple):
     """Names a program and its plan, by role and by the buckets of token rows and logit rows."""
 
-    role: Literal["step", "draft", "sample"]
+    role: Literal["step", "draft", "sample", "catch-up"]
     rows: int
     logit_rows: int
 
@@ -34,7 +34,10 @@ class StepBuffers:
     def __init__(self, model: Model, options: EngineOptions, limits: Limits, pools: Pools) -> None:
         rows, logit_rows = bucket_for(limits.batch_tokens), bucket_for(limits.logit_rows)
         vocabulary, self._parallel = model.config.vocabulary, limits.parallel
-        capacity = Capacity(rows, limits.context, limits.logged_rows, options.key_type, options.value_type)
+        types = options.key_type, options.value_type
+        capacity = Capacity(
+            rows, limits.context, limits.logged_rows, *types, limits.copy_max, limits.long_draft_rows
+        )
         self.workspace = Workspace(capacity, pools)
         page_entries = limits.parallel * pages_for(limits.context)
         self.table = Buffer.new(
@@ -44,6 +47,7 @@ class StepBuffers:
         self.sampled = Buffer.new("sampled", 1, 2 * logit_rows, I32)
         self.first_unread_entry = logit_rows  # from here on go the tokens that no row reads
         self.hidden = self.workspace.buffer("hidden", model.config.width)
+        self.chosen = self.workspace.buffer("chosen", model.config.width, logit_rows)
         self.logits = self.workspace.buffer("logits", vocabulary, logit_rows)
         self.adjustments = Buffer.new("adjustments", limits.adjustments, words(ADJUSTMENT), I32)
         self.masks = Buffer.new("masks", logit_rows, -(-vocabulary // 32), I32)
@@ -53,6 +57,10 @@ class StepBuffers:
         bucket = bucket_for(rows)
         few = bucket > SMALL_STEP and logit_rows <= FEW_LOGITS
         return PlanKey("step", bucket, min(FEW_LOGITS if few else bucket, self.logits.rows))
+
+    @property
+    def catch_up_key(self) -> PlanKey:
+        return PlanKey("catch-up", self.workspace.capacity.long_draft_rows, 1)
 
     def table_for(self, key: PlanKey) -> StepTable:
         return StepTable.within(self.table, key.rows, min(key.rows, self._parallel), key.logit_rows)

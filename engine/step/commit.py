@@ -67,9 +67,8 @@ class Commit:
         output.drafted, output.accepted = piece.drafted, max(0, len(sequence.tokens) - known - 1)
         output.computed = max(0, min(piece.end, len(sequence.job.prompt)) - piece.start)
         end = piece.end + output.accepted
-        span = Span(
-            piece.start, end, kind, result.rows, result.key.rows, result.arithmetic, piece.drafts or None
-        )
+        output.drafter, plan = piece.source, (result.rows, result.key.rows, result.arithmetic)
+        span = Span(piece.start, end, kind, *plan, piece.drafts or None, drafter=piece.source)
         sequence.history.append(span)
         if sequence.job.record:
             output.spans.append(span)

@@ -5,11 +5,13 @@ from __future__ import annotations
 from bisect import bisect_left
 from dataclasses import dataclass
 
-from ...kernels.table import BUCKETS
+from ...kernels.table import BUCKETS, bucket_for
 from ..protocol import DrafterName
 
 # Penalty and bias entries in one step: 128 rows of 8,192 distinct tokens each.
 STEP_ADJUSTMENTS = 2**20
+# A recurrent model verifies drafts that outgrow its log in steps of up to this many rows.
+LONG_DRAFT_ROWS = 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,7 +20,8 @@ class Limits:
     parallel: int
     batch_tokens: int
     draft: DrafterName
-    draft_max: int
+    draft_max: int  # what every sequence can have at once
+    copy_max: int = 0
     pages: int
     checkpoints: int
     stateful: bool  # sequences need slots, and can resume only from a checkpoint
@@ -33,6 +36,10 @@ class Limits:
     def logged_rows(self) -> int:
         """At least one, so that a checkpoint just before a prompt's last token costs no extra step."""
         return max(self.draft_max, 1)
+
+    @property
+    def long_draft_rows(self) -> int:
+        return bucket_for(min(LONG_DRAFT_ROWS, self.batch_tokens)) if self.copy_max > self.logged_rows else 0
 
     @property
     def slots(self) -> int:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ...kernels.errors import SamebitError
 from ..cache.group import CachedSequence
-from ..protocol import Job, Submit
+from ..protocol import DraftSource, Job, Submit
 from ..sampling.closing import Closing
 from ..sampling.constraint import CompiledGrammar, Constraint
 from ..sampling.penalties import Penalties
@@ -82,9 +82,11 @@ class Proposal(NamedTuple):
 
     length: int = 0
     tokens: tuple[int, ...] = ()
+    source: DraftSource | None = None
+    reach: int = 0  # positions that its drafter would like to write, if those are more than its length
 
     def cut(self, length: int) -> Proposal:
-        return self if length >= self.length else Proposal(length, self.tokens[:length])
+        return self if length >= self.length else Proposal(length, self.tokens[:length], self.source)
 
 
 @dataclass(eq=False, slots=True)
@@ -99,6 +101,7 @@ class Piece:
     logged: int = 0  # trailing rows that stay out of the stored state: drafts, or those past a checkpoint
     drafted: int = 0
     drafts: list[int] = field(default_factory=list)  # their token ids, once the host has them
+    source: DraftSource | None = None
     first_entry: int = 0  # of the `sampled` buffer, where drafts that the device makes wait in a row
 
     @property

@@ -57,6 +57,11 @@ class TableWriter:
         self.rows += len(tokens)
         self.sequences += 1
 
+    def add_rows_again(self, sequence: Sequence, start: int, first_row: int, rows: int) -> None:
+        """Rows of the last step, for ops that go by the table's sequences alone."""
+        self._sequence_words += first_row, rows, start, 0, sequence.slot, 0, 0, 0
+        self.sequences += 1
+
     def add_sample(
         self, sequence: Sequence, row: int, position: int, destination: int, top_logprobs: int = 0
     ) -> None:

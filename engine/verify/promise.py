@@ -17,7 +17,7 @@ from .probes import complete
 
 REPLY = 24
 FOLLOW_UP = 9
-PHRASE = 23  # prompts repeat a phrase, which gives n-gram drafts something to find
+PHRASE = 23  # prompts repeat a phrase, which gives copies something to find
 
 
 def _jobs(engine: Engine, longest: int) -> list[Job]:
@@ -33,15 +33,18 @@ def _jobs(engine: Engine, longest: int) -> list[Job]:
         (40, Sampling(temperature=1.0, logit_bias=favourites, seed=3)),
         (3, Sampling()),
     )
+    prompts = [
+        np.resize(rng.integers(vocabulary, size=PHRASE), min(length, room)).tolist() for length, _ in settings
+    ]
+    # This reply repeats its prompt's one token and then tires of it, so a long copy is accepted in part.
+    tiring = Sampling(logit_bias=favourites[:1], frequency_penalty=4.0)
+    pairs = [
+        *zip(prompts, (sampling for _, sampling in settings), strict=True),
+        ([favourites[0][0]] * PHRASE, tiring),
+    ]
     return [
-        Job(
-            prompt=np.resize(rng.integers(vocabulary, size=PHRASE), min(length, room)).tolist(),
-            max_tokens=REPLY,
-            sampling=sampling,
-            top_logprobs=5,
-            use_cache=False,
-        )
-        for length, sampling in settings
+        Job(prompt=prompt, max_tokens=REPLY, sampling=sampling, top_logprobs=5, use_cache=False)
+        for prompt, sampling in pairs
     ]
 
 
@@ -60,7 +63,7 @@ def _compare(
 
 def check_promise(engine: Engine, longest: int) -> Iterator[Finding]:
     limits = engine.loaded.limits
-    plain, drafting = engine.drafting.fixed_at(0), engine.drafting.fixed_at(limits.draft_max)
+    plain, drafting = engine.drafting.fixed_at(0), engine.drafting.fixed_at(limits.draft_max, limits.copy_max)
 
     def alone(jobs: list[Job]) -> list[Output]:
         return [complete(engine, [job])[0] for job in jobs]
@@ -89,7 +92,7 @@ def check_promise(engine: Engine, longest: int) -> Iterator[Finding]:
     engine.drafting = drafting
     drafted = [] if limits.draft == "none" else alone(firsts)
     if tried := sum(output.drafted for output in drafted):
-        detail = f"{sum(output.accepted for output in drafted)} of {tried} {limits.draft} drafts accepted"
+        detail = f"{sum(output.accepted for output in drafted)} of {tried} drafts accepted ({limits.draft})"
         yield _compare("plain against drafted", firsts, cold, drafted, detail)
     else:
         yield Finding("plain against drafted", "skipped", "these settings make no drafts")

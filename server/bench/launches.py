@@ -62,7 +62,8 @@ class Sides:
 
     def engine_flags(self, model: Path, draft: DraftMethod, context: int) -> tuple[str, ...]:
         flags = ("-m", str(model), "--device", self.device, "--draft", draft, "-c", str(context))
-        return (*flags, *self._thread_flags(), *self.serve_flags)
+        copies = ("--copy-max", "0") if draft == "mtp" else ()  # they would flatter the head
+        return (*flags, *copies, *self._thread_flags(), *self.serve_flags)
 
     def _thread_flags(self) -> tuple[str, ...]:
         return ("-t", str(self.threads)) if self.threads else ()

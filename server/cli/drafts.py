@@ -19,11 +19,7 @@ log = logging.getLogger(__name__)
 def possible_drafts(options: EngineOptions) -> EngineOptions:
     """Drafts change no reply, so a kind that cannot be had is not worth a failed start."""
     from ...engine.startup.opening import open_model
-    from ...kernels.table import MAX_DRAFTS
 
-    if options.draft_max and options.draft_max > MAX_DRAFTS:
-        log.warning("drafting at most %d tokens, not %d", MAX_DRAFTS, options.draft_max)
-        options = replace(options, draft_max=MAX_DRAFTS)
     if options.draft_model:
         try:
             open_model(options)
@@ -32,6 +28,9 @@ def possible_drafts(options: EngineOptions) -> EngineOptions:
             options = replace(options, draft_model=None)
     if options.draft == "mtp" and not open_model(options).mtp_head:
         log.warning("the model has no MTP head; using --draft auto")
+        options = replace(options, draft="auto")
+    if options.draft == "dflash" and not open_model(options).dflash:
+        log.warning("there is no DFlash drafter; using --draft auto")
         options = replace(options, draft="auto")
     return options
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 # Spelled out, because importing their types brings in NumPy, and the engine would start that much later.
 DEVICES = ("auto", "rocm", "cuda", "cpu")
 CACHE_TYPES = ("f16", "q8_0")
-DRAFT_METHODS = ("auto", "mtp", "ngram", "none")
+DRAFT_METHODS = ("auto", "mtp", "dflash", "ngram", "none")
 
 
 def add_engine_arguments(parser: ArgumentParser, model_required: bool = True) -> None:
@@ -26,7 +26,11 @@ def add_engine_arguments(parser: ArgumentParser, model_required: bool = True) ->
         required=model_required,
         help="a GGUF file, a folder of safetensors, or a Hugging Face repository (owner/repo[:QUANT])",
     )
-    model("--model-draft", metavar="FILE", help="a GGUF file, or a repository, with the model's MTP head")
+    model(
+        "--model-draft",
+        metavar="FILE",
+        help="a GGUF file, or a repository, with an MTP head or a DFlash drafter",
+    )
     model("--device", type=str.lower, choices=DEVICES, default="auto", help="default: auto")
     model("-t", "--threads", type=positive, metavar="N", help="CPU threads (default: the physical cores)")
     model("--no-graphs", action="store_true", help="launch GPU kernels one by one, not as a graph")
@@ -54,7 +58,13 @@ def add_engine_arguments(parser: ArgumentParser, model_required: bool = True) ->
     drafts = parser.add_argument_group("speculation").add_argument
     drafts("--draft", type=str.lower, choices=DRAFT_METHODS, default="auto", help="default: auto")
     drafts("--mtp", dest="draft", action="store_const", const="mtp", help="short for --draft mtp")
-    drafts("--draft-max", type=count, metavar="N", help="the most tokens drafted for a sequence in a step")
+    drafts("--draft-max", type=count, metavar="N", help="the most tokens that the method drafts at a time")
+    drafts(
+        "--copy-max",
+        type=count,
+        metavar="N",
+        help="the most tokens copied as a draft (default: 31; 0 is off)",
+    )
 
 
 def engine_options(args: Namespace) -> EngineOptions:
@@ -75,6 +85,7 @@ def engine_options(args: Namespace) -> EngineOptions:
         value_type=args.cache_type_v,
         draft="none" if args.draft_max == 0 else args.draft,
         draft_max=args.draft_max or None,
+        copy_max=args.copy_max,
         precise=args.precise,
         device_memory=args.device_memory,
         cache_memory=args.cache_memory,

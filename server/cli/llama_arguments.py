@@ -169,13 +169,14 @@ def _cache_type(result: Translation, flag: str, value: str) -> None:
 
 def _speculation(result: Translation, flag: str, value: str) -> None:
     """Repeated, the flag adds methods, of which samebit uses the best."""
-    for method in ("mtp", "ngram", "none"):
+    methods = ("dflash", "mtp", "ngram", "none")
+    for rank, method in enumerate(methods):
         if method in value.lower():
-            if method == "ngram" and "--draft=mtp" in result.implied:
+            if method != "none" and any(f"--draft={better}" in result.implied for better in methods[:rank]):
                 return
             result.implied.append(f"--draft={method}")
             return
-    log.warning("ignoring %s %s: samebit drafts with an MTP head or with n-grams", flag, value)
+    log.warning("ignoring %s %s: samebit drafts with an MTP head, DFlash or copies", flag, value)
 
 
 def _draft(result: Translation, _: str, value: str) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from itertools import count
 from typing import get_args
 
 from prometheus_client import (
@@ -18,7 +19,7 @@ from prometheus_client import (
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from ...engine.protocol import DiskTraffic, Finish, Load, Ready, Step
+from ...engine.protocol import DiskTraffic, DraftSource, Finish, Load, Ready, Step
 
 WAIT_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 TOKEN_BUCKETS = (0.001, 0.002, 0.004, 0.008, 0.016, 0.032, 0.064, 0.125, 0.25, 0.5, 1, 2.5, 10)
@@ -119,6 +120,8 @@ class Metrics:
         self._hits = self._counter("cache_hits", "Sequences that started from a cached prefix.")
         self._drafted = self._counter("draft_tokens", "Drafted tokens, by place in the draft.", "depth")
         self._accepted = self._counter("draft_accepted_tokens", "Drafted tokens that were right.", "depth")
+        self._proposed = self._counter("drafter_tokens", "Drafted tokens, by their drafter.", "drafter")
+        self._kept = self._counter("drafter_accepted_tokens", "Those of them that were right.", "drafter")
         self._preemptions = self._counter("preemptions", "Sequences that gave up their pages to others.")
         self._queue = self._histogram("queue", "From arrival to the first step.", WAIT_BUCKETS)
         self._first = self._histogram("first_token", "From arrival to the first token.", WAIT_BUCKETS)
@@ -138,6 +141,9 @@ class Metrics:
         for finish in get_args(Finish):
             self._requests.labels(finish)
         self._count_disk(DiskTraffic())
+        for drafter in get_args(DraftSource):
+            self._proposed.labels(drafter)
+            self._kept.labels(drafter)
 
     def watch_engine(self, pid: Callable[[], int | None]) -> None:
         ProcessCollector(namespace="samebit_engine", pid=lambda: pid() or "none", registry=self.registry)
@@ -154,7 +160,7 @@ class Metrics:
             self._self_check.labels(status).set(ready.self_check.status == status)
         for part, size in ready.memory.items():
             self._memory.labels(part).set(size)
-        for depth in range(1, max(ready.draft_max, 1) + 1):
+        for depth in range(1, max(ready.draft_max, ready.copy_max, 1) + 1):
             self._drafted.labels(depth)
             self._accepted.labels(depth)
 
@@ -171,9 +177,16 @@ class Metrics:
             self._count_disk(step.disk)
         self._prompt_speed.add(computed, seconds)
         self._decode_speed.add(generated, seconds)
-        for depth in range(1, max((output.drafted for output in step.outputs), default=0) + 1):
-            self._drafted.labels(depth).inc(sum(output.drafted >= depth for output in step.outputs))
-            self._accepted.labels(depth).inc(sum(output.accepted >= depth for output in step.outputs))
+        drafts = [output for output in step.outputs if output.drafted]
+        for drafter in {output.drafter for output in drafts}:
+            own = [output for output in drafts if output.drafter == drafter]
+            self._proposed.labels(drafter).inc(sum(output.drafted for output in own))
+            self._kept.labels(drafter).inc(sum(output.accepted for output in own))
+        for depth in count(1):
+            if not (drafts := [output for output in drafts if output.drafted >= depth]):
+                break
+            self._drafted.labels(depth).inc(len(drafts))
+            self._accepted.labels(depth).inc(sum(output.accepted >= depth for output in drafts))
 
     def count_start(self, queued_seconds: float, cached_tokens: int, from_disk: int) -> None:
         self._queue.observe(queued_seconds)

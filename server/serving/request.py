@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol, Self
@@ -38,8 +39,8 @@ class ScheduledJob:
     from_disk: int = 0  # those of them that were read from disk
     prefilled: int = 0  # the furthest that any engine has got in the prompt, cached tokens included
     prefill_position: int = 0  # the same for the present engine
-    drafted: int = 0
-    accepted: int = 0
+    drafted: Counter[str] = field(default_factory=Counter)  # this and the next by drafter
+    accepted: Counter[str] = field(default_factory=Counter)
     prompt_logprobs: int = 0  # how many have been passed on
     started_at: float | None = None
     prefilled_at: float | None = None
@@ -56,8 +57,9 @@ class ScheduledJob:
 
     def advance(self, output: Output, now: float) -> None:
         self.finish = output.finish
-        self.drafted += output.drafted
-        self.accepted += output.accepted
+        if output.drafter:
+            self.drafted[output.drafter] += output.drafted
+            self.accepted[output.drafter] += output.accepted
         self.prompt_logprobs += len(output.prompt_logprobs)
         if output.cached is not None:
             self.prefill_position = output.cached
@@ -201,6 +203,8 @@ class Request:
         # A reply's first token comes from the prompt's pass, so its time is not part of the decode's.
         decoded = sum(max(len(scheduled.reply) - 1, 0) for scheduled in jobs)
         from_disk = sum(scheduled.from_disk for scheduled in prompts)
+        drafted = sum((scheduled.drafted for scheduled in jobs), Counter[str]())
+        accepted = sum((scheduled.accepted for scheduled in jobs), Counter[str]())
         return {
             "cache_n": cached,
             **({"disk_n": from_disk} if from_disk else {}),
@@ -212,8 +216,10 @@ class Request:
             "predicted_ms": (last - first) * 1000,
             "predicted_per_token_ms": _ratio((last - first) * 1000, decoded),
             "predicted_per_second": _ratio(decoded, last - first),
-            "draft_n": sum(scheduled.drafted for scheduled in jobs),
-            "draft_n_accepted": sum(scheduled.accepted for scheduled in jobs),
+            "draft_n": drafted.total(),
+            "draft_n_accepted": accepted.total(),
+            **{f"draft_n_{drafter}": count for drafter, count in drafted.items()},
+            **{f"draft_n_accepted_{drafter}": accepted[drafter] for drafter in drafted},
         }
 
     def deliver(self, index: int, output: Output) -> None:

@@ -72,7 +72,8 @@ class Simulation:
 
     def step(self):
         pieces = self.batcher.pack(
-            self.admission.settle(), lambda decoders, most: [Proposal(most, (1,) * most)] * len(decoders)
+            self.admission.settle(),
+            lambda decoders, room: [Proposal(room.each, (1,) * room.each)] * len(decoders),
         )
         assert 0 < sum(piece.rows for piece in pieces) <= self.limits.batch_tokens
         assert sum(piece.logit_rows for piece in pieces) <= self.limits.logit_rows

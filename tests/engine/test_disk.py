@@ -29,6 +29,7 @@ from samebit.kernels.table import PAGE_TOKENS
 from tests.engine import disk_speed
 from tests.engine.disk_folders import private_cache, size_of, stored_files
 from tests.engine.test_same_bits import assert_tiled
+from tests.files.dflash import write_dflash
 from tests.files.safetensors_models import write_safetensors_model
 
 CONTEXT = 448
@@ -246,13 +247,18 @@ def test_busy_steps_write_only_their_share_and_a_flush_saves_even_a_half_read_pr
     assert got.from_disk == 200 and got.tokens == cold.tokens
 
 
-def test_the_drafter_goes_on_as_if_it_had_never_stopped(models, generated, folder):
-    job = job_of(150, max_tokens=30, record=True)
-    with started(models["hybrid"], model=str(generated("tiny", True)), draft="mtp", draft_max=3) as engine:
+@pytest.mark.parametrize("draft", ["mtp", "dflash"])
+def test_the_drafter_goes_on_as_if_it_had_never_stopped(models, generated, folder, draft):
+    job, model = job_of(150, max_tokens=30, record=True), generated("tiny", True)
+    drafter = (
+        str(write_dflash(folder.parent / "dflash.gguf", model, second=True)) if draft == "dflash" else None
+    )
+    options = {"model": str(model), "draft_model": drafter, "draft": draft, "draft_max": 3, "copy_max": 0}
+    with started(models["hybrid"], **options) as engine:
         cold = run(engine, job)
         run(engine, job_of(400, seed=1, use_cache=False))
         got = from_disk_alone(engine, job)
-    assert got.from_disk == 149 and got.accepted
+    assert got.from_disk == 149 and (got.accepted if draft == "mtp" else got.drafted)
     assert [span.drafted for span in got.spans if span.drafted] == [
         s.drafted for s in cold.spans if s.drafted
     ]
@@ -298,6 +304,14 @@ def test_a_damaged_state_gives_way_to_an_earlier_one_or_to_memory(models, folder
         100,
         0,
     )
+
+
+def test_a_drafter_never_gets_another_ones_keys(models, folder):
+    job, own = job_of(130, max_tokens=2), models["hybrid"]
+    for second, expected in ((False, 0), (True, 0), (False, 129)):
+        drafter = write_dflash(folder.parent / f"dflash-{second}.gguf", own.model, second)
+        with started(own, draft="dflash", draft_model=str(drafter), draft_max=3) as engine:
+            assert run(engine, job).from_disk == expected
 
 
 def test_other_models_and_layouts_share_the_folder_but_no_file(models, generated, folder):

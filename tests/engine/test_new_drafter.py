@@ -11,12 +11,14 @@ PROMPT = [5, 6, 7, 8]
 class Informed(Drafter):
     """It knows the reply, but gets every third draft wrong."""
 
+    source = "mtp"
+
     def __init__(self, reply):
         self.tokens, self.accepted = PROMPT + reply, []
 
     def propose(self, sequence, most):
         ahead = self.tokens[len(sequence.tokens) :][:most]
-        return Proposal(len(ahead), tuple(token ^ (index == 2) for index, token in enumerate(ahead)))
+        return Proposal(len(ahead), tuple(token ^ (index == 2) for index, token in enumerate(ahead)), "mtp")
 
     def kept(self, piece, accepted):
         if piece.drafted:
@@ -27,7 +29,7 @@ def test_a_new_drafter(generated, device, monkeypatch):
     model = generated("tiny")
     plain = outcome(model, device, PROMPT, max_tokens=14)
     drafter = Informed([token for token, _ in plain.reply])
-    monkeypatch.setattr(choice, "NgramDrafter", lambda shortest_match: drafter)
-    drafted = outcome(model, device, PROMPT, max_tokens=14, draft="ngram", draft_max=4)
+    monkeypatch.setattr(choice, "MtpDrafter", lambda head: drafter)
+    drafted = outcome(model, device, PROMPT, max_tokens=14, draft="mtp", draft_max=4, copy_max=0)
     assert drafted.reply == plain.reply
     assert drafter.accepted[:4] == [2, 2, 2, 2]

@@ -13,6 +13,7 @@ from samebit.engine.options import EngineOptions
 from samebit.engine.protocol import Cancel, ConstraintSpec, Job, Output, Sampling, Submit
 from samebit.engine.verify.probes import complete, merge
 from samebit.kernels.table import BUCKETS
+from tests.files.dflash import write_dflash
 from tests.files.safetensors_models import write_safetensors_model
 
 CONTEXT = 320
@@ -34,7 +35,7 @@ def draw_sampling(rng, vocabulary):
         frequency_penalty=maybe(0.0, 0.0, 0.0, 0.4),
         repeat_penalty=maybe(1.0, 1.0, 1.0, 1.3),
         repeat_last_n=maybe(-1, 3, 64),
-        logit_bias=maybe((), (), favourites),  # a reply of two tokens repeats itself, as n-grams need
+        logit_bias=maybe((), (), favourites),  # a reply of two tokens repeats itself, as copies need
         seed=int(rng.integers(2**64, dtype=np.uint64)),
     )
 
@@ -50,10 +51,17 @@ def draw_jobs(rng, baseline):
             history = jobs[earlier].prompt + [token.id for token in expected[earlier].tokens]
             cut = rng.choice([len(history), len(jobs[earlier].prompt), rng.integers(1, len(history) + 1)])
             prompt = (history[:cut] + prompt[: rng.choice([0, 1, 20])])[:250]
+        sampling, length = draw_sampling(rng, vocabulary), 70 if crowding else int(rng.choice([1, 6, 25]))
+        if index % 4 == 0:  # runs of each token, which long copies outlast
+            tired = tuple(zip(prompt[-2:], (100.0, 80.0), strict=False))
+            sampling, length = replace(sampling, logit_bias=tired, frequency_penalty=1.3), 70
+        elif index in (1, 5):  # the noise alone chooses, among all tokens or 16, so any drafter can be right
+            few = tuple((token, 1e5) for token in range(16)) if index == 5 else ()
+            sampling, length = Sampling(temperature=1e3, logit_bias=few, seed=sampling.seed), max(length, 25)
         job = Job(
             prompt=prompt,
-            max_tokens=70 if crowding else int(rng.choice([1, 6, 25])),
-            sampling=draw_sampling(rng, vocabulary),
+            max_tokens=length,
+            sampling=sampling,
             stop_tokens=tuple(rng.choice(vocabulary, 2).tolist()),
             top_logprobs=int(rng.choice([0, 4])),
             prompt_logprobs=bool(rng.random() < 0.15),
@@ -73,6 +81,7 @@ def draw_options(rng, plain, method, precise):
         batch_tokens=int(rng.choice([11, 16, 40, 130])),
         draft=(method, method, "auto")[rng.integers(3)],
         draft_max=int(rng.choice([1, 3, 6])),
+        copy_max=(None, 9, 31, 31)[rng.integers(4)],
         cache_tokens=int(rng.choice([CONTEXT, CONTEXT, 2048])),
         checkpoints=int(rng.choice([1, 3, 16])),
         precise=precise,
@@ -115,6 +124,15 @@ def assert_tiled(spans, end):
             assert_tiled(span.computed_by, span.end)
 
 
+def kinds_of_drafts(spans, logged_rows):
+    for span in spans:
+        assert bool(span.drafted) == bool(span.drafter)
+        if span.drafted and (accepted := span.end - span.start - 1):
+            yield f"{span.drafter} accepted"
+            if logged_rows < len(span.drafted) > accepted:
+                yield "long copy accepted in part"
+
+
 @pytest.mark.parametrize(
     ("shape", "draftable", "method", "key_type", "value_type"),
     [
@@ -124,6 +142,8 @@ def assert_tiled(spans, end):
         ("tiny-deep-moe", False, "ngram", "f16", "q8_0"),
         ("tiny-moe", True, "mtp", "f16", "f16"),
         ("llama", False, "ngram", "f16", "f16"),
+        ("tiny", True, "dflash", "q8_0", "f16"),
+        ("tiny-moe", True, "dflash2", "f16", "f16"),
     ],
 )
 def test_any_way_of_serving_gives_the_bits_of_a_cold_lone_run(
@@ -141,26 +161,32 @@ def test_any_way_of_serving_gives_the_bits_of_a_cold_lone_run(
         draft="none",
     )
     rng, seen = np.random.default_rng([*shape.encode(), draftable, len(method)]), Counter()
+    drafting = plain
+    if method.startswith("dflash"):
+        drafter = write_dflash(tmp_path / "dflash.gguf", path, method == "dflash2", flat=True)
+        drafting, method = replace(plain, draft_model=str(drafter)), "dflash"
     with closing(Engine.start(replace(plain, parallel=1, threads=1, batch_tokens=256))) as baseline:
         for number in range(ROUNDS):
             jobs, expected = draw_jobs(rng, baseline)
-            options = draw_options(rng, plain, method, precise=number % 2 == 0)
+            options = draw_options(rng, drafting, method, precise=number % 2 == 0)
+            if number == 0:  # the crowd starts at once and outgrows the pool, with copies in full
+                options = replace(options, draft=method, copy_max=31, batch_tokens=200, cache_tokens=CONTEXT)
             with closing(Engine.start(options)) as engine:
                 assert engine.ready.fingerprint == baseline.ready.fingerprint
-                jobs = [replace(job, record=options.precise) for job in jobs]
+                jobs = [replace(job, record=True) for job in jobs]
                 totals, load = serve_at_random(rng, engine, jobs)
             for job, wanted, got in zip(jobs, expected, totals, strict=True):
                 assert wanted.finish in ("stop", "length") and got.finish == wanted.finish
                 assert got.tokens == wanted.tokens, options
                 assert (got.prompt_logprobs, got.pooled) == (wanted.prompt_logprobs, wanted.pooled)
                 assert len(got.prompt_logprobs) == (len(job.prompt) - 1) * job.prompt_logprobs
-                if job.record:
-                    assert_tiled(got.spans, len(job.prompt) + len(got.tokens) - 1)
+                assert_tiled(got.spans, len(job.prompt) + len(got.tokens) - 1)
+                seen.update(kinds_of_drafts(got.spans, options.draft_max))
                 seen.update(accepted=got.accepted, rejected=got.drafted - got.accepted, cached=got.cached)
             seen.update(preempted=load.preemptions)
     print(dict(seen))
-    wanted = {"rejected", "cached", "preempted"}
-    assert set(+seen) >= wanted | ({"accepted"} if draftable or method == "ngram" else set())
+    wanted = {"rejected", "cached", "preempted", "copy accepted", "long copy accepted in part"}
+    assert set(+seen) >= wanted | ({f"{method} accepted"} if method != "ngram" else set())
 
 
 def test_decoded_logprobs_equal_those_of_the_same_tokens_scored_as_a_prompt(generated, device):

@@ -15,7 +15,6 @@ from samebit.engine.protocol import Sampling
 from samebit.kernels.devices import Device
 from samebit.kernels.errors import SamebitError
 from samebit.kernels.ops import CacheType
-from samebit.kernels.table import MAX_DRAFTS
 from samebit.server.cli import llama_server
 from samebit.server.cli.drafts import possible_drafts
 from samebit.server.cli.engine_flags import CACHE_TYPES, DEVICES, DRAFT_METHODS, engine_options
@@ -23,6 +22,7 @@ from samebit.server.cli.main import build_parser
 from samebit.server.cli.sampling_flags import default_sampling
 from samebit.server.cli.server_flags import server_settings
 from samebit.server.cli.values import origins, size
+from tests.files.dflash import write_dflash
 from tests.files.rewriting import contents, save
 
 
@@ -42,7 +42,7 @@ def test_every_engine_option_has_a_flag(model):
     flags = (
         f"--model-draft {model} --device CPU -t 3 --no-graphs -c 99 --parallel 5 --batch-tokens 7 -ctk q8_0 "
         "-ctv Q8_0 --mtp --draft-max 2 --precise --device-memory 8G --cache-memory 1.5gib --cache-tokens 512 "
-        "--checkpoints 0"
+        "--cache-disk 1G --copy-max 9 --checkpoints 0"
     )
     default, changed = engine_options(serve_args(model)), engine_options(serve_args(model, flags))
     assert default == EngineOptions(model=model)
@@ -175,6 +175,8 @@ def test_what_lemonade_passes_is_understood_without_a_warning(model, caplog):
         ("--threads -2 --n_predict -2 --draft-n 3", {"draft_max": 3}),
         ("--spec-type draft-mtp --spec-type ngram-mod", {"draft": "mtp"}),
         ("--spec-type ngram-mod,draft-mtp", {"draft": "mtp"}),
+        ("--spec-type draft-dflash2 --spec-type ngram-mod", {"draft": "dflash"}),
+        ("--spec-type draft-mtp --copy-max 0", {"draft": "mtp", "copy_max": 0}),
     ],
 )
 def test_llama_servers_spellings_and_values(model, flags, expected):
@@ -289,8 +291,12 @@ def test_drafts_that_cannot_be_had_do_not_fail_lemonades_start(generated, tmp_pa
     assert adapted(plain, f"--spec-type draft-mtp -md {with_head}").draft == "mtp"
     assert not caplog.records
     options = adapted(plain, f"--spec-type draft-mtp -md {plain} --draft-max 16")
-    assert options == EngineOptions(model=str(plain), draft_max=MAX_DRAFTS)
-    assert len(caplog.records) == 3
+    assert options == EngineOptions(model=str(plain), draft_max=16)
+    assert len(caplog.records) == 2
+    drafter = write_dflash(tmp_path / "dflash-tiny.gguf", plain, second=True)
+    options = adapted(plain, f"--spec-type draft-dflash --model-draft {drafter}")
+    assert (options.draft, options.draft_model, len(caplog.records)) == ("dflash", str(drafter), 2)
+    assert adapted(plain, "--spec-type draft-dflash").draft == "auto" and len(caplog.records) == 3
 
 
 @pytest.mark.parametrize(

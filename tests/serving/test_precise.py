@@ -104,3 +104,26 @@ def test_acceptance_by_depth_is_in_the_metrics(server):
     assert totals() == [before[0] + timings["draft_n"], before[1] + timings["draft_n_accepted"]]
     accepted = [server.metric("samebit_draft_accepted_tokens_total", depth=depth) for depth in "12"]
     assert accepted[0] >= accepted[1] > 0
+
+
+def test_the_record_the_timings_and_the_metrics_agree_on_each_drafter(server):
+    def totals(drafter):
+        return [
+            server.metric(f"samebit_drafter_{name}_total", drafter=drafter)
+            for name in ("tokens", "accepted_tokens")
+        ]
+
+    before = {drafter: totals(drafter) for drafter in ("mtp", "copy")}
+    # The reply stays with one token for a while, and then moves on as the head expects.
+    reply = server.post(
+        COMPLETIONS, **GREEDY | {"max_tokens": 90, "logit_bias": {"7": 100}, "frequency_penalty": 2}
+    )
+    for drafter, (drafted, accepted) in before.items():
+        spans = server.http.get(f"/v1/plans/{reply['id']}").json()["spans"]
+        spans = [span for span in spans if span.get("drafter") == drafter]
+        counts = [
+            sum(len(span["drafted"]) for span in spans),
+            sum(span["end"] - span["start"] - 1 for span in spans),
+        ]
+        assert counts == [reply["timings"][f"draft_n{part}_{drafter}"] for part in ("", "_accepted")]
+        assert totals(drafter) == [drafted + counts[0], accepted + counts[1]] and counts[1] > 0

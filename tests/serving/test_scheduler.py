@@ -215,11 +215,16 @@ async def test_acceptance_is_counted_by_depth():
     rig = Rig()
     request = rig.submit([9], 50, copies=2)
     token = Token(5, -1.0, 1.0)
-    outputs = [Output(0, [token] * 3, drafted=3, accepted=2), Output(1, [token], drafted=1)]
+    outputs = [
+        Output(0, [token] * 3, drafted=3, accepted=2, drafter="mtp"),
+        Output(1, [token], drafted=1, drafter="copy"),
+    ]
     rig.scheduler.on_step(Step(outputs, Load(preemptions=2)))
     assert [rig.metric("samebit_draft_tokens_total", depth=depth) for depth in "123"] == [2, 1, 1]
     assert [rig.metric("samebit_draft_accepted_tokens_total", depth=depth) for depth in "123"] == [1, 1, 0]
     assert (request.timings()["draft_n"], request.timings()["draft_n_accepted"]) == (4, 2)
+    by_drafter = {"draft_n_mtp": 3, "draft_n_accepted_mtp": 2, "draft_n_copy": 1, "draft_n_accepted_copy": 0}
+    assert request.timings().items() >= by_drafter.items()
     rig.crash()
     rig.scheduler.on_step(Step([], Load(preemptions=1)))
     assert rig.metric("samebit_preemptions_total") == 3

@@ -130,7 +130,7 @@ class Saver:
         self._thread.shutdown(cancel_futures=True)
 
     def _copy(self, entry: Unsaved) -> Iterator[int]:
-        history = [replace(span, drafted=None) for span in entry.node.history]
+        history = [replace(span, drafted=None, drafter=None) for span in entry.node.history]
         notes = Notes(entry.name, history, entry.point.replay if entry.point else 0)
         page, buffers = entry.node.page, self._buffers(entry)
         sizes = [buffer.nbytes for buffer in buffers]

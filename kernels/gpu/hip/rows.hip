@@ -31,17 +31,17 @@ KERNEL(ROW_THREADS) normalize(const Normalize op) {
 
 KERNEL(ROW_THREADS) convolve(const Convolve op) {
   await_inputs();
-  const int row = blockIdx.x, width = op.x.width;
+  const int row = blockIdx.x, width = op.x.width / 4;
   if (row >= op.table.counts->rows) return;
   const int taps = smaller(op.taps, row + 1 - op.table.sequences[op.table.rows[row].sequence].first_row);
-  for (int i = 4 * threadIdx.x; i < width; i += 4 * ROW_THREADS) {
-    Floats4 total = op.accumulate ? load4(op.out[row] + i) : Floats4{};
+  for (int i = threadIdx.x; i < width; i += ROW_THREADS) {
+    Floats4 total = op.accumulate ? fours(op.out, row)[i] : Floats4{};
     NO_UNROLL for (int tap = 0; tap < taps; tap++) {
-      const Floats4 x = load4(op.x[row - tap] + i), base = load4(op.base + tap * width + i);
-      const float delta = op.deltas[row][(tap * width + i) / op.group];
+      const Floats4 x = fours(op.x, row - tap)[i], base = ((const Floats4*)op.base)[tap * width + i];
+      const float delta = op.deltas[row][4 * (tap * width + i) / op.group];
       UNROLL for (int j = 0; j < 4; j++) total.at[j] = fused(base.at[j] + delta, x.at[j], total.at[j]);
     }
-    store4(op.out[row] + i, total);
+    fours(op.out, row)[i] = total;
   }
 }
 

@@ -42,7 +42,7 @@ export function tokenDetails(record, position, plans) {
       score && ["Logprob", `${score.logprob.toPrecision(5)}, bits ${hex(score.bits, 8)}`],
       score?.gap != null && ["Best two logits", `${score.gap.toPrecision(3)} apart`],
       span && [record.span(position).kind === "cache" ? "First computed by" : "Computed by", step(span)],
-      span?.drafted && ["Drafts", `${span.end - span.start - 1} of ${span.drafted.length} accepted`],
+      span?.drafted && ["Drafts", `${span.end - span.start - 1} of ${span.drafted.length} accepted${span.drafter ? ` (${span.drafter})` : ""}`],
       span && ["Plan", `bucket ${span.bucket}, step of ${plural(span.rows, "row")}`],
       span && ["Arithmetic", el("code", {}, span.arithmetic)],
     ]),

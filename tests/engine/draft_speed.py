@@ -1,0 +1,91 @@
+"""Times speculation with no server: python -m tests.engine.draft_speed {copies,rows} -m MODEL"""
+
+import argparse
+import statistics
+import time
+from contextlib import closing
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from samebit.engine.core import Engine
+from samebit.engine.files.locate import locate_model
+from samebit.engine.options import EngineOptions
+from samebit.engine.protocol import Job, Output, Sampling, Submit
+from samebit.engine.step.sequence import Proposal
+from samebit.engine.text.tokenizer import Tokenizer
+from samebit.engine.verify.probes import merge
+
+ROWS = (1, 2, 4, 8, 16, 24, 32)
+STEPS = 9
+FILE = "".join((Path(__file__).parents[2] / "engine/files/writer.py").read_text().splitlines(True)[:60])
+OLD_NAME, NEW_NAME = "header", "metadata"
+TASKS = {  # what is asked, and how the answer starts
+    "a file with one name changed": (
+        f"```python\n{FILE}```\n\nRepeat this whole file, with `{OLD_NAME}` renamed to `{NEW_NAME}`.",
+        f"```python\n{FILE[: FILE.index(chr(10))]}",
+    ),
+    "prose": ("Write a long story about a lighthouse keeper who finds a message in a bottle.", ""),
+}
+
+
+def decode(engine, job):
+    """The reply, and the seconds of each step after its first token."""
+    engine.handle(Submit(0, job))
+    total, seconds = Output(0), []
+    while engine.busy:
+        began, decoding = time.perf_counter(), bool(total.tokens)
+        merge(total, engine.step().outputs)
+        seconds += [time.perf_counter() - began] * decoding
+    return total, seconds
+
+
+def copies(options, repeats):
+    """For a ChatML model. Each run has a new engine, which has learnt nothing."""
+    for task, (question, opening) in TASKS.items():
+        speeds, replies = {"none": [], "auto": []}, {}
+        for draft in list(speeds) * repeats:
+            with closing(Engine.start(replace(options, draft=draft))) as engine:
+                tokenizer = Tokenizer(engine.loaded.model.file)
+                chat = f"<|im_start|>user\n{question}<|im_end|>\n<|im_start|>assistant\n{opening}"
+                length = len(tokenizer.encode(FILE, False)) - 20 if opening else 300
+                replies[draft], seconds = decode(
+                    engine, Job(prompt=tokenizer.encode(chat, True), max_tokens=length)
+                )
+            speeds[draft].append(round((length - 1) / sum(seconds), 1))
+        assert replies["auto"].tokens == replies["none"].tokens
+        ratio = statistics.median(speeds["auto"]) / statistics.median(speeds["none"])
+        drafts = f"{replies['auto'].accepted} of {replies['auto'].drafted} drafts accepted"
+        print(f"{task}, {length} tokens: tok/s {speeds}, {ratio:.2f}x, {drafts}", flush=True)
+
+
+def rows(options, _):
+    """Drafts are all accepted, and are sampled tokens, so that they spread over a model's experts."""
+    job = Job(
+        prompt=list(range(1000, 1512)), max_tokens=STEPS * ROWS[-1] + 2, sampling=Sampling(temperature=9)
+    )
+    with closing(Engine.start(options)) as engine:
+        engine.drafting = engine.drafting.fixed_at(0)
+        tokens, times = job.prompt + [token.id for token in decode(engine, job)[0].tokens], {}
+        for count in ROWS:
+
+            def propose(decoders, room, count=count):
+                known = len(decoders[0].tokens)
+                return [Proposal(count - 1, tuple(tokens[known : known + count - 1]), "copy")]
+
+            engine.drafting.propose = propose
+            reply, seconds = decode(engine, replace(job, max_tokens=STEPS * count + 1))
+            assert reply.accepted == STEPS * (count - 1)
+            times[count] = statistics.median(seconds)
+            print(f"{count} rows: {times[count] * 1000:.2f} ms, {times[count] / times[1]:.2f}x", flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("case", choices=("copies", "rows"))
+    parser.add_argument("-m", "--model", required=True)
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--repeats", type=int, default=3)
+    args = parser.parse_args()
+    chosen = EngineOptions(model=str(locate_model(args.model)), device=args.device, context=2048, parallel=1)
+    {"copies": copies, "rows": rows}[args.case](chosen, args.repeats)
