@@ -264,6 +264,10 @@ def test_every_view_fits_a_phone(visit, server):
 
 def test_the_theme_follows_the_system_until_one_is_chosen(visit, server):
     tab = visit(server.url, color_scheme="dark")
+    tab.prompt.fill("Hello")
+    accent = tab.button("Send").evaluate("node => getComputedStyle(node).backgroundColor")
+    tab.button("Send").hover()
+    expect(tab.button("Send")).to_have_css("background-color", accent)
     dark, light = (re.compile(rf"rgb\(\d{{{digits}}},") for digits in (2, 3))
     expect(tab.page.locator("body")).to_have_css("background-color", dark)
     tab.button("Switch between light and dark").click()

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from samebit.server.web.page import markdown
 from samebit.server.web.page.highlight import GROUP_LINES
-from samebit.server.web.page.markdown import render
+from samebit.server.web.page.markdown import BODY_ROWS, render
 from samebit.server.web.page.passages import Passage, Rendering
 from samebit.server.web.page.render_worker import render_in_time
 
@@ -125,6 +125,11 @@ def test_a_finished_block_is_never_sent_again():
 )
 def test_forms(text, html):
     assert html in whole(text)
+
+
+def test_each_long_table_is_split_into_bodies():
+    bodies = whole(("|a|\n|-|\n" + "|1|\n" * (BODY_ROWS + 7) + "\n") * 2).split("<tbody>")[1:]
+    assert [body.count("<td>") for body in bodies] == [BODY_ROWS, 7] * 2
 
 
 @pytest.mark.parametrize("language", ["python", "html", "console", "robotframework", "raw", "unheard-of", ""])

@@ -45,7 +45,7 @@ def test_status_follows_the_server(tab, server):
     expect(fact(tab, "Engine", "Fingerprint")).to_have_text(
         server.http.get("/v1/plans").json()["fingerprint"]
     )
-    expect(card(tab, "Start-up check")).to_contain_text(re.compile("Skipped.*Only a GPU is checked"))
+    expect(card(tab, "Start-up check")).to_contain_text(re.compile("Skipped.*Only a GPU is checked."))
 
     def fail_the_check(route):
         status = route.fetch().json()

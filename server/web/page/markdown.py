@@ -18,6 +18,7 @@ from .passages import Passage, Rendering
 
 SAFE_LINK = re.compile(r"https?://|mailto:", re.IGNORECASE)
 NESTING = 100  # markdown-it's levels, two to a list. It drops what lies deeper, so that is shown as text
+BODY_ROWS = 100
 
 Tokens = Sequence[Token]
 
@@ -42,6 +43,11 @@ class SafeRenderer(RendererHTML):
 
     def table_open(self, tokens: Tokens, idx: int, options: OptionsDict, env: EnvType) -> str:
         return '<div class="scrolls" tabindex="0"><table>'
+
+    def tr_open(self, tokens: Tokens, idx: int, options: OptionsDict, env: EnvType) -> str:
+        """A long table has several bodies, so that a new row does not lay out all the others again."""
+        env["rows"] = env["rows"] + 1 if tokens[idx - 1].type == "tr_close" else 0
+        return "</tbody><tbody><tr>" if env["rows"] and env["rows"] % BODY_ROWS == 0 else "<tr>"
 
     def table_close(self, tokens: Tokens, idx: int, options: OptionsDict, env: EnvType) -> str:
         return "</table></div>"

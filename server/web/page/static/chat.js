@@ -88,8 +88,9 @@ function drawModels() {
 }
 
 function answer(parent) {
-  conversation.settings = { ...conversation.settings, model: byId("model").value || undefined };
-  startReply(conversation, parent, byId("model").value);
+  const model = byId("model").value || conversation.settings.model; // the list may be yet to come
+  conversation.settings = { ...conversation.settings, model };
+  startReply(conversation, parent);
   byId("announcer").textContent = "";
   draw();
   toEnd();

@@ -17,9 +17,9 @@ export const runIn = (conversation) => runs.get(conversation.id);
 
 const randomSeed = () => String(crypto.getRandomValues(new Uint32Array(1))[0]);
 
-export function startReply(conversation, parent, model) {
-  const seed = conversation.settings.seed ?? loadedModel(model)?.defaults.seed ?? randomSeed();
-  const settings = { ...conversation.settings, model: model || undefined, seed };
+export function startReply(conversation, parent) {
+  const settings = { ...conversation.settings };
+  settings.seed ??= loadedModel(settings.model)?.defaults.seed ?? randomSeed();
   const reply = addMessage(conversation, parent, { role: "assistant", content: "", reasoning: "", settings });
   const stopper = new AbortController();
   const run = { reply, reading: null, stop: () => stopper.abort() };

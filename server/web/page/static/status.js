@@ -9,7 +9,7 @@ import { loadProgress, metric, modelState, monitor } from "./monitor.js";
 const CHECKS = {
   passed: "A short decode had the same bits as the same tokens read as a prompt.",
   failed: "Replies may differ with caching, batching and drafting on this device. The server's log says what to report.",
-  skipped: "It did not run at this start. samebit verify checks this machine and model.",
+  skipped: "Run samebit verify to check this machine and model.",
 };
 
 const NO_MODELS = "There are no models. Put one in the server's --models-dir, or download one with samebit pull.";
@@ -86,13 +86,16 @@ function shares(parts, format, rest = null) {
 function cacheCard(name) {
   const of = (what) => metric(what, name);
   const [used, cached, reused] = [of("kv_pages_used"), of("kv_pages_cached"), of("cached_tokens_total")];
+  const onDisk = of("disk_cache_bytes");
   const asked = reused + of("prompt_tokens_total");
   return card(
     "Cache",
     shares([["In use", used], ["Kept for reuse", cached]], (pages) => plural(pages, "page"), ["Free", of("kv_pages") - used - cached]),
     facts([
       ["Prompt tokens reused", asked ? `${count(reused)} (${percent(reused / asked)})` : "0"],
+      onDisk > 0 && ["Of those, from disk", count(of("disk_cache_tokens_total"))],
       ["State checkpoints", count(of("state_checkpoints"))],
+      onDisk > 0 && ["On disk, for all models", bytes(onDisk)],
     ]),
   );
 }
@@ -127,8 +130,8 @@ function engineCards({ name, engine }) {
       card(
         "Start-up check",
         el("p.state", { "data-state": status }, capital(status) + (remembered ? ", at an earlier start" : "")),
+        detail !== "" && el("p", {}, capital(detail).replace(/\.?$/, ".")),
         el("p.muted", {}, CHECKS[status]),
-        detail !== "" && el("p.muted.small", {}, capital(detail)),
       ),
     ),
   );

@@ -90,7 +90,7 @@ export class TokenView {
   reveal(position) {
     const token = this.#nodes.get(position)?.getBoundingClientRect();
     const box = this.node.getBoundingClientRect();
-    if (token && (token.top < box.top || token.bottom > box.bottom)) this.node.scrollTop += token.top - box.top - box.height / 3;
+    if (token && (token.top < box.top || token.bottom > box.bottom)) this.node.scrollTop += token.top - box.top - box.height / 2;
   }
 
   #step(event) {

@@ -34,7 +34,7 @@ function tokenWords({ token }) {
 
 function route(record) {
   const used = Object.entries(record.countKinds()).filter(([, tokens]) => tokens > 0);
-  return used.map(([kind, tokens]) => `${count(tokens)} ${KINDS[kind].toLowerCase()}`).join(", ");
+  return used.map(([kind, tokens]) => `${count(tokens)} ${KINDS[kind].toLowerCase()}`).join(" · ");
 }
 
 export function banner(tone, title, ...content) {
@@ -44,7 +44,8 @@ export function banner(tone, title, ...content) {
 export function verdict(found, a, b, goToParting) {
   if (found.identical) {
     const tokens = plural(a.logprobs.length, "token");
-    return banner("good", "The same bits", el("p", {}, `${tokens}, and every bit of their logprobs, are equal. A: ${route(a)}. B: ${route(b)}.`));
+    const routes = el("p.muted.small", {}, `A: ${route(a)}`, el("br"), `B: ${route(b)}`);
+    return banner("good", "The same bits", el("p", {}, `${tokens}, and every bit of their logprobs, are equal.`), routes);
   }
   const shared = found.position - a.promptLength;
   const title = found.cause === "prompt" || shared < 0 ? "They part in the prompt" : shared ? `They part after ${plural(shared, "token")}` : "They part at the first token";
