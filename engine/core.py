@@ -18,6 +18,7 @@ from .cache.disk.folder import DiskFolder, folder_path
 from .cache.disk.tier import DiskTier
 from .drafters.policy import DraftPolicy
 from .files.identity import identity_of
+from .files.model_file import ModelFile
 from .options import EngineOptions
 from .protocol import Cancel, Command, DropCache, Job, Output, Progress, Span, Step, Submit, Token
 from .sampling.compiling import GrammarQueue
@@ -68,12 +69,13 @@ class Engine:
         backend: Backend | None = None,
         report: Callable[[Progress], None] = lambda _: None,
         ask: AskForPool | None = None,
+        file: ModelFile | None = None,
     ) -> Engine:
         def entering(stage: str, on_device: bool = False) -> None:
             report(Progress(stage, 0, 0, on_device))
 
         entering("reading the model's header")
-        model = open_model(options)
+        model = open_model(options, file=file)
         with ExitStack() as on_failure, ThreadPoolExecutor(1) as background:
             backend = backend or open_backend(options.device, options.threads, options.graphs, entering)
             on_failure.callback(backend.close)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import gc
 import logging
 import signal
 import socket
@@ -17,8 +16,10 @@ import msgspec
 from ..kernels.backend import Backend
 from ..kernels.errors import SamebitError
 from .core import Engine
+from .files.model_file import ModelFile
 from .options import EngineOptions
 from .protocol import FRAME_HEADER, Demand, Failed, Grant, Progress, Report, Step, command_decoder, frame
+from .startup.collector import hold_back_collector, settle_collector
 from .verify.startup import check_at_start
 
 PR_SET_PDEATHSIG = 1
@@ -85,19 +86,30 @@ def serve(engine: Engine, channel: Channel) -> None:
 
 
 def main(open_backend: Callable[[EngineOptions], Backend | None] = lambda _: None) -> int:
+    return run_engine(int(sys.argv[1]), open_backend)
+
+
+def run_engine(
+    descriptor: int,
+    open_backend: Callable[[EngineOptions], Backend | None] = lambda _: None,
+    file: ModelFile | None = None,
+) -> int:
+    """`file` is the model's, if it is already open."""
+    hold_back_collector()
     # A step that hangs would never see the end of file.
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("samebit").setLevel(logging.INFO)
-    channel = Channel(int(sys.argv[1]))
+    channel = Channel(descriptor)
     with suppress(EOFError, ConnectionError):
         try:
             options = msgspec.msgpack.decode(channel.receive(wait=True) or b"", type=EngineOptions)
             ask = channel.ask_for_pool if options.shares_device else None
-            with closing(Engine.start(options, open_backend(options), channel.progress, ask)) as engine:
+            backend = open_backend(options)
+            with closing(Engine.start(options, backend, channel.progress, ask, file)) as engine:
                 self_check = check_at_start(engine, channel.progress)
-                gc.freeze()  # the plans are many objects, and a full collection would stall a step
+                settle_collector()
                 channel.send(msgspec.structs.replace(engine.ready, self_check=self_check))
                 serve(engine, channel)
         except SamebitError as error:

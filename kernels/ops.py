@@ -13,7 +13,7 @@ These classes are also the kernels' C structs: structs.py makes each field a mem
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Annotated, Literal
 
@@ -378,23 +378,34 @@ Op = (
 )
 
 
-def _operands(value: object) -> Iterator[Region | Weight]:
-    if isinstance(value, Matrix) and value.scales:
-        yield value.scales
-    if isinstance(value, Region | Matrix | Vector):
-        yield value
-    elif isinstance(value, tuple):
-        for item in value:
-            yield from _operands(item)
-    elif is_dataclass(value):
-        for member in fields(value):
-            yield from _operands(getattr(value, member.name))
+def _operands(ops: Iterable[Op]) -> Iterable[Region | Weight]:
+    """Each once, in order of first use."""
+    found: dict[Region | Weight, None] = {}
+    walked: set[int] = set()  # ops share their tables and buffers
+
+    def walk(value: object) -> None:
+        if isinstance(value, int) or id(value) in walked:
+            return
+        walked.add(id(value))
+        if isinstance(value, Matrix) and value.scales:
+            found[value.scales] = None
+        if isinstance(value, Region | Matrix | Vector):
+            found[value] = None
+        elif isinstance(value, tuple):
+            for item in value:
+                walk(item)
+        elif is_dataclass(value):
+            for member in fields(value):
+                walk(getattr(value, member.name))
+
+    walk(tuple(ops))
+    return found
 
 
 def weights_of(ops: Iterable[Op]) -> list[Weight]:
     """The weights that the ops use, each once, in order of first use."""
-    return list(dict.fromkeys(item for item in _operands(tuple(ops)) if not isinstance(item, Region)))
+    return [item for item in _operands(ops) if not isinstance(item, Region)]
 
 
 def regions_of(ops: Iterable[Op]) -> list[Region]:
-    return list(dict.fromkeys(item for item in _operands(tuple(ops)) if isinstance(item, Region)))
+    return [item for item in _operands(ops) if isinstance(item, Region)]

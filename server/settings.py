@@ -49,6 +49,7 @@ class Settings:
     sleep_idle: float | None = None  # seconds with no request, after which the engine gives its memory back
     models_max: int | None = None  # this and the next two are for a server with many models
     models_memory: int | None = None  # bytes for all of them, in place of what the devices report
+    one_of_many: bool = False  # so the log must say which model it means
     autoload: bool = True  # whether a request loads its model
     limits: ServerLimits = ServerLimits()
     access: Access = Access()

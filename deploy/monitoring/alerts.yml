@@ -13,11 +13,22 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} has been loading, restarting or stalled for ten minutes."
+      - alert: SamebitModelStuck
+        expr: sum without (state) (samebit_model_state{state=~"stalled|restarting"}) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "The engine of {{ $labels.instance }} {{ $labels.model }} has been stalled or restarting for ten minutes."
+      - alert: SamebitModelFailsToLoad
+        expr: increase(samebit_model_load_failures_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} {{ $labels.model }} failed to load or wake. Its log gives the cause."
       - alert: SamebitEngineRestarted
         expr: increase(samebit_engine_restarts_total[15m]) > 0
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} replaced its engine. Its log gives the cause."
+          summary: "{{ $labels.instance }} {{ $labels.model }} replaced its engine. Its log gives the cause."
       - alert: SamebitSelfCheckFailed
         expr: samebit_self_check{status="failed"} > 0
         labels: {severity: warning}
@@ -45,4 +56,4 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} is short of KV pages. Raise --cache-memory or lower --parallel."
+          summary: "{{ $labels.instance }} {{ $labels.model }} is short of KV pages. Raise --cache-memory or lower --parallel."

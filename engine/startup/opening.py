@@ -11,9 +11,10 @@ from ..models.model import Model
 from ..options import EngineOptions
 
 
-def open_model(options: EngineOptions, refuse_zeros: bool = True) -> Model:
-    paths = filter(None, (options.model, options.draft_model))
-    return Model(*(ModelFile(path, refuse_zeros) for path in paths))
+def open_model(options: EngineOptions, refuse_zeros: bool = True, file: ModelFile | None = None) -> Model:
+    """`file` is the model's, if it is already open."""
+    file = file or ModelFile(options.model, refuse_zeros)
+    return Model(file, ModelFile(options.draft_model, refuse_zeros) if options.draft_model else None)
 
 
 def fingerprint(model: Model, options: EngineOptions, backend: Backend) -> str:

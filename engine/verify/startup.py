@@ -9,7 +9,6 @@ from pathlib import Path
 import msgspec
 
 from ...kernels.errors import SAMEBIT, SamebitError
-from ...kernels.gpu.compiler.source import source_digest
 from ...kernels.gpu.libraries import driver_identity
 from ...kernels.storage import cache_dir, digest, replacing
 from ..core import Engine
@@ -30,6 +29,12 @@ class _Stored(msgspec.Struct):
     driver: str
     passed: bool
     detail: str
+
+
+def source_digest() -> str:
+    from ...kernels.gpu.compiler import source  # which brings in every GPU kernel, so not on a CPU
+
+    return source.source_digest()
 
 
 def check_at_start(engine: Engine, report: Callable[[Progress], None] = lambda _: None) -> SelfCheck:

@@ -13,7 +13,14 @@ from . import calls, scratch
 from .pages import Memory
 from .weights import Weights
 
-_NAMES = {declared: name for name, declared in calls.FUNCTIONS.items()}
+# A call that has working memory is declared as its op's name and "Call".
+_NAMES = {declared.__name__.removesuffix("Call"): name for name, declared in calls.FUNCTIONS.items()}
+
+
+def function_name(op: ops.Op) -> str:
+    return (
+        "shortlist" if isinstance(op, ops.Project) and scratch.shortlists(op) else _NAMES[type(op).__name__]
+    )
 
 
 class CpuLowering:
@@ -31,8 +38,7 @@ class CpuLowering:
 
     def call(self, op: ops.Op) -> tuple[str, bytes]:
         call = self._with_working_memory(op, scratch.lay_out(op, self._threads, self._arena)[0])
-        shortlists = isinstance(op, ops.Project) and scratch.shortlists(op)
-        return "shortlist" if shortlists else _NAMES[type(call)], calls.C.pack(call, self._space)
+        return function_name(op), calls.C.pack(call, self._space)
 
     def _with_working_memory(self, op: ops.Op, areas: Mapping[str, int]) -> object:
         match op:

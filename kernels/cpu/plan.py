@@ -12,7 +12,7 @@ from ..backend import KernelCall, Program
 from ..memory import Matrix
 from . import scratch
 from .calls import panels
-from .lowering import CpuLowering
+from .lowering import CpuLowering, function_name
 from .pool import CallList, ThreadPool
 from .weights import Weights
 
@@ -57,30 +57,33 @@ class CpuPlan:
     def __init__(
         self, program: Program, lowering: CpuLowering, weights: Weights, pool: ThreadPool, arithmetic: str
     ):
-        calls = [lowering.call(op) for op in program]
         self.arithmetic = arithmetic
-        self._named_ops = [(name, op) for (name, _), op in zip(calls, program, strict=True)]
-        self._call_list = CallList(pool.library, calls)
+        self._ops = program
         self._lowering = lowering  # keeps alive all that the calls point to
         self._weights = weights
         self._pool = pool
 
     @cached_property
+    def _call_list(self) -> CallList:
+        """Made at the first run, which it delays about as long as a token takes. A start runs few plans."""
+        return CallList(self._pool.library, [self._lowering.call(op) for op in self._ops])
+
+    @cached_property
     def calls(self) -> Sequence[KernelCall]:
         described = []
-        for name, op in self._named_ops:
+        for op in self._ops:
             codecs = dict.fromkeys(self._weights.kernel_name(matrix) for matrix in _matrices(op))
-            described.append(KernelCall(" ".join([name, *codecs]), *_work(op)))
+            described.append(KernelCall(" ".join([function_name(op), *codecs]), *_work(op)))
         return described
 
     def run(self) -> None:
         self._pool.run(self._call_list.addresses)
 
     def run_direct(self) -> None:
-        for index in range(len(self._named_ops)):
+        for index in range(len(self._ops)):
             self._pool.run(self._call_list.addresses[index : index + 1])
 
     def profile(self) -> list[float]:
-        seconds = np.zeros(len(self._named_ops))
+        seconds = np.zeros(len(self._ops))
         self._pool.run(self._call_list.addresses, seconds.ctypes.data)
         return [float(each) for each in seconds]

@@ -49,7 +49,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     def start() -> int:
         args, overrides = parse(words)
-        serve.exit_on_sigterm()
+        serve.prepare_process()
         hand_over_if_needed(args, words, build_parser())
         if args.model_draft:
             drop_missing_drafter(args)

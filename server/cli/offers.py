@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import logging
+import unicodedata
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -12,6 +13,8 @@ from functools import partial
 
 from ...engine.files.local import LocalModel, downloaded_models, folder_models, model_at
 from ...engine.files.model_file import ModelFile
+from ...engine.models.config import read_config
+from ...engine.models.source import Source
 from ...engine.options import EngineOptions
 from ...kernels.errors import SamebitError
 from ..serving.catalogue import Offer, find_name
@@ -36,7 +39,7 @@ class Offers:
         self._settings = settings_of(args)
         self._configured = [(model, settings_of(model.args)) for model in configured]
         self._with_downloads = args.with_downloads or not (args.models_dir or configured)
-        self._missed: set[str] = set()
+        self._missed: set[str] = set()  # each is warned of once
         names: dict[str, str] = {}
         for model in configured:
             for name in (model.name, *model.aliases):
@@ -45,7 +48,11 @@ class Offers:
 
     def scan(self) -> list[Offer]:
         """Of namesakes, the configuration's model comes before the folder's, and that before a download."""
-        in_folder = folder_models(self._args.models_dir) if self._args.models_dir else []
+        in_folder = (
+            [*filter(self._can_be_named, folder_models(self._args.models_dir))]
+            if self._args.models_dir
+            else []
+        )
         downloads = downloaded_models() if self._with_downloads or self._configured else []
         # A download of safetensors is imported under its repository's name, as -m does.
         sources = {model: model.name if model.path.is_dir() else str(model.path) for model in downloads}
@@ -68,6 +75,15 @@ class Offers:
             offers[configured.name] = self._offer(configured, found, source, settings)
         return list(offers.values())
 
+    def _can_be_named(self, model: LocalModel) -> bool:
+        """A file's name may hold any bytes, and JSON, a label or the log cannot."""
+        path = str(model.path)
+        sound = not any(unicodedata.category(character) in ("Cc", "Cs") for character in path)
+        if not sound and path not in self._missed:
+            self._missed.add(path)
+            log.warning("passing over %a: its path is not UTF-8, or has a control character", path)
+        return sound
+
     def _offer(
         self, model: ConfiguredModel, found: LocalModel | None, source: str, settings: Settings | None = None
     ) -> Offer:
@@ -75,7 +91,7 @@ class Offers:
         args.model = source
         if found and found.head and not args.model_draft and args.draft in ("auto", "mtp"):
             args.model_draft = str(found.head)
-        settings = dataclasses.replace(settings or self._settings, alias=model.name)
+        settings = dataclasses.replace(settings or self._settings, alias=model.name, one_of_many=True)
         return Offer(
             name=model.name,
             aliases=model.aliases + (found.aliases if found and found.name == model.name else ()),
@@ -93,6 +109,7 @@ def _open(args: Namespace, settings: Settings) -> tuple[Settings, EngineOptions,
         drop_missing_drafter(args)
     options = possible_drafts(engine_options(args))
     file = ModelFile(options.model)
+    read_config(Source(file))  # the commonest refusals then cost no process
     return dataclasses.replace(settings, sampling=default_sampling(args, file.metadata)), options, file
 
 

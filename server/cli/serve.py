@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import importlib
 import ipaddress
 import logging
+import os
 import resource
 import signal
 import socket
@@ -12,9 +14,9 @@ import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ...engine.startup.collector import hold_back_collector
 from ...kernels.errors import SamebitError
 from ..serving.engine_process import EngineProcess
 from ..settings import Access, Settings
@@ -27,6 +29,8 @@ if TYPE_CHECKING:
     from .config_file import ConfiguredModel
 
 log = logging.getLogger(__name__)
+
+BOTH_NEED = ("samebit.engine.text.tokenizer", "samebit.engine.startup.memory_plan")  # so before the fork
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -41,7 +45,7 @@ def run(
     **overrides: Any,
 ) -> int:
     """`adapt` has the last word on the engine's options, and `overrides` are settings with no flag here."""
-    exit_on_sigterm()
+    prepare_process()
     _refuse_other_modes_flags(args)
     configured: list[ConfiguredModel] = []
     if args.config:
@@ -96,15 +100,19 @@ def _serve_one(
     settings: Settings,
     listener: socket.socket,
 ) -> None:
-    engine = EngineProcess()
+    from ...engine.files.model_file import ModelFile
+
+    options = adapt(engine_options(args))
+    file = ModelFile(options.model, refuse_zeros=True)
+    for module in BOTH_NEED:
+        importlib.import_module(module)
+    engine = EngineProcess(file, listener)
     try:
-        engine.load(adapt(engine_options(args)))
+        engine.load(options)
         _listen(listener, args, settings)
         # The web framework takes as long to import as a small model does to load, so the two overlap.
-        from ...engine.files.model_file import ModelFile
         from ..web.run import serve_one
 
-        file = ModelFile(Path(engine.options.model))
         settings = dataclasses.replace(settings, sampling=default_sampling(args, file.metadata))
         serve_one(settings, file, engine, lambda: engine_options(args), listener)
     finally:
@@ -117,9 +125,12 @@ def _listen(listener: socket.socket, args: Namespace, settings: Settings) -> Non
     warn_if_exposed(args.host, settings.access)
 
 
-def exit_on_sigterm() -> None:
-    """By an exception, so that a download or an import cleans up."""
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+def prepare_process() -> None:
+    """Comes before NumPy is imported."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # so that a download or an import cleans up
+    # Nothing here multiplies through BLAS, whose threads would each spin for a while as they start.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    hold_back_collector()
 
 
 def warn_if_exposed(host: str, access: Access) -> None:

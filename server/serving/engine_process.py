@@ -15,12 +15,14 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from ...engine.protocol import FRAME_HEADER, Command, Grant, Report, frame, report_decoder
+from .forked_engine import ENGINE_MODULE, ForkedEngine, can_fork
 
 if TYPE_CHECKING:
+    from ...engine.files.model_file import ModelFile
     from ...engine.options import EngineOptions
 
 # -P keeps the working directory, and any stray numpy.py in it, off the engine's import path.
-ENGINE_COMMAND = [sys.executable, "-P", "-m", "samebit.engine.process"]
+ENGINE_COMMAND = [sys.executable, "-P", "-m", ENGINE_MODULE]
 # Seconds from hanging up to the kill. With a cache on disk to finish, it is most of what a shutdown has.
 PATIENCE, PATIENCE_FOR_DISK = 0.5, 1.2
 
@@ -30,14 +32,20 @@ class EngineProcess:
 
     options: EngineOptions
 
-    def __init__(self) -> None:
+    def __init__(self, file: ModelFile | None = None, *listeners: socket.socket) -> None:
+        """Given the model's open file, and every socket that this process has, it may be a fork."""
         self._socket, theirs = socket.socketpair()
         self._writer: asyncio.StreamWriter | None = None
         self._patience = PATIENCE
+        self._process: ForkedEngine | subprocess.Popen[bytes]
         with theirs:
-            self._process = subprocess.Popen(
-                [*ENGINE_COMMAND, str(theirs.fileno())], pass_fds=[theirs.fileno()], stdin=subprocess.DEVNULL
-            )
+            if file and ENGINE_COMMAND[-1] == ENGINE_MODULE and can_fork():
+                self._process = ForkedEngine(theirs.fileno(), file, [self._socket, *listeners])
+            else:
+                command = [*ENGINE_COMMAND, str(theirs.fileno())]
+                self._process = subprocess.Popen(
+                    command, pass_fds=[theirs.fileno()], stdin=subprocess.DEVNULL
+                )
 
     def load(self, options: EngineOptions) -> None:
         self.options = options

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from ...engine.files.model_file import ModelFile
 from ...engine.protocol import Demand, JobError, Progress
+from ...engine.startup.collector import settle_collector
 from ...engine.text.tokenizer import Tokenizer
 from ...kernels.errors import SamebitError
 from ..chat.errors import RequestError
@@ -187,13 +188,14 @@ class ManagedModel:
             self._fail("the server failed; its log has the cause")
         finally:
             asleep = self._stop_reason == "idle" and not self.failure
+            if self.served:
+                asyncio.get_running_loop().call_soon(_collect_garbage)
             self.phase, self.served = ("sleeping", self.served) if asleep else ("unloaded", None)
             self.life = self._supervisor = self._stop_reason = None
             self.unload_when_idle = False
             self._idle.cancel()
             self.metrics.engine_stopped()
             self._arbiter.vacate(self)
-        asyncio.get_running_loop().call_soon(_collect_garbage)
         self.advance()
 
     async def _run_engine(self) -> None:
@@ -217,7 +219,7 @@ class ManagedModel:
             self._admit()  # even if it is closed, or it could be evicted again and again, having served none
             if not self.holds:
                 self._became_idle()
-            _collect_garbage()
+            settle_collector()
 
         def build(file: ModelFile) -> ServedModel:
             return ServedModel(Service(settings, file, Tokenizer(file), scheduler), supervisor, self._records)
@@ -247,7 +249,7 @@ class ManagedModel:
 
 
 def _collect_garbage() -> None:
-    """Frees unloaded models' vocabularies, and keeps the collector off the rest, or streams stutter."""
+    """Frees an unloaded model's vocabulary, which the collector has been kept off."""
     gc.unfreeze()
     gc.collect()
-    gc.freeze()
+    settle_collector()

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ...engine.protocol import Progress
-from ...kernels.errors import SamebitError
+from ...kernels.errors import SAMEBIT, SamebitError
 from ..chat.errors import RequestError
 from ..settings import Settings
 from .abilities import Facts, facts_of, read_facts
@@ -94,7 +94,7 @@ class ManyModelsRegistry(Registry):
         return "draining" if self._draining else "ok", None
 
     async def run(self, address: str) -> None:
-        names = ", ".join(self.models) or "none yet; `samebit pull` downloads one"
+        names = ", ".join(self.models) or f"none yet; `{SAMEBIT} pull` downloads one"
         log.info("serving models on demand at %s: %s", address, names)
         for model in self.models.values():
             if model.offer.load_on_startup:

@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 class RequestLog:
     tokenizer: Tokenizer
     with_text: bool
+    model: str | None = None  # named only where there are several
 
     def __call__(self, request: Request) -> None:
         timings = request.timings()
@@ -25,6 +26,8 @@ class RequestLog:
         if timings["draft_n"]:
             line += ", {draft_n_accepted} of {draft_n} drafts accepted"
         line = f"{request.id}: {line.format_map(timings)}; finish {request.finish}"
+        if self.model:
+            line += f"; model {self.model}"
         if self.with_text:
             # The repr keeps a client's newlines and escape codes from forging lines.
             for scheduled in request.jobs:

@@ -16,14 +16,15 @@ class ServedModel:
     """What a registry gives to a route. Raises SamebitError for a chat template that does not compile."""
 
     def __init__(self, service: Service, supervisor: Supervisor, records: RecordStore) -> None:
-        self.name = service.settings.alias
+        settings = service.settings
+        self.name = settings.alias
         self.service = service
         self.supervisor = supervisor
         self.model = ChatModel(service)
         self.pooler = Pooler(self.model)
         service.scheduler.on_close += [
             partial(records.keep, self.name),
-            RequestLog(service.tokenizer, service.settings.log_prompts),
+            RequestLog(service.tokenizer, settings.log_prompts, self.name if settings.one_of_many else None),
         ]
 
     @property

@@ -58,6 +58,7 @@ class Supervisor:
         self.progress: Progress | None = None
         self.has_served = False  # in the latest `run`
         self._process = process
+        self._prefix = f"{settings.alias}: " if settings.one_of_many else ""
         self._scheduler = scheduler
         self._watchdog = settings.watchdog
         self._start_timeout = settings.start_timeout or max(settings.watchdog, LOADING_SILENCE)
@@ -114,7 +115,7 @@ class Supervisor:
 
     async def _restart(self, cause: str) -> tuple[bool, str]:
         for attempt, delay in enumerate(RESTART_DELAYS):
-            log.warning("starting another engine: %s", cause)
+            log.warning("%sstarting another engine: %s", self._prefix, cause)
             await asyncio.sleep(delay)
             served, cause = await self._run_another(restore=attempt > 0)
             if served or self._stopping:
@@ -191,7 +192,9 @@ class Supervisor:
             ticks = round(self._silence / WATCH_INTERVAL)
             if not self._serving and ticks and ticks % round(REMINDER_INTERVAL / WATCH_INTERVAL) == 0:
                 waited = f"{self._silence:.0f} s{self._stage}"
-                log.info("no word from the engine for %s; it has %g s (%s)", waited, limit, advice)
+                log.info(
+                    "%sno word from the engine for %s; it has %g s (%s)", self._prefix, waited, limit, advice
+                )
         if not reading.cancelled():
             reading.result()
 
@@ -218,7 +221,7 @@ class Supervisor:
         self._serving, self.progress = True, None
         self._scheduler.engine_started(ready, self._process.send)
         if self.has_served:
-            log.info("the engine is running again")
+            log.info("%sthe engine is running again", self._prefix)
         else:
             self.has_served = True
             self._on_ready()
@@ -227,10 +230,10 @@ class Supervisor:
         now = time.monotonic()
         new_stage = self.progress is None or self.progress.stage != progress.stage
         if not progress.total:
-            log.info("%s", progress.stage)
+            log.info("%s%s", self._prefix, progress.stage)
         elif (
             new_stage or progress.done == progress.total or now - self._progress_logged_at > PROGRESS_INTERVAL
         ):
-            log.info("%s: %d%%", progress.stage, 100 * progress.done // progress.total)
+            log.info("%s%s: %d%%", self._prefix, progress.stage, 100 * progress.done // progress.total)
             self._progress_logged_at = now
         self.progress = progress

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import gc
 import logging
 import os
 import signal
@@ -17,6 +16,7 @@ import uvloop
 from prometheus_client.registry import Collector
 
 from ...engine.files.model_file import ModelFile
+from ...engine.startup.collector import settle_collector
 from ...engine.text.tokenizer import Tokenizer
 from ..serving.catalogue import Offer, Scan
 from ..serving.engine_process import EngineProcess
@@ -58,7 +58,9 @@ def serve_one(
     scheduler = Scheduler(settings, metrics)
     supervisor = Supervisor(engine, scheduler, settings, restore_model)
     metrics.watch_engine(lambda: supervisor.pid)
-    registry = SingleModelRegistry(Service(settings, file, Tokenizer(file), scheduler), supervisor)
+    registry = SingleModelRegistry(
+        Service(settings, file, Tokenizer(file), scheduler), supervisor, metrics.registry
+    )
     _serve(registry, metrics.registry, settings, listener)
 
 
@@ -81,7 +83,7 @@ def _serve(registry: Registry, models: Collector, settings: Settings, listener: 
         access_log=False,
         timeout_keep_alive=KEEP_ALIVE,
     )
-    gc.freeze()  # or each full collection walks the vocabulary, and every stream stutters
+    settle_collector()
     with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
         runner.run(_run(HttpServer(config), listener, registry, settings))
         # Python waits for its worker threads, and one may be far into a prompt that nobody wants any more.

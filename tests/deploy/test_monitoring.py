@@ -3,11 +3,14 @@
 import json
 import math
 import re
+from contextlib import contextmanager
 
 import pytest
 import yaml
 
 from tests.deploy.programs import from_conda, running
+from tests.many.routers import serving_many
+from tests.serving.scripted_engine import MODULE
 from tests.serving.servers import ROOT, free_port, serving, wait_until
 from tests.serving.streams import COMPLETIONS
 
@@ -24,10 +27,10 @@ def server(generated, device):
         yield server
 
 
-@pytest.fixture(scope="module")
-def prometheus(server, tmp_path_factory):
-    """The shipped configuration, pointed at this server and made quick, after some traffic."""
-    folder, port = tmp_path_factory.mktemp("prometheus"), free_port()
+@contextmanager
+def scraping(server, folder):
+    """The shipped configuration, pointed at this server and made quick."""
+    port = free_port()
     config = yaml.safe_load((MONITORING / "prometheus.yml").read_text())
     config["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
     config["rule_files"] = [str(MONITORING / name) for name in config["rule_files"]]
@@ -41,6 +44,12 @@ def prometheus(server, tmp_path_factory):
     ]
     with running(command, port, "/-/ready", folder / "log") as http:
         wait_until(lambda: values(http, "samebit_healthy"), "the first scrape")
+        yield http
+
+
+@pytest.fixture(scope="module")
+def prometheus(server, tmp_path_factory):
+    with scraping(server, tmp_path_factory.mktemp("prometheus")) as http:
         for _ in range(3):
             server.post(COMPLETIONS, prompt="Hello. " * 30, max_tokens=40, temperature=0, ignore_eos=True)
         wait_until(lambda: values(http, "sum(samebit_requests_total)") == [3], "a scrape after the traffic")
@@ -65,7 +74,24 @@ def test_the_counts_are_those_of_the_traffic(prometheus):
 
 @pytest.mark.parametrize("query", QUERIES, ids=range(len(QUERIES)))
 def test_every_dashboard_query_gives_a_number(prometheus, query):
-    assert any(map(math.isfinite, values(prometheus, query.replace("$__rate_interval", "5m")))), query
+    assert any(map(math.isfinite, values(prometheus, filled(query, ".*")))), query
+
+
+def filled(query, model):
+    return query.replace("$__rate_interval", "5m").replace("$model", model)
+
+
+def test_with_many_models_the_menu_leaves_only_the_chosen_ones_series(generated, tmp_path):
+    for name in ("used", "unused"):
+        (tmp_path / f"{name}.gguf").symlink_to(generated("tiny"))
+    with serving_many("--models-dir", tmp_path, engine=MODULE) as server, scraping(server, tmp_path) as http:
+        server.post(COMPLETIONS, model="used", prompt="x", max_tokens=5)
+        wait_until(lambda: values(http, 'samebit_generated_tokens_total{model="used"}') == [5], "a scrape")
+        for query in QUERIES:
+            answer = http.get("/api/v1/query", params={"query": filled(query, "unused")}).json()
+            assert {series["metric"].get("model") for series in answer["data"]["result"]} <= {"unused", None}
+        generating = next(query for query in QUERIES if "rate(samebit_generated_tokens_total" in query)
+        assert values(http, filled(generating, "used")) > values(http, filled(generating, "unused")) == [0]
 
 
 @pytest.mark.parametrize("rule", GROUP["rules"], ids=lambda rule: rule["alert"])

@@ -5,6 +5,8 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
+from samebit.server.serving.forked_engine import ENGINE_MODULE
+from tests.serving.scripted_engine import MODULE
 from tests.serving.servers import ROOT, SAMEBIT, Server, is_gone, wait_until
 
 
@@ -26,7 +28,7 @@ class ManyServer(Server):
         found = []
         for child in psutil.Process(self.process.pid).children(recursive=True):
             with suppress(psutil.Error):
-                if is_gone(child) or any("engine" in word for word in child.cmdline()[2:4]):
+                if is_gone(child) or {ENGINE_MODULE, MODULE} & set(child.cmdline()):
                     found.append(child)
         return [child for child in found if child.is_running()]
 

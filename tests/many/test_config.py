@@ -110,7 +110,14 @@ def test_a_fault_is_one_line_that_says_where_and_why(read, text, message):
 def offers(read, tmp_path, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
     lay(tmp_path / "hub/models--maker--repo/snapshots/abc", "M-Q4_K_M.gguf", "M-Q8_0.gguf")
-    lay(tmp_path, "files/a.gguf", "files/b.gguf", "files/mtp-b.gguf")
+    lay(
+        tmp_path,
+        "files/a.gguf",
+        "files/b.gguf",
+        "files/mtp-b.gguf",
+        "files/caf\udce9.gguf",
+        "files/a\nb.gguf",
+    )
 
     def offers(text="", flags=""):
         found = Offers(*read(text, flags), partial(server_settings, loopback=True)).scan()
@@ -151,7 +158,7 @@ def test_a_name_may_be_spelt_loosely_unless_that_is_ambiguous(offers):
 
 @pytest.mark.parametrize("flags", ["-m a --models-dir b", "-m a --config b", "--alias a", "--model-draft a"])
 def test_a_flag_of_the_other_mode_is_refused(flags, capsys, monkeypatch):
-    monkeypatch.setattr(serve, "exit_on_sigterm", lambda: None)
+    monkeypatch.setattr(serve, "prepare_process", lambda: None)
     assert main(["serve", *flags.split()]) == 1
     assert flags.split()[-2] in capsys.readouterr().err
 

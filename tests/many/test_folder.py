@@ -70,7 +70,7 @@ def test_a_bad_file_fails_its_own_requests_and_evicts_nothing(server):
 def test_the_sdk_switches_models_and_each_has_its_own_metrics(server):
     client = server.openai()
     assert len(client.embeddings.create(model=ODD, input="abc").data[0].embedding) == 256
-    assert server.running() == {ODD}
+    assert server.running() == {ODD} and f"; model {ODD}" in server.log and f"{ODD}: warming up" in server.log
     assert client.responses.create(model="trained", input="a", max_output_tokens=2).model == "trained"
     assert server.running() == {"trained"} and server.cards()["trained"]["meta"]["n_params"]
     assert server.metric("samebit_prompt_tokens_total", model=ODD) == 3

@@ -24,6 +24,7 @@ def test_as_lemonade_runs_it_a_model_sleeps_through_probes_and_wakes_with_the_sa
         assert [server.http.get(path).status_code for path in PROBES] == [200] * len(PROBES)
         assert (server.engines(), server.states()) == ([], {"tiny": "sleeping"})
         assert server.metric("samebit_healthy") == 1 and server.metric("samebit_kv_pages") == 0
+        assert server.metric("samebit_model_state", state="sleeping") == 1
         assert 'model="' not in server.http.get("/metrics").text
         assert server.http.post("/models/unload", json={"model": "tiny"}).status_code == 404
         assert scores_of([server.post(COMPLETIONS, **body)]) == before

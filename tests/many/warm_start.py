@@ -1,12 +1,14 @@
 """The CPU time of a warm start, in all of a server's processes: `python -m tests.many.warm_start`.
 
-It counts from the launch to the first 200 of /health. Flags that are not this program's go to the server.
+It counts from the launch to the first token of a chat, so work that is put off counts too. Flags that are not
+this program's go to the server.
 """
 
 import argparse
 import statistics
 import time
 
+import httpx
 import psutil
 
 from samebit.engine.files.locate import locate_model
@@ -19,11 +21,20 @@ def cpu_seconds(process):
     return sum(process.cpu_times()[:4])
 
 
+def is_healthy(server):
+    assert server.process.poll() is None, server.log
+    try:
+        return server.http.get("/health").is_success
+    except httpx.TransportError:
+        return False
+
+
 def one_start(command):
     began = time.monotonic()
     with Server(command) as server:
-        while server.health() != "ok":
+        while not is_healthy(server):
             time.sleep(0.1)  # as Lemonade polls
+        server.post("/v1/chat/completions", messages=[{"role": "user", "content": "Hi"}], max_tokens=1)
         front = psutil.Process(server.process.pid)
         rest = sum(map(cpu_seconds, front.children(recursive=True)))
         return cpu_seconds(front) + rest, cpu_seconds(front), rest, time.monotonic() - began

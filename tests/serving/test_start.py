@@ -6,6 +6,7 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 
 import pytest
 
@@ -110,3 +111,17 @@ def test_help(command, capsys):
     with pytest.raises(SystemExit, match="0"):
         main([*command, "--help"])
     assert capsys.readouterr().out.startswith(" ".join(["usage: samebit", *command]))
+
+
+def test_the_first_engine_is_a_fork_with_a_name_of_its_own_and_none_of_the_front_ends_sockets(server):
+    engine = server.engine
+    assert engine.cmdline()[0] == "samebit.engine.process"
+    assert engine.net_connections("tcp") == [] and len(engine.net_connections("unix")) == 1
+
+
+def test_a_process_with_other_threads_does_not_fork():
+    script = (
+        "from threading import Event, Thread\nfrom samebit.server.serving.forked_engine import can_fork\n"
+    )
+    script += "print(can_fork())\nThread(target=Event().wait, daemon=True).start()\nprint(can_fork())"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["True", "False"]
