@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from ...kernels.errors import SamebitError
-from .choice import OfferedModel, candidates, choose
+from .choice import OfferedModel, candidates, choose, drafters
 from .importer import layout
 from .locate import IMPORTED_QUANT, declares_companion, names_in, wants_import
 
@@ -21,6 +21,7 @@ class LocalModel:
     files: tuple[Path, ...]  # every shard, or every file that the import reads
     head: Path | None = None  # a separate MTP head that lies beside it
     aliases: tuple[str, ...] = ()
+    dflash: Path | None = None  # a DFlash drafter that lies beside it
 
 
 def downloaded_models() -> list[LocalModel]:
@@ -39,15 +40,15 @@ def _downloads_of(repository: str) -> Iterator[LocalModel]:
     from .hub import snapshots
 
     whole: dict[OfferedModel, Path] = {}
-    heads: dict[OfferedModel, Path] = {}
+    beside: dict[str, Path] = {}  # each file of the newest snapshot that has it
     for snapshot in snapshots(repository):
         names = names_in(snapshot)
         if _holds_safetensors(snapshot, names):
             yield _safetensors(repository, snapshot, f"{repository}:{IMPORTED_QUANT}")
-        for kept, offered in ((whole, _models(snapshot, names)), (heads, candidates(names, heads=True))):
-            for model in offered:
-                if set(model.files) <= set(names):
-                    kept.setdefault(model, snapshot)
+        beside = dict.fromkeys(names, snapshot) | beside
+        for model in _models(snapshot, names):
+            if set(model.files) <= set(names):
+                whole.setdefault(model, snapshot)
     models, default = candidates(model.files[0] for model in whole), None
     if models:
         with suppress(SamebitError):  # different models have no default
@@ -55,10 +56,7 @@ def _downloads_of(repository: str) -> Iterator[LocalModel]:
     quants = Counter(model.quant for model in models)
     for model in models:
         tag = model.quant if quants[model.quant] == 1 else model.stem
-        head = _head_of(model, models, list(heads))
-        found = _gguf(
-            f"{repository}:{tag}", whole[model], model, heads[head] / head.files[0] if head else None
-        )
+        found = _gguf(f"{repository}:{tag}", whole[model], model, models, beside)
         yield replace(found, aliases=(repository,) * (model == default))
 
 
@@ -80,8 +78,7 @@ def folder_models(folder: Path) -> list[LocalModel]:
             found[str(place)] = _safetensors((folder / place).name, folder / place)
         models = _models(folder / place, beside)
         for model in models:
-            head = _head_of(model, models, candidates(beside, heads=True))
-            each = _gguf(model.name, folder / place, model, folder / place / head.files[0] if head else None)
+            each = _gguf(model.name, folder / place, model, models, dict.fromkeys(beside, folder / place))
             if len(models) == 1 and len(place.parts) == 1:
                 each = replace(each, name=place.name, aliases=(model.name,))
             found[str(place / model.stem)] = each
@@ -100,8 +97,7 @@ def model_at(name: str) -> LocalModel | None:
             beside = [each.name for each in path.parent.glob("*.[gG][gG][uU][fF]")]
             models = _models(path.parent, beside)
             for model in (model for model in models if path.name in model.files):
-                head = _head_of(model, models, candidates(beside, heads=True))
-                return _gguf(model.name, path.parent, model, path.parent / head.files[0] if head else None)
+                return _gguf(model.name, path.parent, model, models, dict.fromkeys(beside, path.parent))
             return LocalModel(path.name, path, (path,))
     return None
 
@@ -122,18 +118,27 @@ def _models(folder: Path, names: list[str]) -> list[OfferedModel]:
     return [model for model in candidates(names) if not declares_companion(folder / model.files[0])]
 
 
-def _head_of(
-    model: OfferedModel, models: list[OfferedModel], heads: list[OfferedModel]
-) -> OfferedModel | None:
-    """A head that is named for the model or, where there is no other model, any. Its own quant is best."""
+def _drafter_of(
+    model: OfferedModel, models: list[OfferedModel], offered: list[OfferedModel], beside: dict[str, Path]
+) -> Path | None:
+    """One that is named for the model or, where there is no other model, any. Its own quant is best."""
+    whole = [each for each in offered if set(each.files) <= beside.keys()]
     alone = len({each.title for each in models}) == 1
-    suited = [head for head in heads if head.title == model.title] or (heads if alone else [])
-    return min(suited, key=lambda head: head.quant != model.quant, default=None)
+    suited = [each for each in whole if each.title == model.title] or (whole if alone else [])
+    best = min(suited, key=lambda each: each.quant != model.quant, default=None)
+    return beside[best.files[0]] / best.files[0] if best else None
 
 
-def _gguf(name: str, folder: Path, model: OfferedModel, head: Path | None) -> LocalModel:
+def _gguf(
+    name: str, folder: Path, model: OfferedModel, models: list[OfferedModel], beside: dict[str, Path]
+) -> LocalModel:
+    """`beside` has the names of the files around it, and the folder of each."""
     files = tuple(folder / file for file in model.files)
-    return LocalModel(name, files[0], files, head)
+    head = _drafter_of(model, models, candidates(beside, heads=True), beside)
+    dflash = _drafter_of(
+        model, models, drafters([each for each in beside if "dflash" in each.lower()]), beside
+    )
+    return LocalModel(name, files[0], files, head, dflash=dflash)
 
 
 def _safetensors(name: str, folder: Path, *aliases: str) -> LocalModel:

@@ -89,8 +89,11 @@ class Offers:
     ) -> Offer:
         args = copy(model.args)
         args.model = source
-        if found and found.head and not args.model_draft and args.draft in ("auto", "mtp"):
-            args.model_draft = str(found.head)
+        if found and not args.model_draft:
+            drafter = {"auto": found.head or found.dflash, "mtp": found.head, "dflash": found.dflash}.get(
+                args.draft
+            )
+            args.model_draft = drafter and str(drafter)
         settings = dataclasses.replace(settings or self._settings, alias=model.name, one_of_many=True)
         return Offer(
             name=model.name,
@@ -115,7 +118,7 @@ def _open(args: Namespace, settings: Settings) -> tuple[Settings, EngineOptions,
 
 def _size(model: LocalModel) -> int:
     size = 0
-    for path in filter(None, (*model.files, model.head)):
+    for path in filter(None, (*model.files, model.head or model.dflash)):
         with suppress(OSError):  # a missing shard is named when the model is loaded
             size += path.stat().st_size
     return size

@@ -169,3 +169,21 @@ def test_the_stand_in_takes_llama_servers_flags_and_variables(monkeypatch, caplo
     settings = server_settings(args, True)
     assert (args.model, settings.models_max, settings.sleep_idle, settings.autoload) == (None, 2, None, False)
     assert not caplog.records
+
+
+@pytest.mark.parametrize(
+    ("draft", "of_a", "of_b"),
+    [
+        ("auto", "a-DFlash", "mtp-b"),
+        ("mtp", None, "mtp-b"),
+        ("dflash", "a-DFlash", "dflash-b"),
+        ("none", None, None),
+    ],
+)
+def test_the_drafter_beside_a_model_follows_the_method(offers, tmp_path, monkeypatch, draft, of_a, of_b):
+    lay(tmp_path, "files/a-DFlash.gguf", "files/dflash-b.gguf")
+    monkeypatch.setattr("samebit.server.cli.offers._open", lambda args, _: args.model_draft)
+    found = offers("models-dir = 'files'", f"--draft {draft}")
+    assert {name: offer.open() for name, offer in found.items()} == {
+        name: stem and f"{tmp_path}/files/{stem}.gguf" for name, stem in (("a", of_a), ("b", of_b))
+    }
