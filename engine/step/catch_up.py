@@ -14,7 +14,9 @@ from .sequence import Piece
 def catch_up(pieces: list[Piece], accepted: list[int], limits: Limits, launcher: Launcher) -> None:
     """Follows the step of these pieces, before any other."""
     key, table, first_row = launcher.buffers.catch_up_key, None, 0
-    for piece, count in zip(pieces, accepted, strict=True) if limits.stateful else ():
+    if key not in launcher.plans:  # no layer recurs, or no draft can be that long
+        return
+    for piece, count in zip(pieces, accepted, strict=True):
         if count and piece.drafted > limits.logged_rows:
             table = table or launcher.new_table(key)
             table.add_rows_again(piece.sequence, piece.end, first_row + 1, count)

@@ -14,10 +14,11 @@ from samebit.engine.models.feed_forward import read_feed_forward
 from samebit.engine.models.model import Model
 from samebit.engine.models.rope import RopeSpec
 from samebit.engine.options import EngineOptions
+from samebit.engine.protocol import Job, Sampling
 from samebit.engine.startup.programs import programs_for
 from samebit.engine.text.tokenizer import Tokenizer
 from samebit.engine.verify.hardware import check_layers
-from samebit.engine.verify.probes import all_logits
+from samebit.engine.verify.probes import all_logits, complete
 from samebit.kernels import ops
 from samebit.kernels.devices import open_backend
 from samebit.kernels.errors import Unsupported
@@ -149,17 +150,31 @@ def test_its_layers_can_be_verified_one_by_one(motley, device):
     assert finding.verdict == "pass", finding.detail
 
 
-def test_an_mtp_block_may_have_a_rope_of_its_own(motley, device):
+@pytest.fixture
+def with_head(motley):
     def attention(source):
         return replace(read_attention(source, 0), rope=RopeSpec((0.5, 0.25, 0.125, 0.0625)))
 
     shapes = block_shapes(LAYERS, 4, 2, 32, 96) | {f"blk.{LAYERS}.nextn.eh_proj": (WIDTH, 2 * WIDTH)}
     shapes |= {f"blk.{LAYERS}.nextn.{part}": (WIDTH,) for part in ("enorm", "hnorm")}
     mtp = MtpSpec(attention, lambda source: read_feed_forward(source, "ffn_norm", 0))
-    path = motley(weights=seeded(shapes.items()), mtp=mtp)
-    assert max(angles_in_each_program(path, draft="mtp")) == 4
-    drafted = outcome(path, device, TOKENS, max_tokens=6, draft="mtp", draft_max=2)
-    assert drafted.drafts and drafted.reply == outcome(path, device, TOKENS, max_tokens=6).reply
+    return motley(weights=seeded(shapes.items()), mtp=mtp)
+
+
+def test_an_mtp_block_may_have_a_rope_of_its_own(with_head, device):
+    assert max(angles_in_each_program(with_head, draft="mtp")) == 4
+    drafted = outcome(with_head, device, TOKENS, max_tokens=6, draft="mtp", draft_max=2)
+    assert drafted.drafts and drafted.reply == outcome(with_head, device, TOKENS, max_tokens=6).reply
+
+
+def test_long_copies_run_beside_a_head_where_no_layer_recurs(with_head, device):
+    job = Job(prompt=[7] * 12, max_tokens=24, sampling=Sampling(logit_bias=((7, 100.0),)), record=True)
+    with started(with_head, device) as engine:
+        (plain,) = complete(engine, [job])
+    with started(with_head, device, draft="mtp", draft_max=1, copy_max=9) as engine:
+        (copied,) = complete(engine, [job])
+    assert copied.tokens == plain.tokens
+    assert any(span.drafter == "copy" and span.end - span.start == 10 for span in copied.spans)
 
 
 def test_a_file_that_names_no_pre_tokenizer_gets_its_familys(motley, caplog):
