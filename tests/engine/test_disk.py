@@ -321,12 +321,13 @@ def test_other_models_and_layouts_share_the_folder_but_no_file(models, generated
         {"key_type": "q8_0"},
         {"draft": "none"},
         {"draft_max": 2},
+        {"copy_max": 9},
     ]
     replies = []
     for changes in [{}, *others, {"parallel": 1, "batch_tokens": 32, "context": 200}]:
         with started(own, **changes) as engine:
             replies.append(run(engine, job))
-    assert [reply.from_disk for reply in replies] == [0, 0, 0, 0, 0, 129]
+    assert [reply.from_disk for reply in replies] == [0, 0, 0, 0, 0, 0, 129]
     assert replies[0].tokens == replies[-1].tokens
 
 

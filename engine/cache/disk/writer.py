@@ -48,7 +48,7 @@ class Unsaved:
     node: Node
     end: int
     point: Checkpoint | None = None
-    draft: tuple[EntryWriter, PartialFile] | None = None
+    writing: tuple[EntryWriter, PartialFile] | None = None
 
     @property
     def stamp(self) -> int:
@@ -79,9 +79,9 @@ class FileWriter:
             self.discard(entry)
 
     def discard(self, entry: Unsaved) -> None:
-        if entry.draft:
-            entry.draft[1].discard()
-            entry.draft = None
+        if entry.writing:
+            entry.writing[1].discard()
+            entry.writing = None
 
     def tidy(self) -> None:
         self._guarded(None, self._folder.tidy)
@@ -121,15 +121,15 @@ class FileWriter:
         if index == 0 and not entry.trail.stopped and not self._folder.has(entry.name):
             encoder = EntryWriter(replace(notes, token_seconds=self._speeds.token_seconds), sizes)
             partial = self._folder.create(encoder.nbytes, entry.stamp)
-            entry.draft = partial and (encoder, partial)
+            entry.writing = partial and (encoder, partial)
             entry.trail.stopped |= partial is None
-        if entry.draft:
-            encoder, partial = entry.draft
+        if entry.writing:
+            encoder, partial = entry.writing
             encoder.add(partial.file, block.bytes.data[: sizes[index]])
             if index == len(sizes) - 1:
                 encoder.finish(partial.file)
                 self._folder.publish(partial, entry.name, entry.stamp)
-                self.written, self._failing, entry.draft = self.written + encoder.nbytes, False, None
+                self.written, self._failing, entry.writing = self.written + encoder.nbytes, False, None
 
     def _guarded(self, trail: Trail | None, action: Callable[[], object]) -> None:
         """Each request tries afresh, so the writing goes on once the fault has gone."""
