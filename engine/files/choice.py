@@ -31,7 +31,7 @@ _COMPANION = re.compile(
 )
 # These words mark a companion beside a model that lacks them, but whole models carry them too.
 _COMPANION_WORDS = {
-    *("adapter", "assistant", "dflash", "draft", "drafter", "dspark", "eagle", "eagle3"),
+    *("adapter", "assistant", "dflash", "dflash2", "draft", "drafter", "dspark", "eagle", "eagle3"),
     *("lora", "mmproj", "mtp", "nextn", "ple", "projector", "vocab"),
 }
 _FILLER_WORDS = {"ggml", "gguf", "i1", "imat", "imatrix", "model"}

@@ -11,6 +11,8 @@ from contextlib import suppress
 from copy import copy
 from functools import partial
 
+from msgspec.structs import replace
+
 from ...engine.files.local import LocalModel, downloaded_models, folder_models, model_at
 from ...engine.files.model_file import ModelFile
 from ...engine.models.config import read_config
@@ -88,7 +90,7 @@ class Offers:
         self, model: ConfiguredModel, found: LocalModel | None, source: str, settings: Settings | None = None
     ) -> Offer:
         args = copy(model.args)
-        args.model = source
+        args.model, args.prefers_head = source, args.draft == "auto" and not args.model_draft
         if found and not args.model_draft:
             drafter = {"auto": found.head or found.dflash, "mtp": found.head, "dflash": found.dflash}.get(
                 args.draft
@@ -111,6 +113,11 @@ def _open(args: Namespace, settings: Settings) -> tuple[Settings, EngineOptions,
     if args.model_draft:
         drop_missing_drafter(args)
     options = possible_drafts(engine_options(args))
+    if args.prefers_head and options.draft_model:
+        from ...engine.startup.opening import open_model
+
+        if (model := open_model(options)).dflash and model.mtp_head:  # the head is in the model's own file
+            options = replace(options, draft_model=None)
     file = ModelFile(options.model)
     read_config(Source(file))  # the commonest refusals then cost no process
     return dataclasses.replace(settings, sampling=default_sampling(args, file.metadata)), options, file

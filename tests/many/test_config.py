@@ -1,6 +1,7 @@
 """--config, and the models that each command line offers."""
 
 import shlex
+import shutil
 from argparse import ArgumentParser
 from functools import partial
 
@@ -14,6 +15,7 @@ from samebit.server.cli.main import main
 from samebit.server.cli.offers import Offers
 from samebit.server.cli.server_flags import SERVER_WIDE, server_settings
 from samebit.server.serving.catalogue import find_name
+from tests.files.dflash import write_dflash
 from tests.files.test_local import lay
 
 CLEAN = """\
@@ -147,6 +149,13 @@ def test_a_table_finds_its_model_by_path_or_by_name_with_its_head(offers, tmp_pa
     assert "gone.gguf is not on this machine" in caplog.text
     with pytest.raises(SamebitError, match="model not found"):
         found["z"].open()
+
+
+def test_a_models_own_head_comes_before_a_dflash_file_that_was_not_asked_for(offers, generated, tmp_path):
+    model = shutil.copy(generated("tiny", True), tmp_path / "files/tiny.gguf")
+    drafter = write_dflash(tmp_path / "files/tiny-DFlash2.gguf", model, second=True)
+    found = offers("models-dir = 'files'\n[asked]\nmodel = 'tiny'\ndraft = 'dflash'")
+    assert [found[name].open()[1].draft_model for name in ("asked", "tiny")] == [str(drafter), None]
 
 
 def test_a_name_may_be_spelt_loosely_unless_that_is_ambiguous(offers):
