@@ -67,5 +67,7 @@ def test_an_installed_copy_serves(source, wheel, repository, generated, tmp_path
     with Server(command, env={"PYTHONPATH": ""}, cwd=tmp_path) as server:
         reply = server.wait_healthy().post(COMPLETIONS, prompt="Hello", max_tokens=4, ignore_eos=True)
         assert reply["usage"]["completion_tokens"] == 4
+        assert server.http.get("/").is_success and server.http.get("/page/static/main.js").is_success
+        assert "<em>" in server.post("/page/markdown", text="*a*")["open"]
         chat = {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 4}
         assert server.post("/v1/chat/completions", **chat, response_format={"type": "json_object"})["choices"]

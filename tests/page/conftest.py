@@ -1,5 +1,6 @@
 import pytest
 
+from tests.page import paced_engine
 from tests.page.browsing import LAPTOP, Tab, chromium
 from tests.serving.servers import serving
 
@@ -17,7 +18,7 @@ def server(generated, tmp_path_factory):
     template.write_text(TEMPLATE)
     flags = ["--alias", "tiny", "--draft", "mtp", "-c", 16384, "--parallel", 2, "--batch-tokens", 32]
     flags += ["--max-tokens", 24, "--chat-template-file", template]
-    with serving(generated("tiny", draftable=True), *flags) as running:
+    with serving(generated("tiny", draftable=True), *flags, engine=paced_engine.MODULE) as running:
         yield running
 
 

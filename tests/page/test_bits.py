@@ -60,6 +60,8 @@ def test_each_token_is_coloured_by_how_it_was_computed_or_by_its_chance(tab, ser
         f"bucket {span['bucket']},",
     ):
         expect(inspector).to_contain_text(fact)
+    tried = f"{span['end'] - span['start'] - 1} of {len(span['drafted'])} accepted ({span['drafter']})"
+    expect(inspector).to_contain_text(tried)
     plans = server.http.get("/v1/plans").json()["plans"]
     plan = next(plan for plan in plans if (plan["role"], plan["bucket"]) == ("step", span["bucket"]))
     inspector.locator("summary").click()

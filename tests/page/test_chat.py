@@ -40,7 +40,7 @@ def test_markdown_is_rendered_and_code_is_coloured_and_copied(visit, server):
 
 
 def test_a_streaming_reply_keeps_its_finished_blocks_and_can_be_stopped(tab, server):
-    tab.steer(regex=r"# Title\n\n([a-z]{60}\n\n){250}", max_tokens=16000, ignore_eos=False)
+    tab.steer(regex=r"# Title\n\n([a-z]{15}\n\n){900}", max_tokens=16000, ignore_eos=False)
     tab.send("Go on")
     expect(tab.answer.locator("p").nth(1)).to_be_attached()
     heading = tab.answer.locator("h1").element_handle()
@@ -207,7 +207,7 @@ def test_the_end_is_followed_until_the_reader_scrolls_away(tab):
     tab.page.mouse.wheel(0, -100_000)
     expect(tab.replies.first.locator("strong")).to_be_in_viewport()
     length = len(tab.answer.text_content())
-    wait_until(lambda: len(tab.answer.text_content()) > length + 200, "more of the reply")
+    wait_until(lambda: len(tab.answer.text_content()) > length + 100, "more of the reply")
     expect(tab.replies.first).to_be_in_viewport()
     tab.button("Go to the end").click()
     expect(tab.reply.locator(".stats")).to_be_in_viewport()
@@ -260,6 +260,20 @@ def test_every_view_fits_a_phone(visit, server):
     tab.page.get_by_role("link", name="www").tap()
     expect(tab.page.locator("#sidebar")).to_be_hidden()
     expect(tab.answer).to_be_visible()
+
+
+def test_the_page_works_under_a_proxys_prefix(visit, server):
+    def forward(route):
+        url = route.request.url
+        route.continue_(url=url.replace("/llm/", "/")) if "/llm/" in url else route.abort()
+
+    tab = visit(f"{server.url}/health")
+    tab.page.route("**", forward)
+    tab.page.goto(f"{server.url}/llm/")
+    tab.ask("Hello")
+    tab.view("Bits")
+    expect(tab.page.locator(".inspector")).to_contain_text("Position")
+    expect(tab.page.locator("#health")).to_have_text("Ready")
 
 
 def test_the_theme_follows_the_system_until_one_is_chosen(visit, server):

@@ -18,7 +18,7 @@ from .passages import Passage, Rendering
 
 SAFE_LINK = re.compile(r"https?://|mailto:", re.IGNORECASE)
 NESTING = 100  # markdown-it's levels, two to a list. It drops what lies deeper, so that is shown as text
-BODY_ROWS = 100
+BODY_ROWS = 50
 
 Tokens = Sequence[Token]
 
