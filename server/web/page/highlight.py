@@ -71,4 +71,5 @@ def _lexer(language: str) -> Lexer | None:
 
 @lru_cache(maxsize=1024)
 def _class_of(kind: _TokenType) -> str:
-    return next((name for name, families in CLASSES.items() if any(kind in each for each in families)), "")
+    ancestors = set(kind.split())
+    return next((name for name, families in CLASSES.items() if ancestors.intersection(families)), "")
