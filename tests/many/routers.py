@@ -38,6 +38,12 @@ class ManyServer(Server):
                 self.http.post("/models/unload", json={"model": name})
         wait_until(lambda: set(self.states().values()) == {"unloaded"}, "every model to unload")
 
+    def open_models(self):
+        """A file stays open for as long as anything keeps its model's vocabulary."""
+        return [
+            file.path for file in psutil.Process(self.process.pid).open_files() if file.path.endswith(".gguf")
+        ]
+
 
 @contextmanager
 def serving_many(*flags, device="cpu", engine=None, env=None):

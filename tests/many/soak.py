@@ -143,6 +143,7 @@ def soak(folder, seconds=0, evictions=1, clients=4, flags=(), device="cpu", kill
                 client.result()
         server.unload_all()
         assert server.engines() == []
+        wait_until(lambda: not server.open_models(), "the models to be forgotten")
         wait_until(lambda: front.num_fds() <= files + clients + OTHER_FILES, "the files to be closed")
         assert server.metric("samebit_model_load_failures_total") == 0
         assert server.metric("samebit_requests_total", finish="error") == 0

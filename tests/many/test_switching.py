@@ -47,6 +47,7 @@ def server(shared_server):
     yield shared_server
     shared_server.unload_all()
     assert shared_server.engines() == []
+    wait_until(lambda: not shared_server.open_models(), "the models to be forgotten", 20)
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -28,8 +29,12 @@ class Echo:
 
 
 @lru_cache(maxsize=16)
-def _control_tokens_in(tokenizer: Tokenizer, reply: ReplyTokens, stop: tuple[str, ...]) -> dict[int, str]:
+def _control_tokens_in(
+    held: weakref.ref[Tokenizer], reply: ReplyTokens, stop: tuple[str, ...]
+) -> dict[int, str]:
     """Those that the stop strings spell, and that add no text to a reply."""
+    tokenizer = held()  # weakly, or the cache would keep the vocabularies of unloaded models
+    assert tokenizer
     spelt = "\n".join(stop)
     specials = tokenizer.special_tokens if stop else {}
     return {
@@ -58,7 +63,7 @@ class Decoder:
         self._scores_end = logprobs and echo is not None and job.max_tokens == 1
         self._prompt_scores: list[Token] = []
         self._events: list[Event] = []
-        self._named = _control_tokens_in(tokenizer, job.reply_tokens, tuple(stop))
+        self._named = _control_tokens_in(weakref.ref(tokenizer), job.reply_tokens, tuple(stop))
         self._parser = ReplyParser(config, stop, self._events.append, list(self._named.values()))
         self._utf8 = Utf8Decoder("replace")
         self._offset = 0
