@@ -11,10 +11,10 @@ import sys
 import time
 import zlib
 from pathlib import Path
+from types import SimpleNamespace
 
 import msgspec
 
-from samebit.engine.options import EngineOptions
 from samebit.engine.protocol import (
     FRAME_HEADER,
     Cancel,
@@ -90,7 +90,7 @@ def receive(link):
 
 
 def start(link):
-    options = msgspec.msgpack.decode(receive(link), type=EngineOptions)
+    options = SimpleNamespace(**msgspec.msgpack.decode(receive(link)))  # its own type would import NumPy
     folder = Path(os.environ.get("SCRIPT_FOLDER", "/nonexistent"))
     if options.shares_device:  # it needs as many bytes as it has tokens of context
         size = options.context or 65536
