@@ -8,7 +8,7 @@ OLDEST := .tools/oldest
 # The extra that this machine's GPU needs, if it has one.
 GPU ?= $(if $(wildcard /dev/kfd),rocm,$(if $(wildcard /dev/nvidiactl /proc/driver/nvidia),cuda,cpu))
 
-.PHONY: serve verify test test-oldest lint soak lock
+.PHONY: serve verify test test-slow test-oldest lint soak lock
 
 serve: .venv/installed-$(GPU)
 	$(BIN)/samebit serve -m "$(MODEL)" $(ARGS)
@@ -18,7 +18,10 @@ verify: .venv/installed-$(GPU)
 
 test: .venv/installed-test
 	$(BIN)/python -m compileall -q src/samebit/server src/samebit/engine src/samebit/kernels
-	$(BIN)/pytest -n auto --dist worksteal $(ARGS)
+	$(BIN)/pytest -n auto --dist worksteal -m "not slow" $(ARGS)
+
+test-slow: .venv/installed-test
+	$(BIN)/pytest -n auto --dist worksteal -m slow $(ARGS)
 
 # Runs the compatibility tests on a copy that has the oldest versions which pyproject.toml allows.
 # On a newer Python, those are the oldest that have a wheel for it.

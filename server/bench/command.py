@@ -18,7 +18,7 @@ from ..cli.engine_flags import add_engine_arguments, engine_options
 from .cases import PRESETS, Case
 from .launches import Sides, find_peer
 from .models import BenchModel, prepared
-from .process import require_gpu
+from .process import gpu_of
 from .report import report
 from .results import BenchResults, ModelResults
 from .runner import BenchRunner
@@ -33,14 +33,21 @@ def benchmark(args: Namespace) -> int:
         handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
         stack.callback(signal.signal, signal.SIGTERM, handler)
         results, kind, free_device_bytes = _survey(args, stack)
-        if peer and kind != "cpu":
-            require_gpu(peer)
+        gpu = gpu_of(peer) if peer and kind != "cpu" else None
         preset = PRESETS[args.preset or ("cpu" if kind == "cpu" else "gpu")]
         names = [name.lower() if name.lower() in SHAPES else name for name in args.model or preset.table]
         selected = {name: preset.select(name, [case.lower() for case in args.cases]) for name in names}
         noise = bool(peer or args.precise) if args.noise is None else args.noise
         sides = Sides(
-            kind, args.threads, args.serve_flags, peer, args.llama_flags, args.precise, noise, args.llama_mtp
+            kind,
+            args.threads,
+            args.serve_flags,
+            peer,
+            args.llama_flags,
+            args.precise,
+            noise,
+            args.llama_mtp,
+            gpu,
         )
 
         def save() -> None:

@@ -28,7 +28,6 @@ PEER_AGENT_FLAGS = (
     # A parser would bring a grammar, which turns backend sampling off, and could fail on generated noise.
     *("--jinja", "--skip-chat-parsing"),
 )
-PEER_ON_CPU, PEER_ON_GPU = ("--device", "none"), ("-ngl", "999")
 DRAFT_ORDER = ("none", "mtp", "ngram", "auto")
 
 
@@ -50,6 +49,7 @@ class Sides:
     precise: bool = False
     noise: bool = False  # time samebit twice
     peer_mtp: bool | None = None  # where samebit may draft; None is both ways
+    peer_gpu: str | None = None  # as the peer names it
 
     def launches(self, model: Path, cases: list[Case], has_mtp: bool, turn: int) -> list[ServerLaunch]:
         """One round. Sides alternate within it, and a different one leads each round."""
@@ -95,7 +95,7 @@ class Sides:
                 *(str(self.peer), "-m", str(model), "-np", str(slots), "-c", str(slots * context)),
                 *PEER_FLAGS,
                 *(PEER_AGENT_FLAGS if agents else () if follow_up else PEER_UNCACHED_FLAGS),
-                *(PEER_ON_CPU if self.device == "cpu" else PEER_ON_GPU),
+                *(("--device", self.peer_gpu, "-ngl", "999") if self.peer_gpu else ("--device", "none")),
                 *(PEER_MTP_FLAGS if draft == "mtp" else ()),
                 *self._thread_flags(),
                 *self.peer_flags,

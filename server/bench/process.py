@@ -77,14 +77,15 @@ def started(launch: ServerLaunch) -> Iterator[Server]:
             process.wait()
 
 
-def require_gpu(peer: Path) -> None:
-    """A llama.cpp that finds no GPU runs on the CPU, and would flatter us."""
+def gpu_of(peer: Path) -> str:
+    """The name of its first GPU. Unless it is told that name, a build may run on the CPU, and flatter us."""
     command = [str(peer), "--list-devices"]
     listing = subprocess.run(
         command, capture_output=True, text=True, errors="replace", env=_environment(peer)
     )
-    if not re.search(r"^\s+\w+: ", listing.stdout, re.M):
+    if not (found := re.search(r"^\s+(\w+): ", listing.stdout, re.M)):
         raise SamebitError(f"`{peer} --list-devices` names no GPU: give --llama-cpp a build for this one")
+    return found[1]
 
 
 def _environment(peer: Path | None) -> dict[str, str]:

@@ -19,6 +19,7 @@ def test_every_cpu_route(golden, generated, tmp_path, model, route):
         check_replies(golden, generated, tmp_path, model, backend)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["tiny-deep", "tiny-deep-moe", "llama3"])
 def test_emulated_gfx1151(golden, generated, tmp_path, model, rocm):  # noqa: F811
     with closing(open_backend("rocm")) as backend:

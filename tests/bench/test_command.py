@@ -10,8 +10,9 @@ import pytest
 
 from samebit.server.bench.cases import Case
 from samebit.server.bench.client import Client
+from samebit.server.bench.launches import Sides
 from samebit.server.bench.measure import Trial
-from samebit.server.bench.process import require_gpu
+from samebit.server.bench.process import gpu_of
 from samebit.server.cli.main import main
 from tests.deploy.programs import llama_cpp_server
 from tests.files.refusals import refused
@@ -42,10 +43,13 @@ def write_peer(folder, body, devices="ROCm0: AMD Radeon Graphics (98304 MiB, 980
     return folder
 
 
-def test_a_gpu_is_not_compared_with_a_peer_that_has_none(tmp_path):
-    require_gpu(write_peer(tmp_path, "") / "llama-server")
+def test_a_gpu_is_compared_only_with_a_peer_that_runs_on_one(tmp_path):
+    peer = write_peer(tmp_path, "") / "llama-server"
+    sides = Sides("rocm", peer=peer, peer_gpu=gpu_of(peer))
+    _, theirs = sides.launches(tmp_path, [Case("decode", "decode", 1, 8, 8)], has_mtp=False, turn=0)
+    assert "--device ROCm0 -ngl 999" in " ".join(theirs.command)
     with refused("names no GPU"):
-        require_gpu(write_peer(tmp_path, "", devices="(none)") / "llama-server")
+        gpu_of(write_peer(tmp_path, "", devices="(none)") / "llama-server")
 
 
 def test_both_sides_are_timed_and_compared(bench, tmp_path, device):

@@ -11,6 +11,8 @@ from tests.deploy.programs import unavailable
 from tests.serving.servers import ROOT, Server
 from tests.serving.streams import COMPLETIONS
 
+pytestmark = pytest.mark.slow
+
 UV = [sys.executable, "-m", "uv"]
 
 

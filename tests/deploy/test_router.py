@@ -3,9 +3,13 @@
 import re
 from contextlib import ExitStack
 
+import pytest
+
 from tests.deploy.programs import from_pypi, running
 from tests.serving.servers import ROOT, Server, free_port, serve_command
 from tests.serving.streams import events
+
+pytestmark = pytest.mark.slow
 
 CHAT = "/v1/chat/completions"
 

@@ -18,6 +18,8 @@ import pytest
 from tests.rocm.fixtures import required
 from tests.rocm.toolchain import rocm_root
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).resolve().parents[2]
 IMAGE_PATHS = re.compile(r"(?<![\w.])/(opt|build|runtime|cache)\b")
 PIP_SETTINGS = re.compile(r"PIP_|SSL_|REQUESTS_|.*_PROXY$|HOME$", re.IGNORECASE)

@@ -88,15 +88,14 @@ def test_codebooks_give_the_same_bits_from_shared_memory(gpu):
         program = [ops.GatedProject(live, x.take(rows), norm, gate, up, out.take(rows))]
         (key,) = lower(gpu.device.gpu, program, {}).candidates
         gpu.tuning = {key: 1}  # with many tokens, a staged shape
-        copied.append(
-            dict(lower(gpu.device.gpu, program, gpu.tuning).launches[-1].kernel.defines)["CODEBOOK_WORDS"]
-        )
+        kernels = [launch.kernel for launch in lower(gpu.device.gpu, program, gpu.tuning).launches]
+        copied += [dict(kernel.defines)["CODEBOOK_WORDS"] for kernel in kernels if kernel.entry == "product"]
         (plan,) = rig.compile([program])
         rig.write(live, np.array([[1]], np.int32))
         rig.write(x, values)
         plan.run()
         results.append(rig.read(out)[0])
-    assert copied[0] > copied[1] == 0
+    assert copied[0] > 0 and set(copied[1:]) == {0}
     assert np.isfinite(results[0]).all()
     assert same_bits(*results)
 

@@ -19,6 +19,8 @@ from samebit.kernels.memory import round_up
 from samebit.server.cli.main import main
 from tests.rocm.fixtures import clang_env  # noqa: F401
 
+pytestmark = pytest.mark.slow
+
 CASES = [("gfx1151", shape) for shape in ("4b", "27b", "35b-a3b")]
 CASES += [("gfx1150", "tiny"), ("gfx1100", "tiny"), ("gfx1201", "tiny-moe"), ("sm_90", "tiny-moe")]
 CASES += [("gfx1103", "tiny-moe")]

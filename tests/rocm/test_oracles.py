@@ -7,6 +7,8 @@ from tests.engine.test_oracle import (  # noqa: F401
     test_mtp_head_matches_across_chunks_cache_hits_and_rejected_drafts,
 )
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def device(rocm):

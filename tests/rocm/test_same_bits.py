@@ -8,6 +8,8 @@ import pytest
 
 from tests.rocm.toolchain import HERE
 
+pytestmark = pytest.mark.slow
+
 TEST = (
     "tests/engine/test_same_bits.py::test_decoded_logprobs_equal_those_of_the_same_tokens_scored_as_a_prompt"
 )

@@ -6,6 +6,8 @@ import pytest
 
 from tests.serving.servers import PATIENCE, free_port, serve_command, serving
 
+pytestmark = pytest.mark.slow
+
 SMALL = ("-c", "256", "--parallel", "1", "--batch-tokens", "16", "--checkpoints", "4")
 QUESTION = [{"role": "user", "content": "Name three rivers."}]
 

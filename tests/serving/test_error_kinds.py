@@ -38,5 +38,7 @@ def engine(generated, tmp_path_factory):
 )
 def test_a_failure_has_its_kind(engine, job, kind):
     engine.handle(Submit(0, job, []))
-    (output,) = report_decoder.decode(msgspec.msgpack.encode(engine.step())).outputs
+    while not (step := engine.step()).outputs:  # a grammar compiles beside the steps
+        assert engine.busy
+    (output,) = report_decoder.decode(msgspec.msgpack.encode(step)).outputs
     assert (output.finish, output.error_kind) == ("error", kind)
