@@ -32,7 +32,7 @@ def read_config(source: Source) -> Config:
     if source.file.metadata.get("general.type") == "adapter":
         raise source.fault("is a LoRA adapter, not a model")
     if source.file.architecture == "dflash":
-        raise source.fault("is a DFlash drafter: give it as --model-draft, and its model as -m")
+        raise source.unsupported("is a DFlash drafter: give it as --model-draft, and its model as -m")
     family = family_of(source)
     family.refuse(source)
     refuse_unhonoured_keys(source, family.honours)

@@ -210,8 +210,8 @@ def _delta_net(
         ]
 
     schedules = usual_schedules(lengths, drafts)
-    if lengths == LENGTHS:
-        schedules["drafts too long to log"] = _with_long_drafts(schedules["small steps"], drafts)
+    if small_steps := schedules.get("small steps"):
+        schedules["drafts too long to log"] = _with_long_drafts(small_steps, drafts)
     return judge(backend, Subject(program, inputs, [out], lengths), schedules, 2e-5)
 
 

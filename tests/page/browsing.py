@@ -35,13 +35,13 @@ def child(server, module):
 
     def find():
         children = psutil.Process(server.process.pid).children()
-        return [each for each in children if not is_gone(each) and module in " ".join(each.cmdline()[1:])]
+        return [each for each in children if not is_gone(each) and module in " ".join(each.cmdline())]
 
     return wait_until(find, module)[0]
 
 
 def engine_of(server):
-    return child(server, "engine")
+    return child(server, "samebit.engine.process")
 
 
 @contextmanager
