@@ -6,6 +6,7 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 from msgspec.structs import replace
 
 from samebit.engine.core import Engine
@@ -20,18 +21,35 @@ ROWS = (1, 2, 4, 8, 16, 24, 32)
 STEPS = 9
 FILE = "".join((Path(__file__).parents[2] / "engine/files/writer.py").read_text().splitlines(True)[:60])
 OLD_NAME, NEW_NAME = "header", "metadata"
-TASKS = {  # what is asked, and how the answer starts
+TASKS = {  # what is asked, and the reply. A small model skips the renaming, so it is held to that.
     "a file with one name changed": (
         f"```python\n{FILE}```\n\nRepeat this whole file, with `{OLD_NAME}` renamed to `{NEW_NAME}`.",
-        f"```python\n{FILE[: FILE.index(chr(10))]}",
+        f"```python\n{FILE.replace(OLD_NAME, NEW_NAME)}```",
     ),
-    "prose": ("Write a long story about a lighthouse keeper who finds a message in a bottle.", ""),
+    "prose": ("Write a long story about a lighthouse keeper who finds a message in a bottle.", None),
 }
 
 
-def decode(engine, job):
+class Held:
+    """A constraint that allows just these tokens. Under a grammar of their text, a model spells it oddly."""
+
+    def __init__(self, tokens, vocabulary):
+        self._tokens, self._words = list(tokens), -(-vocabulary // 32)
+
+    def masks(self, drafts):
+        for token in self._tokens[: len(drafts) + 1]:
+            mask = np.zeros(self._words, np.uint32)
+            mask[token // 32] = 1 << token % 32
+            yield mask
+
+    def accept(self, token):
+        assert token == self._tokens.pop(0)
+
+
+def decode(engine, job, held=None):
     """The reply, and the seconds of each step after its first token."""
     engine.handle(Submit(0, job))
+    engine.admission.waiting[0].constraint = held
     total, seconds = Output(0), []
     while engine.busy:
         began, decoding = time.perf_counter(), bool(total.tokens)
@@ -42,16 +60,17 @@ def decode(engine, job):
 
 def copies(options, repeats):
     """For a ChatML model. Each run has a new engine, which has learnt nothing."""
-    for task, (question, opening) in TASKS.items():
+    for task, (question, answer) in TASKS.items():
         speeds, replies = {"none": [], "auto": []}, {}
         for draft in list(speeds) * repeats:
             with closing(Engine.start(replace(options, draft=draft))) as engine:
                 tokenizer = Tokenizer(engine.loaded.model.file)
-                chat = f"<|im_start|>user\n{question}<|im_end|>\n<|im_start|>assistant\n{opening}"
-                length = len(tokenizer.encode(FILE, False)) - 20 if opening else 300
-                replies[draft], seconds = decode(
-                    engine, Job(prompt=tokenizer.encode(chat, True), max_tokens=length)
-                )
+                chat = f"<|im_start|>user\n{question}<|im_end|>\n<|im_start|>assistant\n"
+                tokens = tokenizer.encode(answer or "", False)
+                held, length = Held(tokens, engine.ready.vocab_size) if tokens else None, len(tokens) or 300
+                job = Job(prompt=tokenizer.encode(chat, True), max_tokens=length)
+                replies[draft], seconds = decode(engine, job, held)
+            assert replies[draft].finish == "length", replies[draft].error
             speeds[draft].append(round((length - 1) / sum(seconds), 1))
         assert replies["auto"].tokens == replies["none"].tokens
         ratio = statistics.median(speeds["auto"]) / statistics.median(speeds["none"])
