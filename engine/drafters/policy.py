@@ -35,17 +35,19 @@ class DraftPolicy:
     @staticmethod
     def for_options(drafter: Drafter, options: EngineOptions, limits: Limits) -> DraftPolicy:
         """`auto` may draft nothing. A named method always drafts, and as far as a flag says, if one does."""
-        named, depth, copy = options.draft != "auto", limits.draft_max, limits.copy_max
-        if drafter.source:
-            depths = range(named * (depth if options.draft_max else 1), depth + 1)
-            copies = range(named * bool(options.copy_max) * copy, copy + 1)
-            return DraftPolicy(drafter, depths, copies, (LONG_MATCH,))
-        copies = range(named * (copy if options.copy_max or options.draft_max else min(copy, 1)), copy + 1)
-        # Matches of one token seldom pay, so they are tried only when copies were asked for by name.
-        return DraftPolicy(drafter, range(1), copies, (1, 2, 4, LONG_MATCH)[not named :])
+        depth, copy = limits.draft_max, limits.copy_max
+        least_depth = least_copy = 0
+        runs: tuple[int, ...] = (LONG_MATCH,) if drafter.source else (2, 4, LONG_MATCH)
+        if options.draft != "auto" and drafter.source:
+            least_depth, least_copy = depth if options.draft_max else 1, copy if options.copy_max else 0
+        elif options.draft != "auto":
+            least_copy = copy if options.copy_max or options.draft_max else min(copy, 1)
+            runs = (1, *runs)  # matches of one token seldom pay, so they are tried only by name
+        depths = range(least_depth, depth + 1) if drafter.source else range(1)
+        return DraftPolicy(drafter, depths, range(least_copy, copy + 1), runs)
 
     def fixed_at(self, depth: int, copy: int = 0) -> DraftPolicy:
-        depth *= bool(self._drafter.source)
+        depth = depth if self._drafter.source else 0
         return DraftPolicy(self._drafter, range(depth, depth + 1), range(copy, copy + 1), self._runs)
 
     def propose(self, decoders: list[Sequence], room: DraftRoom) -> list[Proposal]:
