@@ -40,10 +40,6 @@ def child(server, module):
     return wait_until(find, module)[0]
 
 
-def engine_of(server):
-    return child(server, "samebit.engine.process")
-
-
 @contextmanager
 def paused(process):
     process.suspend()

@@ -14,7 +14,7 @@ from playwright.sync_api import expect
 
 from tests.conftest import SMOLLM
 from tests.many.routers import serving_many
-from tests.page.browsing import LAPTOP, PHONE, Tab, chromium, conversation, engine_of, export_of, paused
+from tests.page.browsing import LAPTOP, PHONE, Tab, chromium, conversation, export_of, paused
 from tests.serving.servers import ROOT, serving
 
 PICTURE = ROOT / "docs/page.webp"
@@ -123,7 +123,7 @@ def every_view(browser, server, folder):
     tab.steer()
     tab.send("Go on. " * 100)
     expect(tab.reply).to_contain_text("Reading the prompt")
-    with paused(engine_of(server)):
+    with paused(server.engine):
         shoot("reading")
         tab.view("Status")
         shoot("status")

@@ -4,7 +4,7 @@ import re
 
 from playwright.sync_api import expect
 
-from tests.page.browsing import CHAT, PHONE, STEADY, conversation, engine_of, export_of, paused
+from tests.page.browsing import CHAT, PHONE, STEADY, conversation, export_of, paused
 from tests.serving.servers import wait_until
 
 CODE = 'def greet(name):\n\n    return f"<{name}> é"'
@@ -176,7 +176,7 @@ def test_text_is_shown_plainly_while_the_renderer_is_out_of_reach(tab):
 def test_a_long_prompt_shows_its_progress(tab, server):
     tab.send("Many words. " * 1300)
     expect(tab.reply).to_contain_text(re.compile(r"Reading the prompt [1-9]\d?%"))
-    with paused(engine_of(server)):
+    with paused(server.engine):
         assert 0 < tab.reply.get_by_role("progressbar").evaluate("bar => bar.position") < 1
         tab.page.keyboard.press("Escape")
         expect(tab.reply).to_contain_text("Stopped.")

@@ -6,7 +6,6 @@ from playwright.sync_api import expect
 
 from tests.engine.disk_folders import private_cache, stored_files
 from tests.many.routers import serving_many
-from tests.page.browsing import engine_of
 from tests.serving import scripted_engine
 from tests.serving.servers import serving, wait_until
 
@@ -69,7 +68,7 @@ def test_tokens_from_disk_are_told_apart(visit, generated, tmp_path):
         tab = visit(server.url)
         tab.ask("You name rivers, and say where they rise. " * 4)
         wait_until(lambda: stored_files(folder, "states"), "the prompt to be stored")
-        engine_of(server).kill()
+        server.engine.kill()
         server.logged("the engine is running again")
         tab.button("Regenerate").click()
         expect(tab.reply).to_contain_text("from disk")

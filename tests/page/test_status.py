@@ -4,7 +4,7 @@ import re
 
 from playwright.sync_api import expect
 
-from tests.page.browsing import engine_of, paused
+from tests.page.browsing import paused
 from tests.serving import scripted_engine
 from tests.serving.servers import Server, serve_command, wait_until
 
@@ -28,7 +28,7 @@ def test_status_follows_the_server(tab, server):
     assert all(
         re.match(r"M[\d.]+ ", path.get_attribute("d")) for path in tab.page.locator(".line, .marks").all()
     )
-    with paused(engine_of(server)):
+    with paused(server.engine):
         pages = fact(tab, "Cache", "In use")
         wait_until(
             lambda: pages.inner_text().split()[0] == f"{server.metric('samebit_kv_pages_used'):.0f}",
@@ -62,10 +62,10 @@ def test_a_reply_outlives_its_engine_with_the_same_bits(tab, server):
     tab.steer(max_tokens=16000)
     tab.send("Go on")
     expect(tab.answer).not_to_be_empty()
-    old = engine_of(server)
+    old = server.engine
     old.kill()
-    wait_until(lambda: engine_of(server) != old, "another engine")
-    with paused(engine_of(server)):
+    wait_until(lambda: server.engine != old, "another engine")
+    with paused(server.engine):
         expect(tab.page.locator("#health")).to_have_text("Restarting")
         expect(tab.reply).to_contain_text("Restarting the engine")
         length = len(tab.messages()[-1]["content"])

@@ -19,6 +19,7 @@ import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from samebit.server.chat.grammar import compiler
+from samebit.server.web.page import render_process
 
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAMS = Path(sys.executable).parent
@@ -49,10 +50,11 @@ def is_gone(process):
 
 
 def is_engine(child):
-    """The front end's other children try grammars. Until its exec, a child has its parent's command line."""
+    """Other children try grammars and render Markdown. Until its exec, a child has its parent's command."""
     try:
         command = child.cmdline()
-        return not is_gone(child) and command != child.parent().cmdline() and compiler.__file__ not in command
+        is_helper = compiler.__file__ in command or render_process.COMMAND[-1] in command
+        return not is_gone(child) and command != child.parent().cmdline() and not is_helper
     except psutil.NoSuchProcess:
         return False
 
