@@ -17,6 +17,9 @@ class EngineOptions(Struct, frozen=True, kw_only=True):
 
     model: str  # a local GGUF file; for a sharded model, its first shard
     draft_model: str | None = None  # a separate MTP head, or a DFlash drafter
+    mmproj: str | None = None  # a local GGUF file with the model's vision tower
+    mmproj_required: bool = True  # if not, one that cannot be run is left out, and Ready says why
+    image_tokens: int | None = None  # the most of one image, or tile; the tower's memory is planned for it
     device: Device = "auto"
     threads: int | None = None
     graphs: bool = True

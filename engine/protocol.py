@@ -7,6 +7,7 @@ allocates, and waits for the Grant.
 
 from __future__ import annotations
 
+import hashlib
 import struct
 from typing import Literal
 
@@ -16,6 +17,7 @@ from msgspec import Struct
 from ..kernels.errors import SamebitError
 
 FRAME_HEADER = struct.Struct("<I")  # the length of the msgpack message that follows
+MOST_IMAGE_BYTES = 2**31  # of all the pixels in one job, so that it fits a frame
 
 TrainedDrafter = Literal["mtp", "dflash"]
 DrafterName = Literal[TrainedDrafter, "ngram", "none"]  # an engine's method; `ngram` is copies alone
@@ -62,6 +64,29 @@ class ThoughtSpec(Struct, frozen=True, kw_only=True):
     call_end: str | None = None  # after this the turn may end even so: it closes a tool call
 
 
+class PromptImage(Struct, frozen=True, kw_only=True):
+    """What the tower encodes in one go: an image, or one tile of it. Its tokens follow row by row."""
+
+    start: int  # in the prompt, which has a placeholder for each token; markers around them are text
+    rows: int  # of tokens, as is the next
+    columns: int
+    width: int  # in pixels, as is the next
+    height: int
+    pixels: bytes  # already resized: [height, width, 3] of 8-bit RGB
+    digest: bytes  # from `image_digest`
+
+    @property
+    def end(self) -> int:
+        return self.start + self.rows * self.columns
+
+
+def image_digest(pixels: bytes, width: int, height: int) -> bytes:
+    """Names an image in the caches and in plan records. For one tower, the size decides the grid."""
+    digest = hashlib.sha256(struct.pack("<II", width, height))
+    digest.update(pixels)
+    return digest.digest()
+
+
 class Job(Struct, frozen=True, kw_only=True):
     """One sequence to compute. Tokens are valid ids, and the prompt fits the context with room to spare."""
 
@@ -80,6 +105,7 @@ class Job(Struct, frozen=True, kw_only=True):
     record: bool = False  # report spans
     priority: int = 0  # lower goes first, and may pre-empt
     claimed: list[int] = []  # a reply to check, in place of generating one; see `step/audit.py`
+    images: tuple[PromptImage, ...] = ()  # in the prompt's order; none holds its last token
 
 
 class Submit(Struct, tag=True):
@@ -152,6 +178,7 @@ class Output(Struct, omit_defaults=True):
     computed: int = 0  # prompt tokens computed in this step
     cached: int | None = None  # prompt tokens taken from the cache; sent when the job first starts
     from_disk: int = 0  # those of them that were read from disk
+    encoded: int = 0  # images for which the tower finished in this step
     drafted: int = 0
     accepted: int = 0
     drafter: DraftSource | None = None
@@ -236,6 +263,13 @@ class SelfCheck(Struct, frozen=True):
     remembered: bool = False  # from an earlier start
 
 
+class Sight(Struct, frozen=True, kw_only=True):
+    """The tower of an engine that takes images."""
+
+    identity: str  # of the mmproj file; with the fingerprint, it decides the bits of a reply to an image
+    most_tokens: int  # of one PromptImage
+
+
 class Ready(Struct, tag=True, frozen=True, kw_only=True):
     fingerprint: str
     device: str  # rocm, cuda or cpu
@@ -250,6 +284,8 @@ class Ready(Struct, tag=True, frozen=True, kw_only=True):
     memory: dict[str, int]  # the memory plan, in bytes
     plans: list[PlanShape]
     self_check: SelfCheck = SelfCheck()
+    sight: Sight | None = None
+    blind_because: str = ""  # why an mmproj that was not required is not in use
 
 
 class Failed(Struct, tag=True):
