@@ -106,6 +106,7 @@ class Matrix:
     read: Callable[[int, int], NDArray[np.uint8]] = field(repr=False)
     experts: int = 1
     scales: Vector | None = None
+    large_inputs: bool = False  # what it multiplies may pass f16's largest value
 
     @property
     def nbytes(self) -> int:

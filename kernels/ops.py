@@ -22,6 +22,10 @@ from .structs import HOST_ONLY, Pointer
 from .table import MAX_DRAFTS, MAX_LOGGED_ROWS, MAX_TOP_LOGPROBS, PAGE_TOKENS, StepTable
 
 CacheType = Literal["f16", "q8_0"]
+# How a gate g scales its up value v: silu(g) v; gelu(g) v, with the tanh approximation; or gpt-oss's
+# h sigmoid(1.702 h) (clamp(v, -7, 7) + 1), with h = min(g, 7).
+Activation = Literal["silu", "gelu", "clamped"]
+Gating = Literal["softmax", "sigmoid"]
 ACTIVATION_BLOCK = 32  # values that share one int8 scale
 CONV_TAPS = 4
 DELTA_DIM = 128
@@ -109,6 +113,58 @@ class Normalize:
 
 
 @dataclass(frozen=True)
+class AddRows:
+    """out = (x + norm(y)) * scale. `out` may be x or y. Widths are multiples of 4.
+
+    With a `pair`, y stands for pair.y_norm(y) + pair.z_norm(pair.z). A norm that is shorter than the
+    row takes each run of its own length alone.
+    """
+
+    live: LiveCount
+    x: Buffer | None
+    y: Buffer
+    norm: RmsNorm | None
+    out: Buffer
+    scale: float = 1.0
+    pair: NormedPair | None = None
+
+    DERIVED = ("run",)
+
+    @property
+    def run(self) -> int:
+        return self.norm.weight.values.size if self.norm else self.y.width
+
+
+@dataclass(frozen=True)
+class NormedPair:
+    y_norm: RmsNorm
+    z: Buffer
+    z_norm: RmsNorm
+
+
+@dataclass(frozen=True)
+class Activate:
+    """out = activation(gates, ups). The width is a multiple of 32."""
+
+    live: LiveCount
+    gates: Buffer
+    ups: Buffer
+    activation: Activation
+    out: Buffer
+
+
+@dataclass(frozen=True)
+class CapLogits:
+    """logits = cap * tanh(logits * scale / cap) + bias, in place. A cap of 0 leaves logits * scale + bias."""
+
+    live: LiveCount
+    logits: Buffer
+    cap: float
+    scale: float = 1.0
+    bias: Vector | None = None
+
+
+@dataclass(frozen=True)
 class Target:
     weight: Matrix
     out: Buffer
@@ -121,8 +177,9 @@ class Project:
 
     Quantised weights meet u as int8: in each block of ACTIVATION_BLOCK values, the scale is
     max|u| / 127 and the code is rint(u * (127 / max|u|)). A block that is not finite makes its
-    row's outputs not finite. F16 and BF16 weights may meet u rounded to their type; F32 weights
-    meet it as it is. Targets may differ in type, and have any number of rows.
+    row's outputs not finite. F16 and BF16 weights may meet u rounded to their type, which for F16
+    overflows unless the matrix has `large_inputs`; F32 weights meet it as it is.
+    Targets may differ in type, and have any number of rows.
     """
 
     live: LiveCount
@@ -135,7 +192,7 @@ class Project:
 
 @dataclass(frozen=True)
 class GatedProject:
-    """out = silu(gate u) * (up u), with u = norm(x), multiplied as in Project."""
+    """out = activation(gate u, up u), with u = norm(x), multiplied as in Project."""
 
     live: LiveCount
     x: Buffer
@@ -143,6 +200,7 @@ class GatedProject:
     gate: Matrix
     up: Matrix
     out: Buffer
+    activation: Activation = "silu"
 
 
 @dataclass(frozen=True)
@@ -150,29 +208,42 @@ class SwiGlu:
     gate: Matrix
     up: Matrix
     down: Matrix
+    # Each is [experts, rows]. A shared expert has none.
+    gate_bias: Vector | None = None
+    up_bias: Vector | None = None
+    down_bias: Vector | None = None
 
 
 @dataclass(frozen=True)
 class SharedExpert:
     weights: SwiGlu
-    score: Buffer  # one column; the expert's mixing weight is its sigmoid
+    score: Buffer | None  # one column; the expert's mixing weight is its sigmoid, or without it 1
 
 
 @dataclass(frozen=True)
 class Experts:
     """x += the mix of each row's `used` best experts, and the shared one, on u = norm(x).
 
-    Ties go to the lower id, and the mixing weights are a softmax over the chosen scores. Terms are
-    added best expert first, the shared one last. Scores that are not finite still choose valid experts.
+    With softmax gating the highest scores are best, and the mixing weights are a softmax over those.
+    With sigmoid gating the highest sigmoid(score) + selection_bias are best, and the mixing weights are
+    their sigmoids over the sum of those. Each is then multiplied by its expert's `mixing_scales`.
+
+    Ties go to the lower id. Terms are added best expert first, the shared one last. Scores that are
+    not finite still choose valid experts.
     """
 
     live: LiveCount
     x: Buffer
-    norm: RmsNorm
+    norm: RmsNorm | None
     scores: Buffer
     used: int
     routed: SwiGlu
     shared: SharedExpert | None
+    out: Buffer | None = None  # takes the mix, and x stays as it is
+    activation: Activation = "silu"
+    gating: Gating = "softmax"
+    selection_bias: Vector | None = None
+    mixing_scales: Vector | None = None
 
 
 @dataclass(frozen=True)
@@ -364,6 +435,9 @@ Op = (
     Embed
     | Angles
     | Normalize
+    | AddRows
+    | Activate
+    | CapLogits
     | Project
     | GatedProject
     | Experts

@@ -20,6 +20,7 @@ class Block:
     source: Source
     width: int  # of the residual
     index: int
+    out: Buffer | None = None  # if given, a branch leaves its result here, and adds nothing to x
 
     def name(self, part: str) -> str:
         return f"blk.{self.index}.{part}"
@@ -55,5 +56,6 @@ class Block:
         return tuple(targets)
 
     def add(self, x: Buffer, part: str, inner: Buffer) -> Op:
-        """x += part inner."""
-        return ops.Project(self.run.live, inner, None, (self.target(part, x, inner.width),), accumulate=True)
+        """A branch's last op: x += part inner, or `out` = that."""
+        target = self.target(part, self.out or x, inner.width)
+        return ops.Project(self.run.live, inner, None, (target,), accumulate=not self.out)

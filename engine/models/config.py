@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from .accounting import refuse_unhonoured_keys, refuse_unhonoured_scale
 from .attention import AttentionSpec
+from .ends import Ends
 from .families import family_of
 from .family import Family, LayerSpec
 from .source import Source
@@ -18,6 +19,7 @@ BLOCK_NAME = re.compile(r"blk\.(?P<index>\d{1,9})\.(?P<head>nextn\.)?")
 class Config:
     family: Family
     specs: tuple[LayerSpec, ...]  # without the MTP block
+    ends: Ends
     width: int
     vocabulary: int
     trained_context: int
@@ -35,6 +37,7 @@ def read_config(source: Source) -> Config:
         raise source.unsupported("is a DFlash drafter: give it as --model-draft, and its model as -m")
     family = family_of(source)
     family.refuse(source)
+    source.large_inputs = family.large_activations
     refuse_unhonoured_keys(source, family.honours)
     layers = trunk_layers(source, family)
     _refuse_missing_layers(source, family, layers)
@@ -44,6 +47,7 @@ def read_config(source: Source) -> Config:
     return Config(
         family,
         specs,
+        family.read_ends(source),
         width=source.integer("embedding_length"),
         vocabulary=source.tensor("token_embd.weight").rows,
         trained_context=source.integer("context_length"),

@@ -7,20 +7,42 @@ then a field of the spec that yields that op.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from ...kernels.memory import Buffer
-from ...kernels.ops import Op
+from ...kernels.ops import AddRows, NormedPair, Op
 from .attention import AttentionSpec
 from .block import Block
+from .ends import Ends
 from .source import Source
 
 
 class Branch(Protocol):
-    """Adds its result to the residual x. AttentionSpec, DeltaNetSpec, DenseSpec and ExpertsSpec are these."""
+    """Adds its result to the residual x, or leaves it in the block's `out`.
+
+    AttentionSpec, DeltaNetSpec, DenseSpec and ExpertsSpec are these.
+    """
 
     def ops(self, block: Block, x: Buffer) -> Iterator[Op]: ...
+
+
+@dataclass(frozen=True)
+class OutputNorm:
+    """x = (x + norm(y)) * scale, where y is a branch's result."""
+
+    name: str  # its tensor's
+    scale: float = 1.0
+    eps: float | None = None  # None is the file's
+
+    def around(self, branch: Branch, block: Block, x: Buffer) -> Iterator[Op]:
+        y = block.run.buffer("branch", x.width)
+        yield from branch.ops(replace(block, out=y), x)
+        yield self.add(block, x, y)
+
+    def add(self, block: Block, x: Buffer, y: Buffer, pair: NormedPair | None = None) -> Op:
+        norm = block.norm(self.name)
+        return AddRows(block.run.live, x, y, replace(norm, eps=self.eps or norm.eps), x, self.scale, pair)
 
 
 @dataclass(frozen=True)
@@ -29,10 +51,22 @@ class LayerSpec:
 
     mixer: Branch | None
     feed_forward: Branch | None
+    mixer_output: OutputNorm | None = None
+    feed_forward_output: OutputNorm | None = None
+    last: Branch | None = None  # a third branch, which follows both
 
     def branches(self, block: Block) -> dict[str, Iterator[Op]]:
-        x, named = block.run.buffer("x", block.width), {"mixer": self.mixer, "FFN": self.feed_forward}
-        return {name: branch.ops(block, x) for name, branch in named.items() if branch}
+        x = block.run.buffer("x", block.width)
+        named = {
+            "mixer": (self.mixer, self.mixer_output),
+            "FFN": (self.feed_forward, self.feed_forward_output),
+            "last": (self.last, None),
+        }
+        return {
+            name: norm.around(branch, block, x) if norm else branch.ops(block, x)
+            for name, (branch, norm) in named.items()
+            if branch
+        }
 
 
 @dataclass(frozen=True)
@@ -52,6 +86,8 @@ class Family:
     read_layers: Callable[[Source, int], Iterable[LayerSpec]]  # given the number of layers in the trunk
     honours: tuple[str, ...] = ()  # keys that its specs obey, of those that accounting.py would refuse
     refuse: Callable[[Source], None] = lambda source: None  # raises for a variant, before anything is read
+    read_ends: Callable[[Source], Ends] = lambda source: Ends()
+    large_activations: bool = False  # past f16's range, which F16 weights on a GPU must then guard against
     mtp: MtpSpec | None = None
     pre_tokenizer: str | None = None  # assumed for a file that names none
     # By architecture, the tensor that projects pooled embeddings, where it has an unusual name.

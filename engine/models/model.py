@@ -45,7 +45,9 @@ class Model:
 
     def _dry_run(self) -> None:
         """Builds every op once, so that whatever is amiss is found before a device is opened."""
-        self.trunk(Pass.measuring(), Buffer.new("sampled", 1, 2, I32))
+        run = Pass.measuring()
+        self.trunk(run, Buffer.new("sampled", 1, 2, I32))
+        list(self.logits(run.live, self.hidden(run), run.buffer("logits", self.config.vocabulary)))
         refuse_unread_tensors(self.source, self.config.layers)
 
     def hidden(self, run: Pass) -> Buffer:
@@ -55,14 +57,15 @@ class Model:
         return run.with_angles(self._trunk(run, sampled, reader))
 
     def _trunk(self, run: Pass, sampled: Buffer, reader: Reader) -> Iterator[Op]:
-        x = run.buffer("x", self.config.width)
-        yield ops.Embed(run.table, sampled, self.embedding, x)
+        x, ends = run.buffer("x", self.config.width), self.config.ends
+        yield from ends.embed(run, self.source, sampled, self.embedding, x)
+        yield from ends.start(run, self.source, sampled, x)
         for index in range(self.config.layers):
             yield from reader(run, index, x)
             for branch in self._branches(run, index).values():
                 yield from branch
         yield from reader(run, self.config.layers, x)
-        yield ops.Normalize(run.live, x, self.source.norm("output_norm", x.width), self.hidden(run))
+        yield from ends.finish(run, self.source, x, self.hidden(run))
 
     def layer(self, run: Pass, index: int) -> dict[str, list[Op]]:
         """One layer's branches alone, acting on the buffer `x`. The MTP head's follows the trunk's."""
@@ -75,3 +78,4 @@ class Model:
 
     def logits(self, live: Buffer, hidden: Buffer, out: Buffer) -> Iterator[Op]:
         yield ops.Project(live, hidden, None, (ops.Target(self.output, out, self._bias),))
+        yield from self.config.ends.cap(live, self.source, out)

@@ -25,6 +25,7 @@ class Source:
     def __init__(self, file: ModelFile) -> None:
         self.file = file
         self.used: set[str] = set()  # the tensors that were asked for
+        self.large_inputs = False  # as in Matrix; the family says
         self._weights: dict[str, Weight] = {}
 
     def fault(self, what: str) -> SamebitError:
@@ -89,13 +90,26 @@ class Source:
 
         return self._once(f"{name}@{part.start}", Vector, make)
 
+    def derived(self, name: str, make: Callable[[], NDArray[np.floating]]) -> Vector:
+        """Small weights that are worked out from the file's, under a name that no tensor has."""
+        return self._once(name, Vector, lambda: Vector(name, make().astype(np.float32)))
+
     def norm(self, name: str, size: int) -> RmsNorm:
         return RmsNorm(self.vector(f"{name}.weight", size), self.number("attention.layer_norm_rms_epsilon"))
 
     def matrix(
-        self, name: str, rows: int, columns: int, experts: int = 1, part: range | None = None
+        self,
+        name: str,
+        rows: int,
+        columns: int,
+        experts: int = 1,
+        part: range | None = None,
+        scaled: bool = True,
     ) -> Matrix:
-        """`part` picks each expert's share of the rows from a fused tensor."""
+        """`part` picks each expert's share of the rows from a fused tensor.
+
+        Unless `scaled`, the caller applies the matrix's `scales`.
+        """
         share = part or range(rows)
 
         def make() -> Matrix:
@@ -105,8 +119,9 @@ class Source:
                     f"has {tensor.name} with {columns} columns: only multiples of 32 can run"
                 )
             read = tensor.read if part is None else _share_reader(tensor, rows, share)
+            scales = self.scales(name, experts) if scaled else None
             return Matrix(
-                tensor.name, tensor.type, len(share), columns, read, experts, self._scales(name, experts)
+                tensor.name, tensor.type, len(share), columns, read, experts, scales, self.large_inputs
             )
 
         return self._once(f"{name}@{share.start}", Matrix, make)
@@ -123,7 +138,7 @@ class Source:
 
         return self._once(f"{name}:{part.start}", Matrix, make)
 
-    def _scales(self, matrix: str, experts: int) -> Vector | None:
+    def scales(self, matrix: str, experts: int) -> Vector | None:
         name = f"{matrix}.scale"
         if not self.has(name):
             return None

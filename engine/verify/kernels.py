@@ -19,6 +19,10 @@ LIKELIEST_TO_FAIL = ("attention", "long attention", "project", "experts", "delta
 ONLY_IN_FULL = (
     "project-mixed-rare",
     "project-mixed-floats",
+    "feed-forward-96",
+    "experts-288",
+    "add-rows-3x96",
+    "add-rows-8x12",
     "attention-2over2x32",
     "attention-16over1x96",
     "attention-7over1x128",

@@ -21,7 +21,7 @@ T = TensorType
 ROWS = bucket_for(sum(LENGTHS))
 
 
-def _tolerance(kinds: Sequence[TensorType], exact_input: bool = False) -> float:
+def product_tolerance(kinds: Sequence[TensorType], exact_input: bool = False) -> float:
     """Behind a norm, float32 and float64 now and then round an activation to different codes."""
     floats = {T.F32: 1e-5, T.F16: 1e-3, T.BF16: 5e-3}
     return max(floats.get(kind, 1e-4 if exact_input else 1e-3) for kind in kinds)
@@ -74,7 +74,7 @@ def _project(
         return [ops.Project(table.live_rows, x.take(n), norm, bound, accumulate=not normed)]
 
     subject = Subject(program, inputs, outs, lengths)
-    return judge(backend, subject, usual_schedules(lengths), _tolerance(kinds, exact_input=not normed))
+    return judge(backend, subject, usual_schedules(lengths), product_tolerance(kinds, exact_input=not normed))
 
 
 def _feed_forward(
@@ -98,7 +98,7 @@ def _feed_forward(
         ]
 
     subject = Subject(program, {x: normal_rows(make.rng, width, lengths)}, [x], lengths)
-    return judge(backend, subject, usual_schedules(lengths), 2 * _tolerance([gate, up, down]))
+    return judge(backend, subject, usual_schedules(lengths), 2 * product_tolerance([gate, up, down]))
 
 
 def _experts(
@@ -132,7 +132,7 @@ def _experts(
         extra = ops.SharedExpert(shared_weights, score.take(n)) if shared_weights else None
         return [ops.Experts(table.live_rows, x.take(n), norm, scores.take(n), used, routed_weights, extra)]
 
-    tolerance = 2 * _tolerance([*routed, shared or T.F32])
+    tolerance = 2 * product_tolerance([*routed, shared or T.F32])
     return judge(backend, Subject(program, inputs, [x], lengths), usual_schedules(lengths), tolerance)
 
 

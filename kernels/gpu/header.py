@@ -16,6 +16,8 @@ STRUCTS = (
     ops.Embed,
     ops.Angles,
     ops.Normalize,
+    ops.AddRows,
+    ops.CapLogits,
     ops.Convolve,
     ops.Gather,
     ops.Remember,

@@ -38,6 +38,11 @@ class Kernel:
     def of(source: str, entry: str, **defines: int | str) -> Kernel:
         return Kernel(source, entry, tuple(sorted(defines.items())))
 
+    def with_options(self, **options: int | str) -> Kernel:
+        """For macros that the source gives a default: zeros and empty values are left to it."""
+        chosen = {name: int(value) if value is True else value for name, value in options.items() if value}
+        return Kernel.of(self.source, self.entry, **dict(self.defines), **chosen)
+
     @property
     def macros(self) -> str:
         """For people: long values are cut short."""

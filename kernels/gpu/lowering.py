@@ -7,7 +7,7 @@ from typing import assert_never
 
 from .. import ops
 from ..backend import Program
-from . import matmul, mixers, small_ops
+from . import matmul, mixers, pointwise, small_ops
 from .launch import Gpu, Lowering
 
 
@@ -27,6 +27,12 @@ def _lower_op(lowering: Lowering, op: ops.Op) -> None:
             matmul.lower_gated_project(lowering, op)
         case ops.Experts():
             matmul.lower_experts(lowering, op)
+        case ops.Activate():
+            matmul.lower_activate(lowering, op)
+        case ops.AddRows():
+            pointwise.lower_add_rows(lowering, op)
+        case ops.CapLogits():
+            pointwise.lower_cap_logits(lowering, op)
         case ops.Embed():
             matmul.lower_embed(lowering, op)
         case ops.DeltaNet():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from .. import ops
-from ..memory import FLOAT_TYPES, Matrix
+from ..memory import FLOAT_TYPES, Matrix, Vector
 from .host import Array, Host, int8_blocks, normalized, rows_of, sigmoid, silu, softmax
 
 
@@ -17,9 +17,23 @@ def multiply(host: Host, weight: Matrix, u: Array, expert: int = 0) -> Array:
     return np.asarray(u @ host.matrices[weight][expert].T * scale)
 
 
-def swiglu(host: Host, weights: ops.SwiGlu, u: Array, expert: int = 0) -> Array:
-    inner = silu(multiply(host, weights.gate, u, expert)) * multiply(host, weights.up, u, expert)
-    return multiply(host, weights.down, inner, expert)
+def activated(activation: ops.Activation, gate: Array, up: Array) -> Array:
+    gate = gate.astype(np.float64)
+    if activation == "clamped":
+        gate = np.minimum(gate, 7)
+        return np.asarray(gate * sigmoid(1.702 * gate) * (np.clip(up, -7, 7) + 1))
+    if activation == "gelu":
+        return np.asarray(gate / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (gate + 0.044715 * gate**3))) * up)
+    return np.asarray(silu(gate) * up)
+
+
+def swiglu(host: Host, weights: ops.SwiGlu, activation: ops.Activation, u: Array, expert: int = 0) -> Array:
+    def biased(weight: Matrix, bias: Vector | None, x: Array) -> Array:
+        product = multiply(host, weight, x, expert)
+        return np.asarray(product + bias.values.reshape(weight.experts, -1)[expert]) if bias else product
+
+    gate, up = biased(weights.gate, weights.gate_bias, u), biased(weights.up, weights.up_bias, u)
+    return biased(weights.down, weights.down_bias, activated(activation, gate, up))
 
 
 def embed(host: Host, op: ops.Embed) -> None:
@@ -37,6 +51,27 @@ def normalize(host: Host, op: ops.Normalize) -> None:
     host.live(op.out, op.live)[:] = normalized(host.live(op.x, op.live), op.norm)
 
 
+def add_rows(host: Host, op: ops.AddRows) -> None:
+    y = host.live(op.y, op.live)
+    runs = y.reshape(-1, op.run)
+    if op.pair:
+        z = host.live(op.pair.z, op.live).reshape(runs.shape)
+        runs = normalized(runs, op.pair.y_norm) + normalized(z, op.pair.z_norm)
+    total = normalized(runs, op.norm).reshape(y.shape) + (host.live(op.x, op.live) if op.x else 0)
+    host.live(op.out, op.live)[:] = total * op.scale
+
+
+def activate(host: Host, op: ops.Activate) -> None:
+    gates, ups = host.live(op.gates, op.live), host.live(op.ups, op.live)
+    host.live(op.out, op.live)[:] = activated(op.activation, gates, ups)
+
+
+def cap_logits(host: Host, op: ops.CapLogits) -> None:
+    logits = host.live(op.logits, op.live)
+    scaled = logits.astype(np.float64) * op.scale
+    logits[:] = (op.cap * np.tanh(scaled / op.cap) if op.cap else scaled) + (op.bias.values if op.bias else 0)
+
+
 def project(host: Host, op: ops.Project) -> None:
     u = normalized(host.live(op.x, op.live), op.norm)
     for target in op.targets:
@@ -47,21 +82,34 @@ def project(host: Host, op: ops.Project) -> None:
 
 def gated_project(host: Host, op: ops.GatedProject) -> None:
     u = normalized(host.live(op.x, op.live), op.norm)
-    host.live(op.out, op.live)[:] = silu(multiply(host, op.gate, u)) * multiply(host, op.up, u)
+    host.live(op.out, op.live)[:] = activated(
+        op.activation, multiply(host, op.gate, u), multiply(host, op.up, u)
+    )
+
+
+def _route(op: ops.Experts, scores: Array) -> tuple[Array, Array]:
+    """Each row's experts, best first, and their mixing weights."""
+    merits = scores
+    if op.gating == "sigmoid":
+        merits = sigmoid(scores) + (op.selection_bias.values if op.selection_bias else 0)
+    chosen = np.argsort(-merits, kind="stable")[:, : op.used]
+    best = np.take_along_axis(scores, chosen, 1)
+    mixing = softmax(best) if op.gating == "softmax" else sigmoid(best) / sigmoid(best).sum(1, keepdims=True)
+    return chosen, mixing * (op.mixing_scales.values[chosen] if op.mixing_scales else 1)
 
 
 def experts(host: Host, op: ops.Experts) -> None:
     x, scores = host.live(op.x, op.live), host.live(op.scores, op.live)
     u = normalized(x, op.norm)
-    chosen = np.argsort(-scores, kind="stable")[:, : op.used]
-    mixing = softmax(np.take_along_axis(scores, chosen, 1))
+    chosen, mixing = _route(op, scores)
     mix = np.zeros_like(u)
     for expert in np.unique(chosen):
         rows, ranks = np.nonzero(chosen == expert)
-        mix[rows] += mixing[rows, ranks, None] * swiglu(host, op.routed, u[rows], expert)
+        mix[rows] += mixing[rows, ranks, None] * swiglu(host, op.routed, op.activation, u[rows], expert)
     if op.shared:
-        mix += sigmoid(host.live(op.shared.score, op.live)) * swiglu(host, op.shared.weights, u)
-    x[:] = x + mix
+        weight = sigmoid(host.live(op.shared.score, op.live)) if op.shared.score else 1
+        mix += weight * swiglu(host, op.shared.weights, op.activation, u)
+    host.live(op.out or op.x, op.live)[:] = mix if op.out else x + mix
 
 
 def gather(host: Host, op: ops.Gather) -> None:

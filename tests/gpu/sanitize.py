@@ -9,6 +9,8 @@ from itertools import product
 
 TOOLS = ("synccheck", "memcheck", "racecheck")
 CASES = (
+    "add-rows-2816+pair",
+    "cap-logits-30",
     "embed-Q4_K",
     "project-mixed-delta",
     "project-mixed-floats",

@@ -44,6 +44,13 @@ BY_HIPRTC = [
     ("delta-net-6over2-3drafts", "delta-net-4over2-15drafts"),
     ("sample-1001", "sample-248320"),
 ]
+# What only some families need.
+SLOW_BY_HIPRTC = [
+    ("add-rows-2816", "add-rows-2816+pair", "add-rows-3x96", "cap-logits-30"),
+    ("activate-96-gelu", "feed-forward-96-gelu-Q8_0", "feed-forward-96-gelu-large-F16"),
+    ("experts-288-clamped-MXFP4", "experts-288-clamped-F16", "experts-288-clamped-scaled-Q8_0-F32"),
+    ("experts-288-gelu-large-F16", "experts-288-sigmoid-Q8_0"),
+]
 BY_CLANG = [
     "project-Q6_K",
     "experts-F16-F16-F16",
@@ -69,6 +76,12 @@ def test_compiled_by_hiprtc(rocm, golden, names):
         golden.check("emulated-gfx1151", name, assert_passes(name))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("names", SLOW_BY_HIPRTC, ids="+".join)
+def test_other_families_ops_compiled_by_hiprtc(rocm, golden, names):
+    test_compiled_by_hiprtc(rocm, golden, names)
+
+
 @pytest.mark.parametrize("name", BY_CLANG)
 def test_compiled_by_clang(clang_env, name):
     command = [sys.executable, "-m", "tests.rocm.checking", name]
@@ -91,7 +104,7 @@ def test_the_chosen_checks_reach_every_kernel_and_route():
         return {(k.entry, name, value) for k in kernels for name, value in k.defines if name not in SIZES}
 
     kernels = {name: kernels_of(name) for name in CHECKS}
-    chosen = set().union(*(kernels[name] for names in BY_HIPRTC for name in names))
+    chosen = set().union(*(kernels[name] for names in BY_HIPRTC + SLOW_BY_HIPRTC for name in names))
     assert routes(set().union(*kernels.values())) - routes(chosen) == set()
 
     assert entries() - {kernel.entry for kernel in chosen} == {"repack"}  # which every load runs

@@ -5,6 +5,7 @@
 #include "ops/attend.c"
 #include "ops/delta_net.c"
 #include "ops/experts.c"
+#include "ops/pointwise.c"
 #include "ops/project.c"
 #include "ops/rows.c"
 #include "ops/sample.c"

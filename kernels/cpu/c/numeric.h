@@ -56,6 +56,19 @@ INLINE Floats exponential(Floats x) {
 INLINE Floats sigmoid(Floats x) { return 1.0f / (1.0f + exponential(-x)); }
 INLINE Floats silu(Floats x) { return x / (1.0f + exponential(-x)); }
 
+// The tanh approximation, by way of (1 + tanh(t)) / 2 = sigmoid(2t).
+INLINE Floats gelu(Floats x) {
+  return x / (1.0f + exponential(x * fused(x * x, splat(-0.0713548163f), splat(-1.59576912f))));
+}
+
+// ops.Activation. A NaN in either stays one.
+INLINE Floats activated(long activation, Floats gate, Floats up) {
+  if (activation == ACTIVATION_SILU) return silu(gate) * up;
+  if (activation == ACTIVATION_GELU) return gelu(gate) * up;
+  gate = smaller(splat(7), gate), up = smaller(splat(7), larger(splat(-7), up));
+  return gate / (1.0f + exponential(gate * -1.702f)) * (up + 1.0f);
+}
+
 static inline float sum_of_squares(const float *x, long count) {
   Sum sum = {0};
   long i = 0;

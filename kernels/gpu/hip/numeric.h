@@ -18,6 +18,8 @@ DEV float exponential(float x) { return power_of_two(x * LOG2_E); }
 DEV float logarithm(float x) { return log_two(x) * LN_2; }
 DEV float sigmoid(float x) { return reciprocal(1.0f + exponential(-x)); }
 DEV float silu(float x) { return x * sigmoid(x); }
+// The tanh approximation, by way of (1 + tanh(t)) / 2 = sigmoid(2t).
+DEV float gelu(float x) { return x * sigmoid(x * fused(x * x, 0.0713548163f, 1.59576912f)); }
 
 // log(1 + x) for x in [-0.3, 1]. The hardware's logarithm has only absolute accuracy near 1.
 DEV float log_one_plus(float x) {

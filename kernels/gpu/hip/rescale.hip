@@ -9,7 +9,7 @@ KERNEL(ROW_THREADS) rescale(const RescaleArguments given) {
   if (token.live_count() <= 0 || token.shared != given.shared_expert || column >= given.width) return;
   const int row = token.output_row(0);
   float value = given.raw[row][column] * given.scales[token.expert];
-  if (given.bias) value += given.bias[column];
+  if (given.bias) value += given.bias[token.bias_start(given.width) + column];
   float& result = given.out[row][column];
   result = given.accumulate ? value + result : value;
 }

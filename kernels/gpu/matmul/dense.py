@@ -1,12 +1,12 @@
-"""Project and GatedProject."""
+"""Project, GatedProject and Activate."""
 
 from __future__ import annotations
 
-from ...ops import GatedProject, Project
+from ...ops import Activate, GatedProject, Project
 from ..launch import Lowering
 from .operand import NO_OPERAND, operand_for_next
 from .parts import MAX_TARGETS, ProductPart, RowSet, fuses
-from .products import multiply, multiply_gated, source_for
+from .products import GateArguments, emit_gate, multiply, multiply_gated, source_for
 
 
 def lower_project(lowering: Lowering, op: Project) -> None:
@@ -23,4 +23,10 @@ def lower_project(lowering: Lowering, op: Project) -> None:
 def lower_gated_project(lowering: Lowering, op: GatedProject) -> None:
     source = source_for(lowering, op.live, op.x, op.norm, [op.gate, op.up])
     output = operand_for_next(lowering, op.out)
-    multiply_gated(lowering, RowSet(op.live, op.x.rows), source, {0: (op.gate, op.up)}, op.out, output)
+    pair = ProductPart(op.gate, None), ProductPart(op.up, None)
+    multiply_gated(lowering, RowSet(op.live, op.x.rows), source, {0: pair}, op.activation, op.out, output)
+
+
+def lower_activate(lowering: Lowering, op: Activate) -> None:
+    operand = operand_for_next(lowering, op.out)
+    emit_gate(lowering, op.activation, GateArguments(op.live, 1, op.gates, op.ups, op.out, operand))

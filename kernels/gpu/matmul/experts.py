@@ -11,7 +11,7 @@ from typing import Annotated
 
 from ...errors import Unsupported
 from ...memory import Buffer
-from ...ops import Experts, SwiGlu
+from ...ops import Activation, Experts, SwiGlu
 from ...structs import SPLICED, Pointer
 from ..launch import Kernel, Launch, Lowering
 from .choices import group_size
@@ -60,15 +60,20 @@ def lower_experts(lowering: Lowering, op: Experts) -> None:
     # The shared expert joins the others' launches if it is as wide, and quantised where they are.
     forms = {(bank.gate.rows, *map(quantised, (bank.gate, bank.up, bank.down))) for bank in banks.values()}
     for together in [banks] if len(forms) == 1 else [{place: bank} for place, bank in banks.items()]:
-        _feed_forward(lowering, batch, source, together, outputs)
+        _feed_forward(lowering, batch, source, together, op.activation, outputs)
 
-    operand = operand_for_next(lowering, op.x)
+    operand = operand_for_next(lowering, op.out or op.x)
     arguments = MixArguments(op, batch.picks_per_token, outputs=outputs, mixing=mixing, operand=operand)
-    emit_row_pass(lowering, "mix_experts", batch.rows, op.x.width, arguments)
+    emit_row_pass(lowering, "mix_experts", batch.rows, op.x.width, arguments, MIX_APART=bool(op.out))
 
 
 def _feed_forward(
-    lowering: Lowering, batch: RowSet, source: Activations, banks: Mapping[int, SwiGlu], outputs: Buffer
+    lowering: Lowering,
+    batch: RowSet,
+    source: Activations,
+    banks: Mapping[int, SwiGlu],
+    activation: Activation,
+    outputs: Buffer,
 ) -> None:
     down = next(iter(banks.values())).down
     if quantised(down):
@@ -77,11 +82,13 @@ def _feed_forward(
     else:
         values = scratch_rows(lowering, "expert hidden", outputs.rows, down.columns)
         hidden, output = Activations(values, None, by_pick=True), NO_OPERAND
-    pairs = {place: (bank.gate, bank.up) for place, bank in banks.items()}
-    multiply_gated(lowering, batch, source, pairs, hidden.x, output)
-    multiply(
-        lowering, batch, hidden, {place: ProductPart(bank.down, outputs) for place, bank in banks.items()}
-    )
+    pairs = {
+        place: (ProductPart(bank.gate, None, bank.gate_bias), ProductPart(bank.up, None, bank.up_bias))
+        for place, bank in banks.items()
+    }
+    multiply_gated(lowering, batch, source, pairs, activation, hidden.x, output)
+    downs = {place: ProductPart(bank.down, outputs, bank.down_bias) for place, bank in banks.items()}
+    multiply(lowering, batch, hidden, downs)
 
 
 def _route(lowering: Lowering, op: Experts) -> tuple[RowSet, Buffer]:
@@ -108,7 +115,11 @@ def _route(lowering: Lowering, op: Experts) -> tuple[RowSet, Buffer]:
     )
 
     def emit(entry: str, workgroups: int, threads: int) -> None:
-        kernel = Kernel.of("matmul/routing.hip", entry, LANE_EXPERTS=ceil_div(experts, WAVE))
+        kernel = Kernel.of("matmul/routing.hip", entry, LANE_EXPERTS=ceil_div(experts, WAVE)).with_options(
+            GATING="GATING_SIGMOID" if op.gating == "sigmoid" else "",
+            MIXING_SCALES=bool(op.mixing_scales),
+            UNGATED_SHARED=bool(op.shared and not op.shared.score),
+        )
         lowering.emit(Launch(kernel, (workgroups, 1, 1), threads, (routing,)))
 
     if rows * WAVE <= GROUP_THREADS:

@@ -5,7 +5,16 @@ from __future__ import annotations
 from ...memory import Matrix, TensorType
 from ..launch import Kernel, Launch, Lowering
 from .layout import ceil_div
-from .parts import Activations, FloatInput, Parts, RowSet, batch_argument, cost_of, targets_argument
+from .parts import (
+    Activations,
+    FloatInput,
+    Parts,
+    RowSet,
+    batch_argument,
+    cost_of,
+    has_expert_biases,
+    targets_argument,
+)
 
 THREADS = 128
 FLOAT_WAVES = 4
@@ -43,7 +52,7 @@ def _emit_float_product(
         TOKENS=tokens,
         WAVE_ROWS=wave_rows,
         GROUPED=grouped,
-    )
+    ).with_options(EXPERT_BIASES=has_expert_biases(batch, parts))
     targets, slabs = targets_argument(batch, parts, [kind], wave_rows, False, add)
     grid = (ceil_div(slabs, FLOAT_WAVES), ceil_div(batch.tokens, tokens), max(1, batch.group_count))
     arguments = (targets, batch_argument(batch, source), _input_argument(source))
@@ -64,16 +73,19 @@ def _emit_half_product(
 ) -> None:
     assert source.x
     tiling = _half_tiling(lowering.gpu.vendor, batch.tokens)
+    large = kind == TensorType.F16 and any(part.matrix.large_inputs for part in parts.values())
 
     def kernel(entry: str) -> Kernel:
         brain_float, grouped = int(kind == TensorType.BF16), int(bool(batch.groups))
-        return Kernel.of("matmul/halves.hip", entry, BRAIN_FLOAT=brain_float, GROUPED=grouped, **tiling)
+        plain = Kernel.of("matmul/halves.hip", entry, BRAIN_FLOAT=brain_float, GROUPED=grouped, **tiling)
+        return plain.with_options(LARGE_INPUTS=large, EXPERT_BIASES=has_expert_biases(batch, parts))
 
     rounded = lowering.scratch.take("rounded activations", 2 * source.x.rows * source.x.width)
-    rounding = (batch.live, source.x.rows // batch.rows, _input_argument(source), rounded)
+    factors = lowering.scratch.take("row factors", 4 * source.x.rows) if large else None
+    rounding = (batch.live, source.x.rows // batch.rows, _input_argument(source), rounded, factors)
     lowering.emit(Launch(kernel("round_rows"), (source.x.rows, 1, 1), ROUND_THREADS, rounding))
 
     targets, slabs = targets_argument(batch, parts, [kind], 16 * tiling["ROW_TILES"], False, add)
     grid = (ceil_div(batch.tokens, 16 * tiling["TOKEN_TILES"]), slabs, max(1, batch.group_count))
-    arguments = (targets, batch_argument(batch, source), rounded)
+    arguments = (targets, batch_argument(batch, source), rounded, factors)
     lowering.emit(Launch(kernel("half_product"), grid, THREADS, arguments, 0, *cost_of(batch, parts)))

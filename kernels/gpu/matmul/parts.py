@@ -108,6 +108,10 @@ def fuses(matrix: Matrix) -> bool:
     return quantised(matrix) and not matrix.scales
 
 
+def has_expert_biases(batch: RowSet, parts: Parts) -> bool:
+    return bool(batch.groups) and any(part.bias for part in parts.values())
+
+
 def targets_argument(
     batch: RowSet, parts: Parts, kinds: Sequence[TensorType], slab_rows: int, gated: bool, add: bool
 ) -> tuple[Targets, int]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Annotated
 
 from ...memory import F32, Buffer, Matrix, Vector, round_up
-from ...ops import LiveCount, RmsNorm
+from ...ops import Activation, LiveCount, RmsNorm
 from ...structs import SPLICED, Pointer
 from ..launch import Argument, Kernel, Launch, Lowering
 from .choices import shapes_for
@@ -25,6 +25,7 @@ from .parts import (
     batch_argument,
     cost_of,
     fuses,
+    has_expert_biases,
     quantised,
     targets_argument,
 )
@@ -80,9 +81,24 @@ def scratch_rows(lowering: Lowering, name: str, rows: int, width: int) -> Buffer
     )
 
 
-def emit_row_pass(lowering: Lowering, entry: str, rows: int, columns: int, arguments: Argument) -> None:
+def emit_row_pass(
+    lowering: Lowering, entry: str, rows: int, columns: int, arguments: Argument, **options: int | str
+) -> None:
     grid = (rows, ceil_div(columns, 4 * ROW_THREADS), 1)
-    lowering.emit(Launch(Kernel.of("matmul/rows.hip", entry), grid, ROW_THREADS, (arguments,)))
+    kernel = Kernel.of("matmul/rows.hip", entry).with_options(**options)
+    lowering.emit(Launch(kernel, grid, ROW_THREADS, (arguments,)))
+
+
+def _activation_macro(activation: Activation | None) -> str:
+    """Empty for the default of hip/matmul/activation.h."""
+    return "" if activation in (None, "silu") else f"ACTIVATION_{activation}".upper()
+
+
+def emit_gate(lowering: Lowering, activation: Activation, arguments: GateArguments) -> None:
+    gates = arguments.gates
+    emit_row_pass(
+        lowering, "gate", gates.rows, gates.width, arguments, ACTIVATION=_activation_macro(activation)
+    )
 
 
 def source_for(
@@ -124,6 +140,7 @@ def _multiply_scaled(lowering: Lowering, batch: RowSet, source: Activations, par
     }
     _multiply_unscaled(lowering, batch, source, raw, False, NO_OPERAND)
     kernel = Kernel.of("rescale.hip", "rescale", GROUPED=int(bool(batch.groups)))
+    kernel = kernel.with_options(EXPERT_BIASES=has_expert_biases(batch, parts))
     for place, part in parts.items():
         grid = (batch.tokens, ceil_div(part.matrix.rows, ROW_THREADS), max(1, batch.group_count))
         arguments = RescaleArguments(
@@ -145,27 +162,29 @@ def _multiply_unscaled(
     floats = {place: part for place, part in parts.items() if not quantised(part.matrix)}
     multiply_floats(lowering, batch, source, floats, add)
     if chosen := {place: part for place, part in parts.items() if quantised(part.matrix)}:
-        _emit_product(lowering, batch, source, chosen, False, add, output)
+        _emit_product(lowering, batch, source, chosen, None, add, output)
 
 
 def multiply_gated(
     lowering: Lowering,
     batch: RowSet,
     source: Activations,
-    pairs: Mapping[int, tuple[Matrix, Matrix]],
+    pairs: Mapping[int, tuple[ProductPart, ProductPart]],
+    activation: Activation,
     out: Buffer | None,
     output: Operand,
 ) -> None:
-    """silu(gate u) * (up u), for a pair of matrices at place 0, at SHARED, or at both."""
-    matrices = {place + side: pair[side] for place, pair in pairs.items() for side in (0, 1)}
-    one_type = all(gate.type == up.type for gate, up in pairs.values())
-    if all(map(fuses, matrices.values())) and (one_type or batch.tokens <= NEVER_STAGED_TOKENS):
-        parts = {place: ProductPart(matrix, out) for place, matrix in matrices.items()}
-        _emit_product(lowering, batch, source, parts, True, False, output)
+    """activation(gate u, up u), for a pair at place 0, at SHARED, or at both. The pairs have no `out`."""
+    given = {place + side: pair[side] for place, pair in pairs.items() for side in (0, 1)}
+    matrices = [part.matrix for part in given.values()]
+    one_type = all(gate.matrix.type == up.matrix.type for gate, up in pairs.values())
+    if all(map(fuses, matrices)) and (one_type or batch.tokens <= NEVER_STAGED_TOKENS):
+        parts = {place: replace(part, out=out) for place, part in given.items()}
+        _emit_product(lowering, batch, source, parts, activation, False, output)
         return
-    rows, width = batch.rows * batch.picks_per_token, next(iter(matrices.values())).rows
+    rows, width = batch.rows * batch.picks_per_token, matrices[0].rows
     sides = [scratch_rows(lowering, name, rows, width) for name in ("gates", "ups")]
-    parts = {place: ProductPart(matrix, sides[place % 2]) for place, matrix in matrices.items()}
+    parts = {place: replace(part, out=sides[place % 2]) for place, part in given.items()}
     # A launch has room for one matrix of each expert.
     for sides_together in [(0,), (1,)] if batch.groups else [(0, 1)]:
         chosen = {place: part for place, part in parts.items() if place % 2 in sides_together}
@@ -173,7 +192,7 @@ def multiply_gated(
     arguments = GateArguments(
         batch.live, batch.picks_per_token, gates=sides[0], ups=sides[1], out=out, operand=output
     )
-    emit_row_pass(lowering, "gate", rows, width, arguments)
+    emit_gate(lowering, activation, arguments)
 
 
 def _emit_product(
@@ -181,11 +200,13 @@ def _emit_product(
     batch: RowSet,
     source: Activations,
     parts: Parts,
-    gated: bool,
+    activation: Activation | None,
     add: bool,
     output: Operand,
 ) -> None:
+    """With an activation, the parts are gate and up pairs."""
     assert source.operand
+    gated = activation is not None
     kinds = tuple(sorted({part.matrix.type for part in parts.values()}))
     targets, slabs = targets_argument(batch, parts, kinds, SLAB_ROWS, gated, add)
     blocks = block_count(source.operand.columns)
@@ -202,7 +223,9 @@ def _emit_product(
     )
     lowering.emit(
         Launch(
-            shape.kernel,
+            shape.kernel.with_options(
+                ACTIVATION=_activation_macro(activation), EXPERT_BIASES=has_expert_biases(batch, parts)
+            ),
             shape.grid,
             shape.threads,
             (product,),

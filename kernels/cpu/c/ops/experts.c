@@ -18,11 +18,7 @@ typedef struct {
   long groups[2];
 } Mixture;
 
-static void pick_task(const void *context, long row, int thread) {
-  const ExpertsCall *op = context;
-  const Bank *routed = &op->banks[0];
-  const float *scores = row_at(op->scores, row);
-  Pick *best = routed->picks + row * routed->used;
+static void choose_best(const Bank *routed, const float *scores, Pick *best) {
   long count = 0;
   for (int expert = 0; expert < routed->experts; expert++) {
     if (count == routed->used && !(scores[expert] > scores[best[count - 1].expert])) continue;
@@ -31,12 +27,34 @@ static void pick_task(const void *context, long row, int thread) {
       best[place] = best[place - 1];
     best[place].expert = expert;
   }
+}
+
+static void pick_task(const void *context, long row, int thread) {
+  const ExpertsCall *op = context;
+  const Bank *routed = &op->banks[0];
+  const float *scores = row_at(op->scores, row);
+  Pick *best = routed->picks + row * routed->used;
   float sum = 0;
-  for (long i = 0; i < count; i++)
-    sum += best[i].weight = exponential(splat(scores[best[i].expert] - scores[best[0].expert]))[0];
-  for (long i = 0; i < count; i++) best[i].weight /= sum;
-  if (op->banks_count == 2)
-    op->banks[1].picks[row] = (Pick){.weight = sigmoid(splat(*(float *)row_at(op->shared.score, row)))[0]};
+  if (op->gating == GATING_SOFTMAX) {
+    choose_best(routed, scores, best);
+    for (long i = 0; i < routed->used; i++)
+      sum += best[i].weight = exponential(splat(scores[best[i].expert] - scores[best[0].expert]))[0];
+  } else {
+    float merits[routed->experts];
+    for (long i = 0; i < routed->experts; i++)
+      merits[i] = sigmoid(splat(scores[i]))[0] + (op->selection_bias ? op->selection_bias[i] : 0);
+    choose_best(routed, merits, best);
+    for (long i = 0; i < routed->used; i++) sum += best[i].weight = sigmoid(splat(scores[best[i].expert]))[0];
+    sum += 1e-20f;  // every sigmoid may be zero
+  }
+  for (long i = 0; i < routed->used; i++) {
+    best[i].weight /= sum;
+    if (op->mixing_scales) best[i].weight *= op->mixing_scales[best[i].expert];
+  }
+  if (op->banks_count == 2) {
+    const Buffer score = op->shared.score;
+    op->banks[1].picks[row] = (Pick){.weight = score.start ? sigmoid(splat(*(float *)row_at(score, row)))[0] : 1};
+  }
 }
 
 // Gives each pick a staged row beside the others of its expert. Returns the number of groups.
@@ -82,7 +100,8 @@ static void expand_task(const void *context, long index, int thread) {
   Group group = bank->groups[index / panels_of(&bank->gate)];
   long panel = index % panels_of(&bank->gate);
   float sums[MAX_GROUP][PANEL] ALIGNED;
-  gated_panel(&bank->gate, &bank->up, panel, &bank->input, group, sums);
+  const GateAndUp pair = {&bank->gate, &bank->up, bank->gate_bias, bank->up_bias, job->op->activation};
+  gated_panel(pair, panel, &bank->input, group, sums);
   // A panel's rows are exactly one part of the down matrix's input.
   for (long token = 0; token < group.tokens; token++)
     stage_part(&bank->hidden, group, group.first + token, panel * PANEL, (const Floats *)sums[token]);
@@ -95,7 +114,7 @@ static void contract_task(const void *context, long index, int thread) {
   if (number >= job->groups[0]) number -= job->groups[0], bank++;
   Group group = bank->groups[number];
   float sums[MAX_GROUP][PANEL] ALIGNED;
-  multiply_panel(&bank->down, panel, &bank->hidden, group, sums);
+  biased_panel(&bank->down, bank->down_bias, panel, &bank->hidden, group, sums);
   for (long token = 0; token < group.tokens; token++)
     memcpy(bank->outputs + (group.first + token) * bank->down.rows + panel * PANEL, sums[token],
            sizeof *sums);
@@ -103,14 +122,14 @@ static void contract_task(const void *context, long index, int thread) {
 
 static void mix_task(const void *context, long row, int thread) {
   const ExpertsCall *op = context;
-  float *x = row_at(op->x, row);
+  float *out = row_at(op->out.start ? op->out : op->x, row);
   for (long i = 0; i < op->x.width; i += LANES) {
     Floats mix = splat(0);
     for (const Bank *bank = op->banks; bank < op->banks + op->banks_count; bank++)
       for (const Pick *pick = bank->picks + row * bank->used; pick < bank->picks + (row + 1) * bank->used;
            pick++)
         mix = fused(splat(pick->weight), load(bank->outputs + pick->staged_row * op->x.width + i), mix);
-    store(x + i, load(x + i) + mix);
+    store(out + i, op->out.start ? mix : load(out + i) + mix);
   }
 }
 

@@ -80,7 +80,7 @@ static void gated_task(const void *context, long index, int thread) {
   Group group = group_at(job, index / panels_of(&op->gate));
   long panel = index % panels_of(&op->gate);
   float sums[MAX_GROUP][PANEL] ALIGNED;
-  gated_panel(&op->gate, &op->up, panel, &op->staging, group, sums);
+  gated_panel((GateAndUp){&op->gate, &op->up, .activation = op->activation}, panel, &op->staging, group, sums);
   write_panel(op->out, panel, group, sums, NULL, false);
 }
 

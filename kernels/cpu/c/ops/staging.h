@@ -81,13 +81,29 @@ INLINE void multiply_panel(const PanelMatrix *matrix, long panel, const Staging 
     for (int i = 0; i < PANEL; i += LANES) store(sums[token] + i, load(sums[token] + i) * scale);
 }
 
-// silu(gate u) * (up u), for one panel.
-static void gated_panel(const PanelMatrix *gate, const PanelMatrix *up, long panel, const Staging *staging,
-                        Group group, float sums[][PANEL]) {
+// The same, plus the expert's row of `biases` if there are any. The matrix has whole panels.
+INLINE void biased_panel(const PanelMatrix *matrix, const float *biases, long panel, const Staging *staging,
+                         Group group, float sums[][PANEL]) {
+  multiply_panel(matrix, panel, staging, group, sums);
+  if (!biases) return;
+  const float *bias = biases + group.expert * matrix->rows + panel * PANEL;
+  for (long token = 0; token < group.tokens; token++)
+    for (int i = 0; i < PANEL; i += LANES) store(sums[token] + i, load(sums[token] + i) + load(bias + i));
+}
+
+typedef struct {
+  const PanelMatrix *gate, *up;
+  const float *gate_bias, *up_bias;
+  long activation;
+} GateAndUp;
+
+// activation(gate u, up u), for one panel.
+static void gated_panel(GateAndUp pair, long panel, const Staging *staging, Group group,
+                        float sums[][PANEL]) {
   float gates[MAX_GROUP][PANEL] ALIGNED;
-  multiply_panel(gate, panel, staging, group, gates);
-  multiply_panel(up, panel, staging, group, sums);
+  biased_panel(pair.gate, pair.gate_bias, panel, staging, group, gates);
+  biased_panel(pair.up, pair.up_bias, panel, staging, group, sums);
   for (long token = 0; token < group.tokens; token++)
     for (int i = 0; i < PANEL; i += LANES)
-      store(sums[token] + i, silu(load(gates[token] + i)) * load(sums[token] + i));
+      store(sums[token] + i, activated(pair.activation, load(gates[token] + i), load(sums[token] + i)));
 }

@@ -3,6 +3,10 @@
 #include "declared.h"
 #include "numeric.h"
 
+#ifndef EXPERT_BIASES
+#define EXPERT_BIASES 0  // whether a bias has a row for each expert
+#endif
+
 // routing.hip writes a record for each group: its expert, how many choices it has, then those choices.
 // A choice is token * WAVE + rank. Its pick, token * picks_per_token + rank, is the row of its results.
 
@@ -25,6 +29,8 @@ template <bool IN_GROUPS> struct TokenRun {
   }
 
   DEV int live_count() const { return IN_GROUPS ? most : smaller(most, *batch.live - first); }
+
+  DEV int bias_start(int rows) const { return EXPERT_BIASES ? expert * rows : 0; }
 
   DEV int input_row(int token) const { return row(token, batch.input_by_pick); }
   DEV int output_row(int token) const { return row(token, true); }

@@ -1,5 +1,6 @@
 // The end of product.hip: from the sums in shared memory to the outputs, and to the next op's operand.
 #pragma once
+#include "activation.h"
 
 // The last waves do this, since theirs is the short segment if there is one.
 DEV void find_norm_scales(const Product& product, const Tokens& tokens, const Work& work) {
@@ -39,6 +40,13 @@ DEV Floats4 total(const Product& product, const Work& work, int slab, int token)
   return values;
 }
 
+DEV void add_bias(Floats4& values, const ProductTarget& target, const Tokens& tokens, int row) {
+  const int rows = target.matrix.rows;
+  if (target.bias)
+    UNROLL for (int i = 0; i < 4; i++)
+      values.at[i] += target.bias[tokens.bias_start(rows) + smaller(row + i, rows - 1)];
+}
+
 // The waves that multiplied a slab, or a gate and up pair of them, share out its tokens.
 DEV void finish(const Product& product, const Tokens& tokens, const Work& work) {
   const ProductTarget& target = product.targets.at[work.target];
@@ -61,11 +69,14 @@ DEV void finish(const Product& product, const Tokens& tokens, const Work& work) 
 
     Floats4 values = total(product, work, slab, token);
     if (gated) {
-      const Floats4 up = total(product, work, slab + 1, token);
-      UNROLL for (int i = 0; i < 4; i++) values.at[i] = silu(values.at[i]) * up.at[i];
+      Floats4 up = total(product, work, slab + 1, token);
+      if constexpr (EXPERT_BIASES) {
+        add_bias(values, product.targets.at[work.target & ~1], tokens, row);
+        add_bias(up, product.targets.at[work.target | 1], tokens, row);
+      }
+      UNROLL for (int i = 0; i < 4; i++) values.at[i] = activated(values.at[i], up.at[i]);
     }
-    if (target.bias)
-      UNROLL for (int i = 0; i < 4; i++) values.at[i] += target.bias[smaller(row + i, rows - 1)];
+    if (!(EXPERT_BIASES && gated)) add_bias(values, target, tokens, row);
     if (product.targets.accumulate)
       UNROLL for (int i = 0; i < 4; i++) values.at[i] += before.at[i];
 

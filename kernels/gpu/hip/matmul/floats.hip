@@ -74,7 +74,7 @@ KERNEL(THREADS) float_product(const Targets targets, const TokenBatch batch, con
     const int token = (i * WAVE + lane) / WAVE_ROWS, row = slab.first_row + lane % WAVE_ROWS;
     const float scale = rms_scale(shuffle(squares[0], token), input.x.width, input.norm.eps);
     if (token >= count || row >= rows) continue;
-    store_product(targets, target, tokens.output_row(token), row,
+    store_product(targets, target, tokens.output_row(token), row, tokens.bias_start(rows),
                   input.norm.weight ? sums[i] * scale : sums[i]);
   }
 }

@@ -3,10 +3,15 @@
 // The arithmetic: each of four waves adds a quarter of the columns, 32 at a time in ascending order,
 // and the quarters are added in order. A workgroup has ROW_TILES x TOKEN_TILES tiles of 16 x 16,
 // and a wave loads IN_FLIGHT steps of 32 columns before it multiplies them.
+//
+// With LARGE_INPUTS, a row that f16 cannot hold is first divided by a power of two, kept in `factors`.
 #include "batch.h"
 #include "targets.h"
 #include "tile_halves.h"
 
+#ifndef LARGE_INPUTS
+#define LARGE_INPUTS 0
+#endif
 #define THREADS 128
 #define ROUND_THREADS 256
 
@@ -18,7 +23,8 @@ DEV u32 rounded(float value) {
   return value != value ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
-KERNEL(ROUND_THREADS) round_rows(const int* live, int rows_per_token, const FloatInput input, Words2* out) {
+KERNEL(ROUND_THREADS) round_rows(const int* live, int rows_per_token, const FloatInput input, Words2* out,
+                                 float* factors) {
   await_inputs();
   const int row = blockIdx.x, runs = input.x.width / 4;
   if (row >= *live * rows_per_token) return;
@@ -32,9 +38,21 @@ KERNEL(ROUND_THREADS) round_rows(const int* live, int rows_per_token, const Floa
     }
     scale = rms_scale(group_sum<ROUND_THREADS>(squares), input.x.width, input.norm.eps);
   }
+  const auto gain_at = [&](int run) {
+    return input.norm.weight ? ((const Floats4*)input.norm.weight)[run] : Floats4{{1, 1, 1, 1}};
+  };
+  if constexpr (LARGE_INPUTS) {
+    u32 top = 0;
+    for (int run = threadIdx.x; run < runs; run += ROUND_THREADS) {
+      const Floats4 values = x[run], gain = gain_at(run);
+      UNROLL for (int i = 0; i < 4; i++) top = larger(top, as_bits(values.at[i] * scale * gain.at[i]) << 1);
+    }
+    const int excess = larger((int)(group_max<ROUND_THREADS>(top) >> 24) - 127 - 14, 0);  // leaves under 2^15
+    scale *= as_float((u32)(127 - excess) << 23);
+    if (threadIdx.x == 0) factors[row] = as_float((u32)(127 + excess) << 23);
+  }
   for (int run = threadIdx.x; run < runs; run += ROUND_THREADS) {
-    const Floats4 values = x[run],
-                  gain = input.norm.weight ? ((const Floats4*)input.norm.weight)[run] : Floats4{{1, 1, 1, 1}};
+    const Floats4 values = x[run], gain = gain_at(run);
     Words2 words = {};
     UNROLL for (int i = 0; i < 4; i++)
       words.at[i / 2] |= rounded(values.at[i] * scale * gain.at[i]) << i % 2 * 16;
@@ -60,7 +78,8 @@ template <int TILES> struct TileRows {
   }
 };
 
-KERNEL(THREADS) half_product(const Targets targets, const TokenBatch batch, const u8* x) {
+KERNEL(THREADS) half_product(const Targets targets, const TokenBatch batch, const u8* x,
+                             const float* factors) {
   __shared__ float totals[TOKENS][ROWS + 4];
   await_inputs();
   const TokenRun<GROUPED> tokens(batch, blockIdx.z, blockIdx.x * TOKENS, TOKENS);
@@ -108,6 +127,10 @@ KERNEL(THREADS) half_product(const Targets targets, const TokenBatch batch, cons
     __syncthreads();
   }
   const int row = threadIdx.x % ROWS;
-  for (int token = threadIdx.x / ROWS; token < count && row < rows; token += THREADS / ROWS)
-    store_product(targets, target, tokens.output_row(token), slab.first_row + row, totals[token][row]);
+  for (int token = threadIdx.x / ROWS; token < count && row < rows; token += THREADS / ROWS) {
+    float total = totals[token][row];
+    if constexpr (LARGE_INPUTS) total *= factors[tokens.input_row(token)];
+    store_product(targets, target, tokens.output_row(token), slab.first_row + row,
+                  tokens.bias_start(target.matrix.rows), total);
+  }
 }

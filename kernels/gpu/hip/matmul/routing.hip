@@ -8,10 +8,20 @@
 // pick. mix_experts (rows.hip) adds a token's rows in order of rank, so the grouping changes no bit.
 #include "batch.h"
 
+#ifndef GATING
+#define GATING GATING_SOFTMAX
+#endif
+#ifndef MIXING_SCALES
+#define MIXING_SCALES 0
+#endif
+#ifndef UNGATED_SHARED
+#define UNGATED_SHARED 0  // whether there is a shared expert with no score
+#endif
+
 #define MAX_EXPERTS (LANE_EXPERTS * WAVE + 1)  // with the shared one
 
 struct Routing : RoutingArguments {
-  DEV int picks_per_token() const { return used + (shared.score.first != nullptr); }
+  DEV int picks_per_token() const { return used + (UNGATED_SHARED || shared.score.first != nullptr); }
 };
 
 // Keys order as their scores do, NaN lowest; 0 is left for experts that cannot be chosen.
@@ -33,8 +43,11 @@ DEV u32 wave_top(u32 value) {
 DEV void choose_for(const Routing& routing, int token, int lane) {
   u32 keys[LANE_EXPERTS];
   UNROLL for (int i = 0; i < LANE_EXPERTS; i++) {
-    const int expert = i * WAVE + lane;
-    const u32 key = key_of(routing.scores[token][smaller(expert, routing.experts - 1)]);
+    const int expert = i * WAVE + lane, within = smaller(expert, routing.experts - 1);
+    float merit = routing.scores[token][within];
+    if constexpr (GATING == GATING_SIGMOID)
+      merit = sigmoid(merit) + (routing.selection_bias ? routing.selection_bias[within] : 0.f);
+    const u32 key = key_of(merit);
     keys[i] = expert < routing.experts ? key : 0;
   }
   const float shared_score = routing.shared.score.first ? routing.shared.score[token][0] : 0;
@@ -52,12 +65,19 @@ DEV void choose_for(const Routing& routing, int token, int lane) {
     if (lane == rank) choice = expert, score = score_of(best);
   }
 
-  const float top = shuffle(score, 0), odds = lane < routing.used ? exponential(score - top) : 0;
-  const float weight = odds * reciprocal(wave_sum(odds));
+  float weight;
+  if constexpr (GATING == GATING_SOFTMAX) {
+    const float top = shuffle(score, 0), odds = lane < routing.used ? exponential(score - top) : 0;
+    weight = odds * reciprocal(wave_sum(odds));
+  } else {
+    const float odds = lane < routing.used ? sigmoid(routing.scores[token][choice]) : 0;
+    weight = odds * reciprocal(wave_sum(odds) + 1e-20f);  // every sigmoid may be zero
+  }
+  if (MIXING_SCALES && lane < routing.used) weight *= routing.mixing_scales[choice];
   if (lane < routing.picks_per_token()) {
     const int pick = token * routing.picks_per_token() + lane;
     routing.chosen[pick] = choice;
-    routing.mixing[pick] = lane < routing.used ? weight : sigmoid(shared_score);
+    routing.mixing[pick] = lane < routing.used ? weight : UNGATED_SHARED ? 1.f : sigmoid(shared_score);
   }
 }
 

@@ -1,5 +1,10 @@
 // Passes over rows of activations, four columns a thread. Each can leave its result as an operand.
+#include "activation.h"
 #include "operand.h"
+
+#ifndef MIX_APART
+#define MIX_APART 0  // whether Experts has an `out`
+#endif
 
 DEV Floats4& four_at(const Rows& rows, int row, int column) { return *(Floats4*)(rows[row] + column); }
 
@@ -23,7 +28,7 @@ KERNEL(ROW_THREADS) quantise(const QuantiseArguments given) {
   if (place.row < *given.live) store_operand(given.operand, place.row, place.column, values, place.inside);
 }
 
-// For gate and up matrices that one launch cannot multiply together.
+// Activate, and the end of gate and up matrices that one launch cannot multiply together.
 KERNEL(ROW_THREADS) gate(const GateArguments given) {
   const int columns = given.gates.width, picks_per_token = given.picks_per_token;
   await_inputs();
@@ -31,21 +36,21 @@ KERNEL(ROW_THREADS) gate(const GateArguments given) {
   if (place.idle || place.row >= *given.live * picks_per_token) return;
   Floats4 values = four_at(given.gates, place.row, place.column);
   const Floats4 up = four_at(given.ups, place.row, place.column);
-  UNROLL for (int i = 0; i < 4; i++) values.at[i] = silu(values.at[i]) * up.at[i];
+  UNROLL for (int i = 0; i < 4; i++) values.at[i] = activated(values.at[i], up.at[i]);
   if (given.operand.blocks) store_operand(given.operand, place.row, place.column, values, place.inside);
   if (!place.inside || !given.out.first) return;
   UNROLL for (int i = 0; i < 4; i++)
     if (place.column + i < columns) four_at(given.out, place.row, place.column).at[i] = values.at[i];
 }
 
-// x += the sum of a token's experts' outputs, each times its mixing weight, in order of rank.
+// x +=, or out =, the sum of a token's experts' outputs, each times its mixing weight, in order of rank.
 // The bound frees the compiler to spend registers, without which it waits for each term's load in turn.
 BOUNDED_KERNEL(ROW_THREADS, 1) mix_experts(const MixArguments given) {
   const int columns = given.x.width, picks_per_token = given.picks_per_token;
   await_inputs();
   const Place place(columns);
   if (place.idle || (place.row > 0 && place.row >= *given.live)) return;
-  Floats4 values = four_at(given.x, place.row, place.column), mix = {};
+  Floats4 values = MIX_APART ? Floats4{} : four_at(given.x, place.row, place.column), mix = {};
   constexpr int IN_FLIGHT = 9;  // the usual eight experts and the shared one
   NO_UNROLL for (int first = 0; first < picks_per_token; first += IN_FLIGHT) {
     Floats4 terms[IN_FLIGHT];
@@ -61,5 +66,5 @@ BOUNDED_KERNEL(ROW_THREADS, 1) mix_experts(const MixArguments given) {
   }
   UNROLL for (int i = 0; i < 4; i++) values.at[i] += mix.at[i];
   if (given.operand.blocks) store_operand(given.operand, place.row, place.column, values, place.inside);
-  if (place.inside) four_at(given.x, place.row, place.column) = values;
+  if (place.inside) four_at(MIX_APART ? given.out : given.x, place.row, place.column) = values;
 }

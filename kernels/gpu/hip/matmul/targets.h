@@ -15,8 +15,8 @@ struct Slab {
 };
 
 DEV void store_product(const Targets& targets, const ProductTarget& target, int out_row, int row,
-                       float value) {
+                       int bias_start, float value) {
   float* out = target.out + (u64)out_row * target.out_stride + row;
-  if (target.bias) value += target.bias[row];
+  if (target.bias) value += target.bias[bias_start + row];
   *out = targets.accumulate ? value + *out : value;
 }

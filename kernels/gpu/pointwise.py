@@ -1,0 +1,22 @@
+"""Launches for AddRows and CapLogits (hip/pointwise.hip)."""
+
+from __future__ import annotations
+
+from .. import ops
+from .launch import Kernel, Launch, Lowering
+from .matmul.layout import ceil_div
+from .matmul.operand import NO_OPERAND, operand_for_next
+from .matmul.products import ROW_THREADS
+
+
+def lower_add_rows(lowering: Lowering, op: ops.AddRows) -> None:
+    assert op.run % 4 == 0 and op.y.width % op.run == 0
+    fours, paired = ceil_div(op.run, 4 * ROW_THREADS), int(bool(op.pair))
+    kernel = Kernel.of("pointwise.hip", "add_rows", FOURS=fours, PAIRED=paired)
+    operand = NO_OPERAND if op.run % ops.ACTIVATION_BLOCK else operand_for_next(lowering, op.out)
+    lowering.emit(Launch(kernel, (op.out.rows, op.y.width // op.run, 1), ROW_THREADS, (op, operand)))
+
+
+def lower_cap_logits(lowering: Lowering, op: ops.CapLogits) -> None:
+    grid = (op.logits.rows, ceil_div(op.logits.width, 4 * ROW_THREADS), 1)
+    lowering.emit(Launch(Kernel.of("pointwise.hip", "cap_logits"), grid, ROW_THREADS, (op,)))
