@@ -1,4 +1,4 @@
-"""Qwen3.5-family GGUF files with real shapes, Q4_K_M tensor types and seeded random weights.
+"""GGUF files with real models' shapes and tensor types, and seeded random weights.
 
 Such a file costs what the real model costs to run, but its text is noise. By default every layer
 matters to the output, which suits tests of correctness, and the MTP head is almost never right. In a

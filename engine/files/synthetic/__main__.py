@@ -1,4 +1,4 @@
-"""Write a Qwen3.5-family GGUF file with real shapes and seeded random weights."""
+"""Write a GGUF file with a real model's shapes and seeded random weights."""
 
 import argparse
 from pathlib import Path

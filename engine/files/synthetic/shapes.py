@@ -1,4 +1,4 @@
-"""The sizes of the family's models, and tiny ones for tests."""
+"""The sizes of real models, and tiny ones for tests."""
 
 from dataclasses import dataclass
 
@@ -20,7 +20,40 @@ class ModelShape:
     vocab: int = 248_320
 
 
-SHAPES = {
+@dataclass(frozen=True)
+class Gemma4Shape:
+    layers: int
+    period: int  # every so many layers, one is full
+    hidden: int
+    ffn: int
+    heads: int
+    sliding_kv_heads: int
+    full_kv_heads: int
+    window: int
+    sharing_layers: int = 0  # they read earlier layers' caches
+    sharing_ffn: int = 0  # or 0 for `ffn`
+    layer_input: int = 0  # without these, full layers take their values from attn_k
+    experts: int = 0
+    experts_used: int = 0
+    expert_ffn: int = 0
+    head_dim: int = 256  # in sliding layers; the full ones have twice that
+    vocab: int = 262_144
+
+
+@dataclass(frozen=True)
+class GptOssShape:
+    layers: int
+    experts: int
+    hidden: int = 2880  # and the experts' width
+    heads: int = 64
+    kv_heads: int = 8
+    window: int = 128
+    vocab: int = 201_088
+
+
+Shape = ModelShape | Gemma4Shape | GptOssShape
+
+SHAPES: dict[str, Shape] = {
     "tiny": ModelShape(4, 256, 512, 4, 2, 2, 6, tied=True, vocab=1024),
     "tiny-moe": ModelShape(4, 256, 256, 4, 2, 2, 4, experts=16, experts_used=4, vocab=1024),
     # Only in these can a fault in attention reach another position's keys and states.
@@ -32,4 +65,21 @@ SHAPES = {
     "9b": ModelShape(32, 4096, 12288, 16, 4, 16, 32),
     "27b": ModelShape(64, 5120, 17408, 24, 4, 16, 48),
     "35b-a3b": ModelShape(40, 2048, 512, 16, 2, 16, 32, experts=256, experts_used=8),
+    "tiny-gemma4": Gemma4Shape(4, 2, 256, 512, 4, 2, 1, 48, vocab=1024),
+    "tiny-gemma4-e": Gemma4Shape(
+        6, 2, 256, 256, 4, 1, 1, 48, 2, 512, layer_input=32, head_dim=64, vocab=1024
+    ),
+    "tiny-gemma4-moe": Gemma4Shape(
+        4, 2, 256, 160, 4, 2, 1, 48, experts=16, experts_used=4, expert_ffn=96, head_dim=64, vocab=1024
+    ),
+    "gemma4-e2b": Gemma4Shape(35, 5, 1536, 6144, 8, 1, 1, 512, 20, 12288, layer_input=256),
+    "gemma4-e4b": Gemma4Shape(42, 6, 2560, 10240, 8, 2, 2, 512, 18, layer_input=256),
+    "gemma4-12b": Gemma4Shape(48, 6, 3840, 15360, 16, 8, 1, 1024),
+    "gemma4-26b-a4b": Gemma4Shape(
+        30, 6, 2816, 2112, 16, 8, 2, 1024, experts=128, experts_used=8, expert_ffn=704
+    ),
+    "gemma4-31b": Gemma4Shape(60, 6, 5376, 21504, 32, 16, 4, 1024),
+    "tiny-gpt-oss": GptOssShape(4, 8, hidden=160, heads=8, kv_heads=1, window=48, vocab=1024),
+    "gpt-oss-20b": GptOssShape(24, 32),
+    "gpt-oss-120b": GptOssShape(36, 128),
 }

@@ -34,6 +34,9 @@ def norm(name: str, size: int, gain: float = 1.0) -> Recipe:
 
 
 def matrix(name: str, *dims: int, quant: Quant = Quant.Q4_K) -> Recipe:
+    """Rows that are no whole number of large blocks take a small-block type, as llama.cpp gives them."""
+    if dims[-1] % gguf.QK_K:
+        quant = {Quant.Q4_K: Quant.Q5_0, Quant.Q6_K: Quant.Q8_0}.get(quant, quant)
     return Recipe(f"{name}.weight", dims, quant)
 
 
@@ -127,7 +130,14 @@ def random_blocks(quant: Quant, count: int, std: float, rng: np.random.Generator
     size = gguf.GGML_QUANT_SIZES[quant][1]
     raw = rng.bit_generator.random_raw(-(-count * size // 8))
     blocks: NDArray[np.uint8] = raw.view(np.uint8)[: count * size].reshape(count, size)
+    if quant == Quant.MXFP4:  # 2 ** (exponent - 127) * code (rms 2.93)
+        blocks[:, 0] = 127 + round(math.log2(std / 2.93))
+        return blocks
     halves = blocks.view(np.float16)
+    if quant in (Quant.Q8_0, Quant.Q5_0):  # d * centred code (rms 73.9 or 9.25), whose mean d's sign cancels
+        halves[:, 0] = std / (73.9 if quant == Quant.Q8_0 else 9.25)
+        halves[::2, 0] *= -1
+        return blocks
     if quant == Quant.Q6_K:  # d * int8 scale (rms 73.9) * centred 6-bit code (rms 18.5)
         halves[:, -1] = std / (73.9 * 18.5)
         return blocks
@@ -146,14 +156,15 @@ def tensor_chunks(recipe: Recipe, seed: int) -> Iterator[NDArray[Any]]:
         return
     rng = np.random.Generator(np.random.SFC64([seed, *(recipe.twin or recipe.name).encode()]))
     std = recipe.gain * recipe.dims[-1] ** -0.5
-    if recipe.quant == Quant.F32:
+    if recipe.quant in (Quant.F32, Quant.BF16):
         low, high = recipe.span or (-math.sqrt(3) * std, math.sqrt(3) * std)
-        yield rng.uniform(low, high, recipe.dims).astype(np.float32)
+        yield gguf.quantize(rng.uniform(low, high, recipe.dims).astype(np.float32), recipe.quant)
         return
-    count = math.prod(recipe.dims) // gguf.QK_K
+    block = gguf.GGML_QUANT_SIZES[recipe.quant][0]
+    count = math.prod(recipe.dims) // block
     # Damp the head's byte-token rows: a stray UTF-8 fragment makes llama-server answer HTTP 500.
-    is_head = recipe.quant == Quant.Q6_K and not recipe.name.startswith("blk.")
-    quiet = 256 * recipe.dims[-1] // gguf.QK_K if is_head else 0
+    is_head = recipe.quant in (Quant.Q6_K, Quant.Q8_0) and not recipe.name.startswith("blk.")
+    quiet = 256 * recipe.dims[-1] // block if is_head else 0
     if quiet:
         yield random_blocks(recipe.quant, quiet, std / 4, rng)
     for start in range(quiet, count, CHUNK_BLOCKS):

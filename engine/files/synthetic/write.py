@@ -9,7 +9,18 @@ import gguf
 
 from ....kernels.storage import replacing
 from ..writer import PendingTensor, write_gguf, write_header
-from .shapes import ATTENTION_INTERVAL, CONV_KERNEL, GDN_DIM, HEAD_DIM, ROPE_DIM, SHAPES, ModelShape
+from . import gemma4, gpt_oss
+from .shapes import (
+    ATTENTION_INTERVAL,
+    CONV_KERNEL,
+    GDN_DIM,
+    HEAD_DIM,
+    ROPE_DIM,
+    SHAPES,
+    Gemma4Shape,
+    GptOssShape,
+    ModelShape,
+)
 from .weights import make_draftable, model_recipes, tensor_chunks
 
 CHAT_TEMPLATE = (
@@ -20,29 +31,38 @@ CHAT_TEMPLATE = (
 
 def write_model(shape: str, path: str | Path, seed: int = 0, draftable: bool = False) -> None:
     with replacing(Path(path)) as unfinished:
-        write_gguf(unfinished, _header(shape), _tensors(SHAPES[shape], seed, draftable))
+        write_gguf(unfinished, *_contents(shape, seed, draftable))
 
 
 def write_header_only(shape: str, path: str | Path) -> None:
     """A sparse file whose weights are all zero: enough to compile kernels and to plan memory."""
     with replacing(Path(path)) as unfinished:
-        write_header(unfinished, _header(shape), _tensors(SHAPES[shape], seed=0, draftable=False))
+        write_header(unfinished, *_contents(shape, seed=0, draftable=False))
 
 
-def _tensors(shape: ModelShape, seed: int, draftable: bool) -> list[PendingTensor]:
-    recipes = [make_draftable(recipe, shape) if draftable else recipe for recipe in model_recipes(shape)]
-    return [
+def _contents(name: str, seed: int, draftable: bool) -> tuple[gguf.GGUFWriter, list[PendingTensor]]:
+    """Only a model with an MTP head can be made draftable."""
+    match shape := SHAPES[name]:
+        case Gemma4Shape():
+            header, recipes = gemma4.header(shape), gemma4.recipes(shape)
+            header.add_name(f"synthetic-{name}")
+        case GptOssShape():
+            header, recipes = gpt_oss.header(shape), gpt_oss.recipes(shape)
+            header.add_name(f"synthetic-{name}")
+        case ModelShape():
+            header = _qwen_header(name, shape)
+            recipes = (make_draftable(each, shape) if draftable else each for each in model_recipes(shape))
+    add_tokenizer(header, shape.vocab)
+    return header, [
         PendingTensor(recipe.name, recipe.quant, recipe.dims, partial(tensor_chunks, recipe, seed))
         for recipe in recipes
     ]
 
 
-def _header(name: str) -> gguf.GGUFWriter:
-    shape = SHAPES[name]
+def _qwen_header(name: str, shape: ModelShape) -> gguf.GGUFWriter:
     header = gguf.GGUFWriter(None, "qwen35moe" if shape.experts else "qwen35")
     header.add_name(f"synthetic-{name}")
     add_hyperparameters(header, shape)
-    add_tokenizer(header, shape.vocab)
     return header
 
 
