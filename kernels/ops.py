@@ -47,6 +47,7 @@ CONSTANTS = {
 
 LiveCount = Annotated[Buffer, Pointer("const int")]  # how many rows are live
 SampledTokens = Annotated[Buffer, Pointer("int")]
+ImageRows = Annotated[Buffer | None, Pointer("const ImageRow")]  # a record for each row of the table
 
 
 @dataclass(frozen=True)
@@ -97,11 +98,27 @@ class Embed:
 
 @dataclass(frozen=True)
 class Angles:
-    """out = [cos(position * frequencies), sin(position * frequencies)], to 1e-6 at any position."""
+    """out = [cos(position * frequencies), sin(position * frequencies)], to 1e-6 at any position.
+
+    With `images`, frequency i meets the position plus the row's shift along axes[i].
+    """
 
     table: StepTable
     frequencies: tuple[float, ...]
     out: Buffer
+    images: ImageRows = None
+    axes: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Inject:
+    """x = the row's image vector, for each row that has one; with `accumulate`, x += that."""
+
+    live: LiveCount
+    images: Annotated[Buffer, Pointer("const ImageRow")]
+    vectors: Buffer
+    x: Buffer
+    accumulate: bool = False
 
 
 @dataclass(frozen=True)
@@ -434,6 +451,7 @@ class Sample:
 Op = (
     Embed
     | Angles
+    | Inject
     | Normalize
     | AddRows
     | Activate

@@ -64,6 +64,15 @@ SAMPLE = np.dtype(
     ]
 )
 
+# What images change about a row. These lie beside the table, and are all zeros for plain text.
+IMAGE_ROW = np.dtype(
+    [
+        ("shifts", "i4", 3),  # rope's time, row and column, less the position
+        ("vector", "i4"),  # 1 + the index of the image vector that stands for the token, or 0
+        ("ahead", "i4"),  # how many later rows, all of them in this step, belong to the same image
+    ]
+)
+
 # logit = (logit / penalty if logit > 0 else logit * penalty) + bias. A sample's tokens ascend.
 ADJUSTMENT = np.dtype([("token", "i4"), ("penalty", "f4"), ("bias", "f4")])
 
@@ -84,6 +93,7 @@ RECORDS = {
     "Row": ROW,
     "Sequence": SEQUENCE,
     "Sample": SAMPLE,
+    "ImageRow": IMAGE_ROW,
     "Adjustment": ADJUSTMENT,
     "Result": RESULT,
 }

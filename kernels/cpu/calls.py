@@ -155,6 +155,7 @@ class ReadThrough:
 FUNCTIONS: dict[str, type] = {
     "embed": ops.Embed,
     "angles": ops.Angles,
+    "inject": ops.Inject,
     "normalize": ops.Normalize,
     "add_rows": ops.AddRows,
     "activate": ops.Activate,

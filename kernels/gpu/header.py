@@ -15,6 +15,7 @@ STRUCTS = (
     layout.RepackArguments,
     ops.Embed,
     ops.Angles,
+    ops.Inject,
     ops.Normalize,
     ops.AddRows,
     ops.CapLogits,

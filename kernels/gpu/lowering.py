@@ -43,6 +43,8 @@ def _lower_op(lowering: Lowering, op: ops.Op) -> None:
             mixers.lower_attend(lowering, op)
         case ops.Angles():
             small_ops.lower_angles(lowering, op)
+        case ops.Inject():
+            small_ops.lower_inject(lowering, op)
         case ops.Normalize():
             small_ops.lower_normalize(lowering, op)
         case ops.Remember():

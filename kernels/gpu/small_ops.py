@@ -33,6 +33,11 @@ def lower_normalize(lowering: Lowering, op: ops.Normalize) -> None:
     _emit_rows(lowering, "normalize", op, op.out.rows)
 
 
+def lower_inject(lowering: Lowering, op: ops.Inject) -> None:
+    assert op.x.width == op.vectors.width and op.x.width % 4 == 0
+    _emit_rows(lowering, "inject", op, op.x.rows)
+
+
 def lower_convolve(lowering: Lowering, op: ops.Convolve) -> None:
     assert op.group % 4 == 0
     _emit_rows(lowering, "convolve", op, op.out.rows)
@@ -53,13 +58,14 @@ def lower_pair_with_previous(lowering: Lowering, op: ops.PairWithPrevious) -> No
 
 
 @cache
-def _angles_kernel(frequencies: tuple[float, ...]) -> Kernel:
+def _angles_kernel(frequencies: tuple[float, ...], axes: tuple[int, ...]) -> Kernel:
     turns = (round(frequency / math.tau * 2**64) % 2**64 for frequency in frequencies)
-    return Kernel.of("angles.hip", "angles", TURNS=",".join(f"{turn}ull" for turn in turns))
+    shifted = {"AXES": ",".join(map(str, axes))} if axes else {}
+    return Kernel.of("angles.hip", "angles", TURNS=",".join(f"{turn}ull" for turn in turns), **shifted)
 
 
 def lower_angles(lowering: Lowering, op: ops.Angles) -> None:
-    lowering.emit(Launch(_angles_kernel(op.frequencies), (op.out.rows, 1, 1), WAVE, (op,)))
+    lowering.emit(Launch(_angles_kernel(op.frequencies, op.axes), (op.out.rows, 1, 1), WAVE, (op,)))
 
 
 def lower_sample(lowering: Lowering, op: ops.Sample) -> None:

@@ -18,6 +18,7 @@ from .host import Array, Host
 _RUN: dict[type, Callable[[Host, Any], None]] = {
     ops.Embed: dense.embed,
     ops.Angles: dense.angles,
+    ops.Inject: dense.inject,
     ops.Normalize: dense.normalize,
     ops.AddRows: dense.add_rows,
     ops.Activate: dense.activate,

@@ -6,6 +6,7 @@ import numpy as np
 
 from .. import ops
 from ..memory import FLOAT_TYPES, Matrix, Vector
+from ..table import IMAGE_ROW
 from .host import Array, Host, int8_blocks, normalized, rows_of, sigmoid, silu, softmax
 
 
@@ -43,8 +44,18 @@ def embed(host: Host, op: ops.Embed) -> None:
 
 
 def angles(host: Host, op: ops.Angles) -> None:
-    radians = np.outer(host.rows(op.table)["position"], op.frequencies)
+    positions = host.rows(op.table)["position"][:, None]
+    if op.images:
+        positions = positions + host.records(op.images, IMAGE_ROW)["shifts"][: len(positions), op.axes]
+    radians = positions * np.array(op.frequencies)
     host.view(op.out)[: len(radians)] = np.hstack([np.cos(radians), np.sin(radians)])
+
+
+def inject(host: Host, op: ops.Inject) -> None:
+    x = host.live(op.x, op.live)
+    numbers = host.records(op.images, IMAGE_ROW)["vector"][: len(x)]
+    vectors = host.view(op.vectors)[numbers[numbers > 0] - 1]
+    x[numbers > 0] = x[numbers > 0] + vectors if op.accumulate else vectors
 
 
 def normalize(host: Host, op: ops.Normalize) -> None:

@@ -1,10 +1,13 @@
 // Rotary angles. TURNS lists each frequency in 2^-64 turns a position, so the phase wraps exactly
-// and a far position is as accurate as a near one.
+// and a far position is as accurate as a near one. AXES, if defined, gives each its axis of M-RoPE.
 #include "numeric.h"
 #include "declared.h"
 
 static __device__ const u64 turns[] = {TURNS};
 constexpr int FREQUENCIES = sizeof(turns) / sizeof(turns[0]);
+#ifdef AXES
+static __device__ const u8 axes[] = {AXES};
+#endif
 constexpr float RADIANS_PER_UNIT = 6.283185307179586 / 4294967296.0;
 
 // Taylor's series for cos x (power 0) or sin x / x (power 1), within an eighth of a turn.
@@ -19,7 +22,11 @@ KERNEL(WAVE) angles(const Angles op) {
   int row = blockIdx.x;
   if (row >= op.table.counts->rows) return;
   for (int i = threadIdx.x; i < FREQUENCIES; i += WAVE) {
-    u32 phase = turns[i] * (u32)op.table.rows[row].position >> 32;
+    u32 position = op.table.rows[row].position;
+#ifdef AXES
+    position += op.images[row].shifts[axes[i]];
+#endif
+    u32 phase = turns[i] * position >> 32;
     u32 quarter = (phase + (1u << 29)) >> 30;
     float x = (int)(phase - (quarter << 30)) * RADIANS_PER_UNIT;
     float cosine = series<0>(x), sine = x * series<1>(x);

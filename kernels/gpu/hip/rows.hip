@@ -29,6 +29,19 @@ KERNEL(ROW_THREADS) normalize(const Normalize op) {
   if (row < *op.live) normalize_row(fours(op.out, row), fours(op.x, row), op.x.width / 4, op.norm);
 }
 
+KERNEL(ROW_THREADS) inject(const Inject op) {
+  await_inputs();
+  const int row = blockIdx.x;
+  if (row >= *op.live || !op.images[row].vector) return;
+  const Floats4* vector = fours(op.vectors, op.images[row].vector - 1);
+  if (!op.accumulate) return copy_row(fours(op.x, row), vector, op.x.width / 4);
+  for (int i = threadIdx.x; i < op.x.width / 4; i += ROW_THREADS) {
+    Floats4 total = fours(op.x, row)[i], term = vector[i];
+    UNROLL for (int j = 0; j < 4; j++) total.at[j] += term.at[j];
+    fours(op.x, row)[i] = total;
+  }
+}
+
 KERNEL(ROW_THREADS) convolve(const Convolve op) {
   await_inputs();
   const int row = blockIdx.x, width = op.x.width / 4;

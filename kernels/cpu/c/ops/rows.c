@@ -15,12 +15,24 @@ static void angles_task(const void *context, long row, int thread) {
   const Angles *op = context;
   float *out = row_at(op->out, row);
   long count = op->out.width / 2;
-  for (long i = 0; i < count; i++)
-    cos_and_sin(op->table.rows[row].position * op->frequencies[i], &out[i], &out[count + i]);
+  for (long i = 0; i < count; i++) {
+    int position = op->table.rows[row].position + (op->images ? op->images[row].shifts[op->axes[i]] : 0);
+    cos_and_sin(position * op->frequencies[i], &out[i], &out[count + i]);
+  }
 }
 
 void op_angles(ThreadPool *pool, const Angles *op) {
   parallel(pool, op->table.counts->rows, angles_task, op);
+}
+
+// On one thread: for text there is nothing to do, and waking the others would be all of its cost.
+void op_inject(ThreadPool *pool, const Inject *op) {
+  for (long row = 0; row < *op->live; row++) {
+    if (!op->images[row].vector) continue;
+    const float *restrict vector = row_at(op->vectors, op->images[row].vector - 1);
+    float *restrict x = row_at(op->x, row);
+    for (long i = 0; i < op->x.width; i++) x[i] = op->accumulate ? x[i] + vector[i] : vector[i];
+  }
 }
 
 static void normalize_task(const void *context, long row, int thread) {
