@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import logging
+import select
 import signal
 import socket
 import sys
@@ -25,6 +26,8 @@ from .verify.startup import check_at_start
 PR_SET_PDEATHSIG = 1
 PROGRESS_INTERVAL = 0.1
 READ_SIZE = 2**16
+# A job with images fills the socket many times over. Between two steps it may take this long to come in.
+LONGEST_READ = 0.02  # seconds
 LONGEST_FLUSH = 20.0  # seconds; a front end that is itself stopping kills the engine much sooner
 
 
@@ -49,6 +52,7 @@ class Channel:
 
     def receive(self, wait: bool) -> bytearray | None:
         """The next message's body. Raises EOFError once the front end has gone."""
+        until = time.monotonic() + LONGEST_READ
         while True:
             if len(self._received) >= FRAME_HEADER.size:
                 end = FRAME_HEADER.size + FRAME_HEADER.unpack_from(self._received)[0]
@@ -56,6 +60,10 @@ class Channel:
                     body = self._received[FRAME_HEADER.size : end]
                     del self._received[:end]
                     return body
+            if self._received and not wait:
+                left = until - time.monotonic()
+                if left <= 0 or not select.select([self._socket], [], [], left)[0]:
+                    return None
             try:
                 data = self._socket.recv(READ_SIZE, 0 if wait else socket.MSG_DONTWAIT)
             except BlockingIOError:

@@ -63,9 +63,9 @@ class Copier:
 
     def _caught_up(self, sequence: Sequence) -> tuple[Matcher, _Counts]:
         if (known := self._known.get(sequence)) is None:
-            known = self._known[sequence] = Matcher(sequence.tokens, self._runs), _Counts()
-        matcher, own = known
-        while matcher.end < len(sequence.tokens):
+            known = self._known[sequence] = Matcher(sequence.text, self._runs), _Counts()
+        (matcher, own), end = known, len(sequence.text)
+        while matcher.end < end:
             length, foretold = matcher.length, matcher.advance()
             if length:
                 own.note(CLASS_OF[min(length, FAR)], foretold)

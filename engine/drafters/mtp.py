@@ -33,7 +33,7 @@ class MtpDrafter(Drafter):
         return [*self._head.draft(run, buffers.sampled), logits, buffers.sample(run.table)]
 
     def follow(self, run: Pass, buffers: StepBuffers) -> Iterable[ops.Op]:
-        return self._head.fill_cache(run, buffers.sampled)
+        return self._head.fill_cache(run, buffers.sampled, buffers.images)
 
     def propose(self, sequence: Sequence, most: int) -> Proposal:
         return Proposal(most, (), self.source)

@@ -13,6 +13,7 @@ from .block import Block
 from .config import has_head, read_config
 from .dflash import ARCHITECTURE as DFLASH
 from .dflash import DFlash
+from .images import ImageBuffers
 from .mtp_head import MtpHead, check_belongs
 from .source import Source
 from .workspace import Pass
@@ -53,17 +54,23 @@ class Model:
     def hidden(self, run: Pass) -> Buffer:
         return run.buffer("hidden", self.config.width)
 
-    def trunk(self, run: Pass, sampled: Buffer, reader: Reader = lambda *_: ()) -> list[Op]:
-        return run.with_angles(self._trunk(run, sampled, reader))
+    def trunk(
+        self, run: Pass, sampled: Buffer, reader: Reader = lambda *_: (), images: ImageBuffers | None = None
+    ) -> list[Op]:
+        return run.with_angles(self._trunk(run, sampled, reader, images))
 
-    def _trunk(self, run: Pass, sampled: Buffer, reader: Reader) -> Iterator[Op]:
+    def _trunk(self, run: Pass, sampled: Buffer, reader: Reader, images: ImageBuffers | None) -> Iterator[Op]:
         x, ends = run.buffer("x", self.config.width), self.config.ends
         yield from ends.embed(run, self.source, sampled, self.embedding, x)
+        if images:
+            yield from images.inject(run.live, x, 0)
         yield from ends.start(run, self.source, sampled, x)
         for index in range(self.config.layers):
             yield from reader(run, index, x)
             for branch in self._branches(run, index).values():
                 yield from branch
+            if images:
+                yield from images.inject(run.live, x, index + 1)
         yield from reader(run, self.config.layers, x)
         yield from ends.finish(run, self.source, x, self.hidden(run))
 

@@ -18,6 +18,7 @@ from .accounting import refuse_unhonoured_keys
 from .block import Block
 from .config import Config, has_head, trunk_layers
 from .family import LayerSpec, MtpSpec
+from .images import ImageBuffers
 from .source import Source
 from .workspace import Pass
 
@@ -45,10 +46,10 @@ class MtpHead:
             return self._output
         return self._source.matrix(name, self._config.vocabulary, self._config.width)
 
-    def fill_cache(self, run: Pass, sampled: Buffer) -> Iterator[Op]:
+    def fill_cache(self, run: Pass, sampled: Buffer, images: ImageBuffers | None = None) -> Iterator[Op]:
         """After the trunk, from its true hidden states, drafted rows included."""
         x, hidden = run.buffer("x", self._config.width), run.buffer("hidden", self._config.width)
-        yield from self._input(run, sampled, x, hidden)
+        yield from self._input(run, sampled, x, hidden, images)
         yield from run.with_angles(self._attention.ops(self._block(run), x, store_only=True))
         yield ops.Remember(run.table, hidden, run.workspace.hidden_ring(x.width))
 
@@ -74,13 +75,17 @@ class MtpHead:
     def _block(self, run: Pass) -> Block:
         return Block(run, self._source, self._config.width, self._config.layers)
 
-    def _input(self, run: Pass, sampled: Buffer, x: Buffer, hidden: Buffer) -> Iterator[Op]:
+    def _input(
+        self, run: Pass, sampled: Buffer, x: Buffer, hidden: Buffer, images: ImageBuffers | None = None
+    ) -> Iterator[Op]:
         block, pair, embedding = self._block(run), run.buffer("pair", 2 * x.width), self._embedding
         if block.has("nextn.embed_tokens.weight"):
             embedding = self._source.embedding(block.name("nextn.embed_tokens"), embedding.rows, x.width)
         enorm, hnorm = block.norm("nextn.enorm"), block.norm("nextn.hnorm")
         ring = run.workspace.hidden_ring(x.width)
         yield ops.Embed(run.table, sampled, embedding, x)
+        if images:
+            yield from images.inject(run.live, x, 0)
         yield ops.PairWithPrevious(run.table, x, enorm, hidden, ring, hnorm, pair)
         yield ops.Project(run.live, pair, None, (block.target("nextn.eh_proj", x, pair.width),))
 

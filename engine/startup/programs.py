@@ -7,6 +7,7 @@ from ...kernels.backend import Program
 from ..cache.pool import Pools
 from ..drafters.choice import choose_drafter
 from ..models.delta_net import DeltaNetSpec
+from ..models.images import ImageSpec
 from ..models.model import Model
 from ..options import EngineOptions
 from ..step.buffers import PlanKey, StepBuffers
@@ -16,16 +17,23 @@ from .opening import open_model
 
 
 class Programs:
-    def __init__(self, model: Model, options: EngineOptions, limits: Limits, pools: Pools) -> None:
+    def __init__(
+        self,
+        model: Model,
+        options: EngineOptions,
+        limits: Limits,
+        pools: Pools,
+        images: ImageSpec | None = None,
+    ) -> None:
         self._model, self._limits = model, limits
-        self.buffers = StepBuffers(model, options, limits, pools)
+        self.buffers = StepBuffers(model, options, limits, pools, images)
         self.drafter = choose_drafter(model, options)
 
     def plan_keys(self) -> list[PlanKey]:
         limits = self._limits
         steps = {
             self.buffers.step_key(rows, logit_rows)
-            for rows in buckets_to(limits.batch_tokens)
+            for rows in buckets_to(limits.step_rows)
             for logit_rows in (1, min(rows, limits.logit_rows))
         }
         samplers = map(PlanKey.for_sampling, buckets_to(limits.logit_rows))
@@ -38,6 +46,10 @@ class Programs:
         return list({key.role: key for key in self.plan_keys()}.values())
 
     def program(self, key: PlanKey) -> Program:
+        program, images = self._program(key), self.buffers.images
+        return list(map(images.adapt, program)) if images else program
+
+    def _program(self, key: PlanKey) -> Program:
         model, buffers = self._model, self.buffers
         if key.role == "draft":
             return self.drafter.program(key, buffers)
@@ -48,7 +60,7 @@ class Programs:
             return [op for op in model.trunk(run, buffers.sampled) if isinstance(op, ops.DeltaNet)]
         chosen = buffers.chosen.take(key.logit_rows)
         return [
-            *model.trunk(run, buffers.sampled, self.drafter.read_residual),
+            *model.trunk(run, buffers.sampled, self.drafter.read_residual, buffers.images),
             *self.drafter.follow(run, buffers),
             ops.Gather(run.table, model.hidden(run), chosen),
             *model.logits(run.table.live_logit_rows, chosen, buffers.logits.take(key.logit_rows)),

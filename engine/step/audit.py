@@ -29,7 +29,7 @@ class Audits:
         reading = Job(
             prompt=tokens, max_tokens=0, prompt_logprobs=True, use_cache=False, priority=job.priority
         )
-        reader = Sequence.submitted(Submit(chooser.id, reading), context, vocabulary, None)
+        reader = Sequence.submitted(Submit(chooser.id, reading), context, vocabulary, None, chooser.images)
         reader.scored = len(chooser.tokens) - 1
         self._choosers[reader] = chooser
         return reader
@@ -70,5 +70,5 @@ class Audits:
         """How many of `rows` one pass of the sampler can take."""
         if isinstance(chooser.constraint, Closing):
             return 1
-        entries = chooser.penalties.most_entries(len(chooser.tokens) + rows) if chooser.penalties else 0
+        entries = chooser.penalties.most_entries(len(chooser.text) + rows) if chooser.penalties else 0
         return min(rows, self._adjustments // max(entries, 1))

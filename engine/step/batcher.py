@@ -45,7 +45,7 @@ class Budget:
     def afford_choices(self, sequence: Sequence, rows: int) -> int:
         """For how many of `rows` choices the sampler has room to adjust logits."""
         if sequence.penalties:
-            entries = sequence.penalties.most_entries(len(sequence.tokens) + MAX_DRAFTS)
+            entries = sequence.penalties.most_entries(len(sequence.text) + MAX_DRAFTS)
             if rows * entries > self.adjustments:
                 rows = self.adjustments // entries
             self.adjustments -= rows * entries
@@ -60,12 +60,21 @@ class Batcher:
         limits = self.limits
         budget = Budget(limits.batch_tokens, limits.logit_rows, limits.adjustments)
         decoding = [sequence for sequence in running if sequence.decoding]
-        prefilling = [sequence for sequence in running if not sequence.decoding]
+        prefilling = [each for each in running if not each.decoding and each.computed < each.horizon]
+        # The first that stands at a whole image gets all of it, whatever the budget.
+        first_whole = next(filter(_rows_together, prefilling), None)
+        if first_whole:
+            budget.rows = min(budget.rows, limits.step_rows - _rows_together(first_whole))
         share = max(limits.batch_tokens // BUSY_PREFILL_SHARE, LEAST_BUSY_PREFILL)
         prefill_rows = min(share, sum(sequence.gap for sequence in prefilling))
         pieces = self._decode(decoding, budget, propose, prefill_rows)
         if pieces:
             budget.rows = min(budget.rows, share)
+        if first_whole:
+            prefilling.remove(first_whole)
+            if piece := self._chunk(first_whole, max(budget.rows, _rows_together(first_whole)), budget):
+                pieces.append(piece)
+                budget.spend(piece)
         return pieces + self._prefill(prefilling, budget) if prefilling else pieces
 
     def _decode(
@@ -115,11 +124,16 @@ class Batcher:
         start, length = sequence.computed, len(sequence.tokens)
         first_logit = max(start, sequence.first_logit)
         last_logit = length if length < sequence.limit else length - 1
-        end = min(start + rows, length)
+        end = min(start + rows, length, sequence.horizon)
         if min(end, last_logit) - first_logit > budget.logit_rows:
             end = first_logit + budget.logit_rows
         if end == length == last_logit and not budget.afford_choices(sequence, 1):
             end -= 1
+        if (images := sequence.images) and images.whole:
+            end = images.stop_before(end)
+            sequence.checkpoints = sorted(
+                {at for at in map(images.stop_before, sequence.checkpoints) if at > start}
+            )
         # The step must leave the state as it was at the next checkpoint: by logging, or by stopping there.
         stored = min([end, *sequence.checkpoints[:1]])
         if end - stored > self.limits.logged_rows:
@@ -128,3 +142,7 @@ class Batcher:
             return None
         logit_rows = max(0, min(end, last_logit) - first_logit)
         return Piece(sequence, start, end, first_logit, logit_rows, logged=end - stored)
+
+
+def _rows_together(sequence: Sequence) -> int:
+    return sequence.images.rows_together(sequence.computed) if sequence.images else 0

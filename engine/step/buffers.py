@@ -9,6 +9,7 @@ from ...kernels.memory import I32, Buffer
 from ...kernels.table import ADJUSTMENT, RESULT, StepTable, bucket_for, words
 from ..cache.allocator import pages_for
 from ..cache.pool import Pools
+from ..models.images import ImageBuffers, ImageSpec
 from ..models.model import Model
 from ..models.workspace import Capacity, Pass, Workspace
 from ..options import EngineOptions
@@ -31,8 +32,10 @@ class PlanKey(NamedTuple):
 
 
 class StepBuffers:
-    def __init__(self, model: Model, options: EngineOptions, limits: Limits, pools: Pools) -> None:
-        rows, logit_rows = bucket_for(limits.batch_tokens), bucket_for(limits.logit_rows)
+    def __init__(
+        self, model: Model, options: EngineOptions, limits: Limits, pools: Pools, images: ImageSpec | None
+    ) -> None:
+        rows, logit_rows = bucket_for(limits.step_rows), bucket_for(limits.logit_rows)
         vocabulary, self._parallel = model.config.vocabulary, limits.parallel
         types = options.key_type, options.value_type
         capacity = Capacity(
@@ -52,6 +55,8 @@ class StepBuffers:
         self.adjustments = Buffer.new("adjustments", limits.adjustments, words(ADJUSTMENT), I32)
         self.masks = Buffer.new("masks", logit_rows, -(-vocabulary // 32), I32)
         self.results = Buffer.new("results", logit_rows, words(RESULT), I32)
+        # Room for the vectors of all images that begin in one step.
+        self.images = images and ImageBuffers(images, rows, limits.batch_tokens + limits.image_tokens)
 
     def step_key(self, rows: int, logit_rows: int) -> PlanKey:
         bucket = bucket_for(rows)

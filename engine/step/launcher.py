@@ -14,6 +14,7 @@ class Launcher:
         self.backend, self.buffers, self.plans = backend, buffers, plans
         self._writers = {key: TableWriter(buffers.table_for(key)) for key in plans}
         self.direct = False  # launch kernel by kernel, in place of replaying
+        self._image_rows = 0  # past these, the device's image rows are zeros
 
     def new_table(self, key: PlanKey) -> TableWriter:
         self._writers[key].clear()
@@ -22,5 +23,9 @@ class Launcher:
     def launch(self, key: PlanKey, sample_now: bool = True) -> None:
         """With the table that was last begun for this key."""
         self.backend.write(self.buffers.table, self._writers[key].words(sample_now))
+        writer = self._writers[key]
+        if self.buffers.images and (writer.after_images or self._image_rows):  # so text costs no copy
+            self.backend.write(self.buffers.images.rows, writer.image_rows(self._image_rows))
+            self._image_rows = writer.rows if writer.after_images else 0
         plan = self.plans[key]
         plan.run_direct() if self.direct else plan.run()

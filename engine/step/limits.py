@@ -26,6 +26,14 @@ class Limits:
     checkpoints: int
     stateful: bool  # sequences need slots, and can resume only from a checkpoint
     adjustments: int = STEP_ADJUSTMENTS
+    image_tokens: int = 0  # of one image, at most
+    whole_images: bool = False  # an image's rows see each other, so they share a step
+
+    @property
+    def step_rows(self) -> int:
+        """The most that a step has. Only a whole image, beside the decoders, takes it past its budget."""
+        whole = min(self.image_tokens + self.logit_rows, BUCKETS[-1]) if self.whole_images else 0
+        return max(self.batch_tokens, whole)
 
     @property
     def logit_rows(self) -> int:

@@ -36,9 +36,7 @@ class LogitEdits:
                     self._table.edit_sample(sample, masks[sample], 0, 0)
         if sequence.penalties:
             previous, count = None, 0
-            for sample, row in enumerate(
-                sequence.penalties.rows(sequence.tokens, piece.drafts), first_sample
-            ):
+            for sample, row in enumerate(sequence.penalties.rows(sequence.text, piece.drafts), first_sample):
                 if row is not previous:
                     previous, count = row, len(row) // RECORD.size
                     self._adjustments.append(row)

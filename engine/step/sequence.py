@@ -14,6 +14,9 @@ from ..protocol import DraftSource, Job, Submit
 from ..sampling.closing import Closing
 from ..sampling.constraint import CompiledGrammar, Constraint
 from ..sampling.penalties import Penalties
+from .prompt_images import PromptImages
+
+NO_HORIZON = 2**31
 
 
 @dataclass(eq=False, slots=True, weakref_slot=True, kw_only=True)
@@ -25,6 +28,9 @@ class Sequence(CachedSequence):
     limit: int  # the length at which the reply ends
     penalties: Penalties | None = None
     constraint: Constraint | Closing | None = None
+    images: PromptImages | None = None
+    horizon: int = NO_HORIZON  # rows from here on wait for the tower
+    _text: list[int] = field(default_factory=list)
 
     cached: int = 0  # where it joined the batch
     from_disk: int = 0  # how many of those positions were read from disk
@@ -34,7 +40,11 @@ class Sequence(CachedSequence):
 
     @staticmethod
     def submitted(
-        command: Submit, context: int, vocabulary: int, grammar: CompiledGrammar | None
+        command: Submit,
+        context: int,
+        vocabulary: int,
+        grammar: CompiledGrammar | None,
+        images: PromptImages | None = None,
     ) -> Sequence:
         job, tokens = command.job, command.job.prompt + command.resumed
         if not job.prompt or len(tokens) > context:
@@ -43,16 +53,28 @@ class Sequence(CachedSequence):
         if min(ids) < 0 or max(ids) >= vocabulary:
             raise SamebitError(f"token ids must be from 0 to {vocabulary - 1}")
         limit = min(len(job.prompt) + job.max_tokens, context)
-        sequence = Sequence(id=command.id, job=job, tokens=tokens, limit=limit)
+        sequence = Sequence(id=command.id, job=job, tokens=tokens, limit=limit, images=images)
+        text = job.prompt
+        if images:
+            images.stand_in(tokens)
+            text = sequence._text = images.leave_out(job.prompt)
         if command.resumed:
             sequence.scored = len(job.prompt)
         if Penalties.needed(job.sampling):
-            sequence.penalties = Penalties(job.sampling, job.prompt, vocabulary)
+            sequence.penalties = Penalties(job.sampling, text, vocabulary)
         if job.constraint and grammar:
             sequence.constraint = grammar.start(job.constraint, job.stop_tokens)
             for token in command.resumed:
                 sequence.constraint.accept(token)
         return sequence
+
+    @property
+    def text(self) -> list[int]:
+        """The tokens without the images' rows, for penalties and copies. It is always the same list."""
+        if not self.images:
+            return self.tokens
+        self._text += self.tokens[len(self._text) + self.images.rows :]
+        return self._text
 
     @property
     def gap(self) -> int:

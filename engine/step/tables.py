@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...kernels.table import PAGE_TOKENS, HostTable, StepTable
+from ...kernels.table import IMAGE_ROW, PAGE_TOKENS, HostTable, StepTable
 from ..cache.allocator import pages_for
+from ..cache.disk.names import FIRST_STAND_IN
+from .prompt_images import PromptImages
 from .sequence import Piece, Sequence
 
 SAMPLE_RECORD = struct.Struct("<Qiiiififfiiii8x")  # kernels.table.SAMPLE; far quicker than NumPy by the row
@@ -38,9 +40,13 @@ class TableWriter:
         self._sequence_words: list[int] = []
         self._pages = array("i")
         self.rows = self.sequences = self.samples = 0
+        self.after_images: list[tuple[PromptImages, slice, int]] = []  # rows, and their first position
 
     def add_rows(self, sequence: Sequence, start: int, tokens: list[int], replay: int, logged: int) -> None:
         words, pages, index = self._row_words, sequence.pages, self.sequences
+        if sequence.images and sequence.images.affect(start):
+            self.after_images.append((sequence.images, slice(self.rows, self.rows + len(tokens)), start))
+            tokens = [token if token < FIRST_STAND_IN else 0 for token in tokens]
         self._sequence_words += (
             self.rows,
             len(tokens),
@@ -99,6 +105,13 @@ class TableWriter:
     def edit_sample(self, sample: int, mask: int, first_adjustment: int, adjustments: int) -> None:
         offset = sample * SAMPLE_RECORD.size + EDITS_OFFSET
         SAMPLE_EDITS.pack_into(self._samples, offset, mask, first_adjustment, adjustments)
+
+    def image_rows(self, least: int) -> NDArray[np.int32]:
+        """An IMAGE_ROW for each row, and zeros up to `least` rows."""
+        records = np.zeros(max(self.rows, least), IMAGE_ROW)
+        for images, rows, start in self.after_images:
+            images.describe(records[rows], start)
+        return records.view(np.int32)
 
     def words(self, sample_now: bool = True) -> NDArray[Any]:
         host, pages = self._host, len(self._pages)

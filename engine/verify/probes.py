@@ -24,6 +24,7 @@ def merge(total: Output, outputs: Iterable[Output]) -> Output:
         total.prompt_logprobs += output.prompt_logprobs
         extend_spans(total.spans, output.spans)
         total.computed += output.computed
+        total.encoded += output.encoded
         total.drafted += output.drafted
         total.accepted += output.accepted
         total.from_disk += output.from_disk

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from ....kernels.table import PAGE_TOKENS
 
 PAGES, STATES = "pages", "states"
+FIRST_STAND_IN = 2**32  # from here on a token stands for a row of an image, and holds its digest
 
 
 class FileNames:
@@ -51,4 +52,13 @@ def prefix_of(space: str) -> str:
 
 def _chained(key: bytes, tokens: list[int]) -> bytes:
     """Clients choose the tokens, so a collision must be out of their reach."""
-    return hashlib.sha256(key + struct.pack(f"<{len(tokens)}I", *tokens)).digest()
+    if max(tokens, default=0) < FIRST_STAND_IN:
+        return hashlib.sha256(key + struct.pack(f"<{len(tokens)}I", *tokens)).digest()
+    return hashlib.sha256(key + b"".join(map(_spelled, tokens))).digest()
+
+
+def _spelled(token: int) -> bytes:
+    """A stand-in starts with the bytes of an id that no vocabulary reaches."""
+    if token < FIRST_STAND_IN:
+        return token.to_bytes(4, "little")
+    return b"\xff" * 4 + (token - FIRST_STAND_IN).to_bytes(32, "little")
