@@ -7,6 +7,7 @@ from them. `decimal` rounds exp and ln correctly everywhere. c/elementary.h is t
 from __future__ import annotations
 
 from decimal import Context, Decimal
+from functools import lru_cache
 
 # Raise it whenever a bit of any reply changes on any device, then record the digests in tests/arithmetic.
 # `system_fingerprint` hashes it, so replies and records from releases with one version are comparable.
@@ -23,7 +24,8 @@ def log(x: float) -> float:
     return float(_DIGITS.ln(Decimal(x)))
 
 
-def rope_frequencies(base: float, pairs: int) -> list[float]:
+@lru_cache(maxsize=16)  # every layer asks
+def rope_frequencies(base: float, pairs: int) -> tuple[float, ...]:
     """base ** (-i / pairs), for each pair of rotated dimensions."""
     step = _DIGITS.divide(_DIGITS.ln(Decimal(base)), -pairs)
-    return [float(_DIGITS.exp(_DIGITS.multiply(step, pair))) for pair in range(pairs)]
+    return tuple(float(_DIGITS.exp(_DIGITS.multiply(step, pair))) for pair in range(pairs))

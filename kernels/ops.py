@@ -30,7 +30,7 @@ ACTIVATION_BLOCK = 32  # values that share one int8 scale
 CONV_TAPS = 4
 DELTA_DIM = 128
 DELTA_RECORD = 2 * DELTA_DIM + 4  # floats, padded to 16 bytes
-HEAD_DIMS = (32, 64, 96, 128, 256)
+HEAD_DIMS = (32, 64, 96, 128, 256, 512)
 
 # Every kernel sees these.
 CONSTANTS = {
@@ -98,7 +98,7 @@ class Embed:
 
 @dataclass(frozen=True)
 class Angles:
-    """out = [cos(position * frequencies), sin(position * frequencies)], to 1e-6 at any position.
+    """out = magnitude * [cos(position * frequencies), sin(the same)], to 1e-6 at any position.
 
     With `images`, frequency i meets the position plus the row's shift along axes[i].
     """
@@ -108,6 +108,7 @@ class Angles:
     out: Buffer
     images: ImageRows = None
     axes: tuple[int, ...] = ()
+    magnitude: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -265,32 +266,38 @@ class Experts:
 
 @dataclass(frozen=True)
 class StoreKv:
-    """Writes rope(norm(k)) and v, head by head, at each row's position, rounded to the cache types."""
+    """Writes rope(norm(k)) and v, head by head, at each row's position, rounded to the cache types.
+
+    With a `value_eps`, v is first normalised, with no weight. `k` and `v` may be one buffer.
+    """
 
     table: StepTable
     k: Buffer
     v: Buffer
     norm: RmsNorm | None
-    rope: Rope
+    rope: Rope | None
     cache: KvCache
+    value_eps: float | None = None  # positive
 
 
 @dataclass(frozen=True)
 class Attend:
     """Attention of rope(norm(q)) over cached positions from `first_key` to the row's own.
 
-    With a `window`, a row sees no key that many positions or more before it. Unless `causal`, it also
-    sees its sequence's later rows in the step, so its bits depend on them: that is for drafters.
+    With a `window`, a row sees no key that many positions or more before it, and the pages that lie wholly
+    before the window of a sequence's first row are never read. Unless `causal`, a row also sees its
+    sequence's later rows in the step, so its bits depend on them: that is for drafters.
 
     Head h reads KV head h // (heads / cache.heads); scores are multiplied by `score_scale`. When
     `gated`, each head of `q` is followed by as many gate values, whose sigmoid scales the output.
+    `sinks` adds one unscaled score to each head's softmax, whose value is zero.
     A row with no keys gives zeros. Queries and softmax weights may be rounded to f16.
     """
 
     table: StepTable
     q: Buffer
     norm: RmsNorm | None
-    rope: Rope
+    rope: Rope | None
     cache: KvCache
     heads: int
     gated: bool
@@ -299,6 +306,7 @@ class Attend:
     scale: Annotated[float | None, HOST_ONLY] = None  # positive; None is the usual head_dim ** -0.5
     window: int = 0  # or 0 for none
     causal: bool = True
+    sinks: Vector | None = None
 
     DERIVED = ("score_scale",)
 

@@ -31,6 +31,7 @@ _NEUTRAL_VALUES: dict[str, Collection[object]] = {
     "attention.max_alibi_bias": (0,),
     "attention.output_scale": (0, 1),
     "attention.qk_clip": (0,),
+    "attention.shared_kv_layers": (0,),
     "attention.sliding_window": (0,),
     "attention.temperature_scale": (0,),
     "attention.value_scale": (0, 1),

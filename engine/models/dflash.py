@@ -19,7 +19,7 @@ from ...kernels.table import MAX_DRAFTS, MAX_TOP_LOGPROBS
 from ..files.header import quoted
 from ..files.model_file import Tensor
 from .accounting import refuse_unhonoured_keys, refuse_unhonoured_scale, refuse_unread_tensors
-from .attention import read_attention
+from .attention import read_attention, rope_of
 from .block import Block
 from .config import Config
 from .source import Source
@@ -137,10 +137,10 @@ class DFlash:
             run.table, k, v, block.norm("attn_k_norm", spec.head_dim), *self._rope_and_cache(block)
         )
 
-    def _rope_and_cache(self, block: Block) -> tuple[ops.Rope, ops.KvCache]:
+    def _rope_and_cache(self, block: Block) -> tuple[ops.Rope | None, ops.KvCache]:
         run, spec = block.run, self._attention
         cache = run.workspace.kv_cache(f"dflash {block.index}", spec.kv_heads, spec.head_dim)
-        return ops.Rope(run.angles(spec.rope.frequencies), adjacent_pairs=False), cache
+        return rope_of(block, spec.rope), cache
 
     def _attend(self, block: Block, u: Buffer, norm: RmsNorm | None, out: Buffer) -> Iterator[Op]:
         run, spec, source = block.run, self._attention, self._source

@@ -62,7 +62,7 @@ class Pass:
     def __init__(self, workspace: Workspace, table: StepTable) -> None:
         self.workspace, self.table, self.live = workspace, table, table.live_rows
         self._views: dict[tuple[str, int], Buffer] = {}
-        self._angles: dict[tuple[float, ...], Buffer] = {}
+        self._angles: dict[tuple[tuple[float, ...], float], Buffer] = {}
         self._uncomputed: list[Op] = []
 
     @staticmethod
@@ -84,12 +84,12 @@ class Pass:
             return self.workspace.buffer(f"{name} {layer}", width, capacity.long_draft_rows).take(rows)
         return self.buffer(name, width)
 
-    def angles(self, frequencies: tuple[float, ...]) -> Buffer:
+    def angles(self, frequencies: tuple[float, ...], magnitude: float = 1.0) -> Buffer:
         """The rows' cosines and sines, for ops that go through `with_angles`. Equal ropes share them."""
-        if frequencies not in self._angles:
-            out = self._angles[frequencies] = self.buffer(f"angles {len(self._angles)}", 2 * len(frequencies))
-            self._uncomputed.append(Angles(self.table, frequencies, out))
-        return self._angles[frequencies]
+        if (rope := (frequencies, magnitude)) not in self._angles:
+            out = self._angles[rope] = self.buffer(f"angles {len(self._angles)}", 2 * len(frequencies))
+            self._uncomputed.append(Angles(self.table, frequencies, out, magnitude=magnitude))
+        return self._angles[rope]
 
     def with_angles(self, ops: Iterable[Op]) -> list[Op]:
         """The ops, after one for each rope that they are the first in this program to use."""

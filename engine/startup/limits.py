@@ -25,7 +25,7 @@ def wanted_limits(model: Model, options: EngineOptions, device_kind: str) -> Lim
             raise SamebitError(f"{flag} is {value}, and can be at most {BUCKETS[-1]}")
     (draft, draft_max, copy_max), parallel = _drafts(model, options), options.parallel or DEFAULT_PARALLEL
     return Limits(
-        context=_context(model, options),
+        context=options.context or model.config.trained_context,
         parallel=parallel,
         batch_tokens=options.batch_tokens or max(BATCH_TOKENS[device_kind], parallel),
         draft=draft,
@@ -59,11 +59,3 @@ def _at_most(most: int, flag: str, wanted: int) -> int:
     if wanted > most:  # commands written for llama-server often say 16 or 64
         log.warning("%s is %d, but at most %d tokens are drafted", flag, wanted, most)
     return min(wanted, most)
-
-
-def _context(model: Model, options: EngineOptions) -> int:
-    wanted, window = options.context or model.config.trained_context, model.config.window
-    if 0 < window < wanted:
-        log.warning("the context is limited to the model's attention.sliding_window of %d tokens", window)
-        return window
-    return wanted

@@ -52,11 +52,19 @@ class Heads:
     scale: float | None = None
     window: int = 0
     causal: bool = True
+    sinks: bool = False
+    keys_as_values: bool = False  # and normalised, as in Gemma 4
+    magnitude: float = 1.0  # of the angles; 0 for no rope
 
     def __str__(self) -> str:
         options = "-gated" * self.gated + "-from1" * self.first_key + f"-by{self.scale}" * bool(self.scale)
         options += f"-window{self.window}" * bool(self.window) + "-ahead" * (not self.causal)
+        options += "-sinks" * self.sinks + "-kv" * self.keys_as_values
+        options += "-unturned" * (not self.magnitude) + "-yarn" * (self.magnitude > 1)
         return f"{self.heads}over{self.kv_heads}x{self.dim}-{self.key_type}-{self.value_type}{options}"
+
+
+SLIDING = Heads(8, 1, 64, False, window=37, sinks=True, magnitude=1.35)  # as in gpt-oss
 
 
 class _Attention:
@@ -74,21 +82,26 @@ class _Attention:
         self.cache = KvCache(keys, values, shape.key_type, shape.value_type, shape.kv_heads, dim, context)
         self.q = make.activations(rows, shape.heads * dim * (1 + shape.gated))
         self.k, self.v = (make.activations(rows, shape.kv_heads * dim) for _ in range(2))
+        if shape.keys_as_values:
+            self.v = self.k
         self.out = make.activations(rows, shape.heads * dim)
         self.angles = make.activations(rows, dim // 4 if shape.gated else dim)
         # The gain makes a few keys matter, so that losing one shows.
         self.q_norm = make.norm(dim, 2.0) if shape.gated else None
         self.k_norm = make.norm(dim) if shape.gated else None
+        self.sinks = make.vector(shape.heads, -2, 12) if shape.sinks else None  # below and above the scores
 
     def queries(self, lengths: Sequence[int]) -> list[Array]:
         return [2 * rows for rows in normal_rows(self.rng, self.q.width, lengths)]
 
     def program(self, table: StepTable) -> Program:
         n, shape, half = table.rows.rows, self.shape, self.angles.width // 2
-        rope, q, out = ops.Rope(self.angles.take(n), not shape.gated), self.q.take(n), self.out.take(n)
+        angles, q, k, out = (each.take(n) for each in (self.angles, self.q, self.k, self.out))
+        rope = ops.Rope(angles, not shape.gated) if shape.magnitude else None
+        v, eps = self.v.take(n), 0.3 if shape.keys_as_values else None
         return [
-            ops.Angles(table, tuple(rope_frequencies(1e4, half)), rope.angles),
-            ops.StoreKv(table, self.k.take(n), self.v.take(n), self.k_norm, rope, self.cache),
+            ops.Angles(table, rope_frequencies(1e4, half), angles, magnitude=shape.magnitude),
+            ops.StoreKv(table, k, v, self.k_norm, rope, self.cache, eps),
             ops.Attend(
                 table,
                 q,
@@ -102,6 +115,7 @@ class _Attention:
                 shape.scale,
                 shape.window,
                 shape.causal,
+                self.sinks,
             ),
         ]
 
@@ -130,7 +144,8 @@ class _Window(NamedTuple):
 def _long_attention(shape: Heads, keys: int, backend: Backend) -> CheckResult:
     """Fills the cache without attending. Then the last 8 tokens attend, together and in parts.
 
-    Each part is followed by nothing, and then by keys and values of the opposite sign.
+    Each part is followed by nothing, and then by keys and values of the opposite sign. The pages before
+    a step's window are given up, as a cache may do: their entries name a page of NaNs.
     """
     layer = _Attention(shape, [keys], LONG_CHUNK)
     k, v = (normal_rows(layer.rng, buffer.width, [keys])[0] for buffer in (layer.k, layer.v))
@@ -153,12 +168,16 @@ def _long_attention(shape: Heads, keys: int, backend: Backend) -> CheckResult:
             host.rows["position"][: end - start] = positions
             host.rows["page"][: end - start] = pages[positions // PAGE_TOKENS]
             host.pages[: len(pages)] = pages
+            if shape.window:
+                host.pages[: max(start + 1 - shape.window, 0) // PAGE_TOKENS] = pages[-1]
             backend.write(whole, host.used(len(pages)))
             signs = np.where(positions < end - negated, 1, -1)[:, None]
             rig.write(layer.k.take(bucket), k[start:end] * signs)
             rig.write(layer.v.take(bucket), v[start:end] * signs)
             plan.run()
 
+        for side in (layer.cache.keys, layer.cache.values):
+            backend.write(side.take(1, int(pages[-1])), np.full((1, side.width), 0xFF, np.uint8))
         for start in range(0, keys, LONG_CHUNK):
             step(LONG_CHUNK, start, min(start + LONG_CHUNK, keys))
         outputs = []
@@ -322,6 +341,15 @@ def checks() -> Iterator[Check]:
     yield Check(
         "attention-4over2x128-ahead", partial(_attention, Heads(4, 2, 128, True, causal=False), LENGTHS)
     )
+    for shape in (SLIDING, Heads(8, 1, 512, False, keys_as_values=True), Heads(2, 2, 64, True, magnitude=0)):
+        yield Check(f"attention-{shape}", partial(_attention, shape, LENGTHS))
+    # In each, the window of one of the last rows is the first to leave a page or a segment.
+    for shape, keys in (
+        (SLIDING, 2176 + 40),
+        (Heads(2, 1, 256, False, "q8_0", "q8_0", window=1024, keys_as_values=True), 3072 + 4),
+        (Heads(4, 1, 512, False, "q8_0", "q8_0", window=300, sinks=True), 768 + 303),
+    ):
+        yield Check(f"long-attention-{keys}-{shape}", partial(_long_attention, shape, keys))
     yield Check("attention-handoff", _attention_then_project)
     for shape, keys in _long_cases():
         yield Check(f"long-attention-{keys}-{shape}", partial(_long_attention, shape, keys))

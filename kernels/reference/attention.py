@@ -5,14 +5,16 @@ from __future__ import annotations
 import numpy as np
 
 from .. import ops
-from ..memory import Buffer
+from ..memory import Buffer, Vector
 from ..table import PAGE_TOKENS
 from .host import Array, Host, int8_blocks, normalized, rows_of, sigmoid, softmax
 
 Q8_BLOCK = np.dtype([("scale", "f2"), ("codes", "i1", 32)])
 
 
-def _rotated(host: Host, x: Array, rope: ops.Rope) -> Array:
+def _rotated(host: Host, x: Array, rope: ops.Rope | None) -> Array:
+    if rope is None:
+        return x
     half = rope.angles.width // 2
     cos, sin = np.split(host.view(rope.angles)[: len(x), None], 2, -1)
     if rope.adjacent_pairs:
@@ -49,9 +51,17 @@ def store_kv(host: Host, op: ops.StoreKv) -> None:
     shape = (len(rows), cache.heads, cache.head_dim)
     k = _rotated(host, normalized(host.view(op.k)[: len(rows)].reshape(shape), op.norm), op.rope)
     v = host.view(op.v)[: len(rows)].reshape(shape)
+    if op.value_eps:
+        v = v / np.sqrt(np.square(v, dtype=np.float64).mean(-1, keepdims=True) + op.value_eps)
     places = rows["page"], rows["position"] % PAGE_TOKENS
     _pages(host, cache.keys)[places] = _encoded(k, cache.key_type)
     _pages(host, cache.values)[places] = _encoded(v, cache.value_type)
+
+
+def _shares(scores: Array, sinks: Vector | None) -> Array:
+    if sinks is None:
+        return softmax(scores)
+    return softmax(np.concatenate([scores, sinks.values.reshape(*scores.shape[:2], 1)], -1))[..., :-1]
 
 
 def attend(host: Host, op: ops.Attend) -> None:
@@ -60,17 +70,18 @@ def attend(host: Host, op: ops.Attend) -> None:
     q = _rotated(host, normalized(inputs[..., :dim], op.norm), op.rope)
     out = np.zeros_like(q)
     for sequence in host.sequences(op.table):
-        positions = np.arange(op.first_key, sequence["start"] + sequence["rows"])
+        first = max(op.first_key, sequence["start"] + 1 - op.window) if op.window else op.first_key
+        positions = np.arange(first, sequence["start"] + sequence["rows"])
         pages = host.view(op.table.pages)[0, sequence["first_page"] + positions // PAGE_TOKENS]
         places, shape = (pages, positions % PAGE_TOKENS), (len(positions), cache.heads, dim)
         k = _decoded(_pages(host, cache.keys)[places], cache.key_type).reshape(shape).transpose(1, 2, 0)
         v = _decoded(_pages(host, cache.values)[places], cache.value_type).reshape(shape).transpose(1, 0, 2)
         for position, row in enumerate(range(count)[rows_of(sequence)], sequence["start"]):
-            end = position + 1 - op.first_key
+            end = position + 1 - first
             seen = slice(max(end - op.window, 0) if op.window else 0, end if op.causal else len(positions))
             if seen.stop > 0:
                 scores = q[row].reshape(cache.heads, -1, dim) @ k[..., seen] * op.score_scale
-                out[row] = (softmax(scores) @ v[:, seen]).reshape(op.heads, dim)
+                out[row] = (_shares(scores, op.sinks) @ v[:, seen]).reshape(op.heads, dim)
     if op.gated:
         out *= sigmoid(inputs[..., dim:])
     host.view(op.out)[:count] = out.reshape(count, -1)

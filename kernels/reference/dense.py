@@ -48,7 +48,7 @@ def angles(host: Host, op: ops.Angles) -> None:
     if op.images:
         positions = positions + host.records(op.images, IMAGE_ROW)["shifts"][: len(positions), op.axes]
     radians = positions * np.array(op.frequencies)
-    host.view(op.out)[: len(radians)] = np.hstack([np.cos(radians), np.sin(radians)])
+    host.view(op.out)[: len(radians)] = op.magnitude * np.hstack([np.cos(radians), np.sin(radians)])
 
 
 def inject(host: Host, op: ops.Inject) -> None:

@@ -13,7 +13,7 @@ from samebit.kernels.checks.rig import random_rows
 from samebit.kernels.gpu.report import launches_for
 from samebit.kernels.gpu.targets import TARGETS
 from samebit.kernels.memory import TENSOR_TYPES
-from tests.architectures.running import mean_error, outcome, started
+from tests.architectures.running import mean_error, outcome
 from tests.files.rewriting import contents, floats, save, save_shards, split_off_mtp, stored
 from tests.files.safetensors_models import CONFIGS, weights, write_safetensors_model
 from tests.serving.servers import serving
@@ -163,11 +163,13 @@ def test_a_scale_comes_before_the_bias(tmp_path, device, reference):
     assert outcome(scaled, device, PROMPT) == outcome(tmp_path / "plain.gguf", device, PROMPT)
 
 
-def test_a_sliding_window_ends_the_context(generated, tmp_path, device):
+def test_a_sliding_window_changes_only_the_positions_past_it(generated, tmp_path, device):
     metadata, tensors = contents(generated("tiny"))
-    path = save(tmp_path / "window.gguf", metadata | {"qwen35.attention.sliding_window": 128}, tensors)
-    with started(path, device, context=256) as engine:
-        assert engine.ready.context == 128
+    path = save(tmp_path / "window.gguf", metadata | {"qwen35.attention.sliding_window": 70}, tensors)
+    full, sliding = (
+        outcome(each, device, [*range(80)]).prompt_logprobs for each in (generated("tiny"), path)
+    )
+    assert sliding[:70] == full[:70] and sliding[70] != full[70]
 
 
 @pytest.mark.parametrize(("biases_too", "count"), [(True, 4), (False, 2)])

@@ -74,7 +74,7 @@ def seeded_weights():
 WEIGHTS = seeded_weights()
 
 
-def float64_logits(by_layer):
+def float64_logits(by_layer, windows=(0,) * LAYERS):
     w, n = {name: values.astype(np.float64) for name, values in WEIGHTS.items()}, len(TOKENS)
 
     def rms(x, name):
@@ -96,6 +96,7 @@ def float64_logits(by_layer):
         q, k = (rope(each, rotated, base, index % 2) for each in (q, k))
         k, v = (each.repeat(heads // kv_heads, axis=1) for each in (k, v))
         shares = np.tril(np.exp(np.einsum("phd,jhd->hpj", q, k) * scale))
+        shares = np.triu(shares, 1 - (windows[index] or n))
         mixed = np.einsum("hpj,jhd->phd", shares / shares.sum(-1, keepdims=True), v)
         x = x + mixed.reshape(n, -1) @ w[f"{blk}.attn_output"].T
         if inner:
@@ -192,9 +193,12 @@ def test_the_benchmark_counts_each_layers_own_cache(motley, monkeypatch):
     assert model.step_bytes(1, 1) is None
 
 
-def test_the_shortest_window_ends_the_context(motley, device):
-    with started(motley({"attention.sliding_window": [0, 192, 128, 0]}), device) as engine:
-        assert engine.ready.context == 128
+def test_each_layer_has_its_own_window(motley, device):
+    windows = [0, 9, 66, 0]
+    with started(motley({"attention.sliding_window": windows}), device) as engine:
+        logits = all_logits(engine, TOKENS)
+    assert np.abs(logits - float64_logits(BY_LAYER, windows)).mean() < 0.005
+    assert np.abs(logits - float64_logits(BY_LAYER, [0, 10, 66, 0])).mean() > 0.05
 
 
 @pytest.mark.parametrize("key", FAMILY.honours)

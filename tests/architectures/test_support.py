@@ -54,7 +54,7 @@ def zero_from(path, offset):
         ("prism.hadamard.version", 1, "rotated weights.*prism.hadamard"),
         ("tokenizer.ggml.pre", "tekken", "tekken"),
         ("tokenizer.ggml.model", "bert", "bert"),
-        (".rope.scaling.type", "yarn", "yarn"),
+        (".rope.scaling.type", "longrope", "longrope"),
         (".attention.key_length", 80, "heads of 80"),
         (".attention.head_count_kv", [2, 4], "differs between layers"),
         *((".attention.causal", False, ""), (".attention.scale", 0.5, ""), (".logit_scale", 8.0, "")),

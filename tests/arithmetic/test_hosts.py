@@ -42,8 +42,8 @@ def test_python_that_feeds_a_reply_calls_no_inexact_function():
 
 
 def test_rope_frequencies_are_correctly_rounded():
-    assert arithmetic.rope_frequencies(1e8, 8) == [1.0, 0.1, 0.01, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7]
-    assert arithmetic.rope_frequencies(2.0, 2) == [1.0, math.sqrt(0.5)]
+    assert arithmetic.rope_frequencies(1e8, 8) == (1.0, 0.1, 0.01, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7)
+    assert arithmetic.rope_frequencies(2.0, 2) == (1.0, math.sqrt(0.5))
 
 
 @pytest.fixture(scope="module")

@@ -28,12 +28,25 @@ LLAMA3_SCALING = {
     "original_max_position_embeddings": 64,
 }
 MOE = {"num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 64, "norm_topk_prob": True}
+YARN = {"rope_type": "yarn", "factor": 16.0, "original_max_position_embeddings": 32}
+EVERY_YARN_KEY = YARN | {
+    "beta_fast": 3.0,
+    "beta_slow": 0.5,
+    "truncate": False,
+    "mscale": 2.0,
+    "mscale_all_dim": 1.0,
+}
+SECOND_LAYER_SLIDES = {"use_sliding_window": True, "sliding_window": 21, "max_window_layers": 1}
 CONFIGS = {
     "llama": COMMON | {"model_type": "llama", "tie_word_embeddings": True},
     "llama3": COMMON | {"model_type": "llama", "rope_scaling": LLAMA3_SCALING},
     "qwen2": COMMON | {"model_type": "qwen2", "tie_word_embeddings": True},
     "qwen3": COMMON | {"model_type": "qwen3", "head_dim": 128},
     "qwen3moe": COMMON | {"model_type": "qwen3_moe", "head_dim": 128} | MOE,
+    "qwen3-yarn": COMMON | {"model_type": "qwen3", "head_dim": 128, "rope_scaling": YARN},
+    "mistral-window": COMMON
+    | {"model_type": "mistral", "sliding_window": 21, "rope_scaling": EVERY_YARN_KEY},
+    "qwen2-window": COMMON | {"model_type": "qwen2"} | SECOND_LAYER_SLIDES,
 }
 TEMPLATE = "{% for message in messages %}{{ message.content }}<|im_end|>{% endfor %}"
 

@@ -72,9 +72,18 @@ def test_a_tied_head_is_stored_once(tmp_path, folder):
     )
 
 
-def test_a_sliding_window_limits_the_context(tmp_path):
+def test_a_sliding_window_leaves_the_context_whole(tmp_path):
     file = load(write_safetensors_model(tmp_path / "mistral", model_type="mistral", sliding_window=128))
-    assert file.metadata["llama.context_length"] == 128
+    assert file.metadata["llama.context_length"] == 512
+    assert file.metadata["llama.attention.sliding_window"] == 128
+
+
+def test_yarn_extends_a_context_that_the_config_left_short(tmp_path):
+    rope = {"type": "yarn", "factor": 4, "original_max_position_embeddings": 400}
+    assert (
+        load(write_safetensors_model(tmp_path / "m", rope_scaling=rope)).metadata["llama.context_length"]
+        == 1600
+    )
 
 
 def test_any_file_of_a_safetensors_model_names_it(folder):
@@ -257,7 +266,7 @@ def test_an_unwritable_cache_is_named(folder, cache):
         ({"model_type": "qwen3_5"}, "'qwen3_5' .*use a GGUF file"),
         ({"hidden_size": "wide"}, "hidden_size"),
         ({"num_attention_heads": 0}, "num_attention_heads"),
-        ({"rope_scaling": {"type": "yarn", "factor": 4}}, "rope scaling 'yarn'"),
+        ({"rope_scaling": {"type": "longrope", "factor": 4}}, "rope scaling 'longrope'"),
         ({"hidden_act": "gelu"}, "activation 'gelu'"),
         ({"quantization_config": {"quant_method": "awq"}}, "already quantised"),
         ({"intermediate_size": 256}, r"gate_proj.weight has shape \[192, 128\], not \[256, 128\]"),

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-from gguf import GGUFWriter
+from gguf import GGUFWriter, RopeScalingType
 from msgspec import Meta, Struct
 from numpy.typing import NDArray
 
-from ....kernels.arithmetic import rope_frequencies
+from ....kernels.arithmetic import log, rope_frequencies
 from ....kernels.errors import SamebitError
 from ..header import quoted
 from .layout import CONFIG, read_json
@@ -36,10 +36,17 @@ class RopeParameters(Struct):
     rope_type: str | None = None
     type: str | None = None  # the older name of rope_type
     rope_theta: Positive | None = None
-    factor: Positive = 8.0
+    factor: Positive | None = None
     low_freq_factor: Positive = 1.0
     high_freq_factor: Positive = 4.0
-    original_max_position_embeddings: Size = 8192
+    original_max_position_embeddings: Size | None = None
+    # The rest are YaRN's.
+    beta_fast: Positive | None = None
+    beta_slow: Positive | None = None
+    attention_factor: Positive | None = None
+    mscale: Annotated[float, Meta(ge=0, lt=1e30)] | None = None
+    mscale_all_dim: Annotated[float, Meta(ge=0, lt=1e30)] | None = None
+    truncate: bool | None = None
 
     @property
     def kind(self) -> str:
@@ -63,6 +70,8 @@ class SafetensorsConfig(_Kind):
     rope_parameters: RopeParameters | None = None  # transformers 5 keeps both of the above here
     sliding_window: Size | None = None
     use_sliding_window: bool | None = None
+    max_window_layers: int = 28  # of Qwen's layers, so many come first and do not slide
+    layer_types: list[str] | None = None
     num_experts: Size | None = None
     num_local_experts: Size | None = None
     num_experts_per_tok: Size = 8
@@ -98,10 +107,16 @@ class SafetensorsConfig(_Kind):
 
     @property
     def context(self) -> int:
-        """Within its window, a model with sliding attention is one with full attention."""
-        slides = self.model_type == "mistral" or self.use_sliding_window
-        window = self.sliding_window if slides else None
-        return min(self.max_position_embeddings, window or self.max_position_embeddings)
+        """Qwen's instructions for YaRN leave max_position_embeddings as it was."""
+        rope, stated = self.rope, self.max_position_embeddings
+        if rope.kind == "yarn" and rope.factor and rope.original_max_position_embeddings:
+            return max(stated, int(min(rope.factor * rope.original_max_position_embeddings, 2**31 - 1)))
+        return stated
+
+    @property
+    def window(self) -> int:
+        slides = self.model_type == "mistral" or (self.use_sliding_window and self.architecture != "llama")
+        return (self.sliding_window or 0) if slides else 0
 
 
 def read_config(folder: Path) -> SafetensorsConfig:
@@ -113,7 +128,8 @@ def read_config(folder: Path) -> SafetensorsConfig:
             "use a GGUF file of the model"
         )
     config = read_json(path, SafetensorsConfig)
-    rope_kinds = ("default", "llama3") if config.architecture == "llama" else ("default",)
+    rope_kinds: tuple[str, ...] = ("default", "llama3") if config.architecture == "llama" else ("default",)
+    rope_kinds += ("yarn",)
     unsupported = {
         "weights that are already quantised": config.quantization_config,
         f"the activation {quoted(config.hidden_act)}": config.hidden_act not in ("silu", "swish"),
@@ -140,17 +156,48 @@ def add_hyperparameters(header: GGUFWriter, config: SafetensorsConfig) -> None:
     header.add_rope_freq_base(config.rope_base)
     header.add_rope_dimension_count(config.head_size)
     header.add_vocab_size(config.vocab_size)
+    if config.window:
+        _add_window(header, config)
+    if config.rope.kind == "yarn":
+        _add_yarn(header, config)
     if config.experts:
         header.add_expert_count(config.experts)
         header.add_expert_used_count(config.num_experts_per_tok)
         header.add_expert_feed_forward_length(config.moe_intermediate_size)
 
 
+def _add_window(header: GGUFWriter, config: SafetensorsConfig) -> None:
+    header.add_sliding_window(config.window)
+    if config.model_type in ("qwen2", "qwen3"):  # in the others, every layer slides
+        # A layer count that the tensors do not bear out is refused later.
+        by_depth = [i >= config.max_window_layers for i in range(min(config.num_hidden_layers, 1 << 16))]
+        by_type = [kind == "sliding_attention" for kind in config.layer_types or ()]
+        header.add_sliding_window_pattern(by_type or by_depth)
+
+
+def _add_yarn(header: GGUFWriter, config: SafetensorsConfig) -> None:
+    rope, stated = config.rope, config.max_position_embeddings
+    original = rope.original_max_position_embeddings or stated
+    factor, magnitude = rope.factor or stated / original, rope.attention_factor
+    if not magnitude and rope.mscale and rope.mscale_all_dim:
+        growth = 0.1 * log(max(factor, 1))
+        magnitude = (1 + rope.mscale * growth) / (1 + rope.mscale_all_dim * growth)
+    header.add_rope_scaling_type(RopeScalingType.YARN)
+    header.add_rope_scaling_orig_ctx_len(original)
+    numbers = {"factor": factor, "yarn_attn_factor": magnitude}
+    numbers |= {"yarn_beta_fast": rope.beta_fast, "yarn_beta_slow": rope.beta_slow}
+    for key, value in numbers.items():
+        if value:
+            header.add_float32(f"{config.architecture}.rope.scaling.{key}", value)
+    if rope.truncate is not None:
+        header.add_bool(f"{config.architecture}.rope.scaling.yarn_truncate", rope.truncate)
+
+
 def llama3_rope_divisors(config: SafetensorsConfig) -> NDArray[np.float32]:
     """Slow frequencies are divided by the factor, fast ones are kept, and those between are blended."""
     rope = config.rope
     frequencies = np.array(rope_frequencies(config.rope_base, config.head_size // 2))
-    turns = rope.original_max_position_embeddings * frequencies / (2 * math.pi)
+    turns = (rope.original_max_position_embeddings or 8192) * frequencies / (2 * math.pi)
     above, span = turns - rope.low_freq_factor, rope.high_freq_factor - rope.low_freq_factor
     kept = np.clip(above / span, 0, 1) if span > 0 else (above >= 0).astype(np.float64)
-    return np.asarray(1 / ((1 - kept) / rope.factor + kept), np.float32)
+    return np.asarray(1 / ((1 - kept) / (rope.factor or 8.0) + kept), np.float32)

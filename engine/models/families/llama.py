@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..attention import read_attention
+from ..attention import in_each_layer, read_attention
 from ..family import Family, LayerSpec
 from ..feed_forward import read_feed_forward
 from ..source import Source
@@ -10,7 +10,8 @@ from ..source import Source
 
 def read_layers(source: Source, count: int) -> list[LayerSpec]:
     attention = read_attention(source, adjacent_pairs=True)
-    return [LayerSpec(attention, read_feed_forward(source, norm="ffn_norm"))] * count
+    network = read_feed_forward(source, norm="ffn_norm")
+    return [LayerSpec(each, network) for each in in_each_layer(source, attention, count)]
 
 
 FAMILY = Family(("llama",), read_layers, honours=("attention.sliding_window",))

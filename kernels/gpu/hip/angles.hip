@@ -30,7 +30,7 @@ KERNEL(WAVE) angles(const Angles op) {
     u32 quarter = (phase + (1u << 29)) >> 30;
     float x = (int)(phase - (quarter << 30)) * RADIANS_PER_UNIT;
     float cosine = series<0>(x), sine = x * series<1>(x);
-    float sign = quarter & 2 ? -1.0f : 1.0f;
+    float sign = quarter & 2 ? -op.magnitude : op.magnitude;
     op.out[row][i] = sign * (quarter & 1 ? -sine : cosine);
     op.out[row][FREQUENCIES + i] = sign * (quarter & 1 ? cosine : sine);
   }

@@ -12,7 +12,7 @@ from ...table import PAGE_TOKENS
 from ..launch import Gpu, Kernel, Launch, Lowering
 from ..matmul.operand import Operand, operand_for_next
 from .common import WAVE, divide_up
-from .segments import FIRST_PAGES, SPLIT_ROWS, Partials, partials
+from .segments import FIRST_PAGES, SPLIT_ROWS, Partials, partials, top_level
 
 TILE = 16
 FEW_ROWS = 8  # a bucket this small mostly holds one sequence
@@ -55,6 +55,7 @@ def lower_store_kv(lowering: Lowering, op: StoreKv) -> None:
 def lower_attend(lowering: Lowering, op: Attend) -> None:
     cache, count = op.cache, op.out.rows
     choice = f"attend {op.heads}/{cache.heads}x{cache.head_dim} {cache.key_type} {cache.value_type} {count}"
+    choice += f" window {op.window}" * bool(op.window)
     batch = lowering.choose(choice, _batches(lowering.gpu, op))
     store: StoreKv | None = lowering.handoffs.pop(("store", lowering.index), None)
     # With one batch for each sequence, a page has one reader, which can store the new rows itself.
@@ -75,7 +76,7 @@ def _group(op: Attend) -> int:
 
 
 def _store(op: StoreKv) -> Launch:
-    kernel = Kernel.of("mixers/store_kv.hip", "store_kv", **_head_macros(op))
+    kernel = Kernel.of("mixers/store_kv.hip", "store_kv", **_head_macros(op), **_store_macros(op))
     return Launch(kernel, (op.cache.heads, op.k.rows, 1), 2 * WAVE, (op,))
 
 
@@ -86,11 +87,12 @@ def _attend(gpu: Gpu, op: Attend, batch: QueryBatch, store: StoreKv | None, plac
         "mixers/attend.hip",
         "attend",
         **_head_macros(op),
+        **_store_macros(store),
         **_segment_macros(op),
         GROUP=_group(op),
         QUERIES=batch.queries,
         BLOCK_THREADS=threads,
-        RESIDENT=_resident(batch.queries),
+        RESIDENT=_resident(batch.queries, dim),
         SHARED_BYTES=shared_bytes,
     )
     tasks = max(gpu.units * batch.spread // cache.heads, 1)
@@ -110,24 +112,24 @@ def _attend(gpu: Gpu, op: Attend, batch: QueryBatch, store: StoreKv | None, plac
 
 def _batches(gpu: Gpu, op: Attend) -> list[QueryBatch]:
     """The shapes that fit, with the usual best for this bucket first."""
-    count, group = op.out.rows, _group(op)
+    count, group, dim = op.out.rows, _group(op), op.cache.head_dim
     sizes = [16, 32]
     if gpu.vendor == "nvidia" and _shared_bytes(gpu, op.cache, 64) <= gpu.shared_bytes:  # WMMA would spill
         sizes.append(64)
     if count > SPLIT_ROWS:  # small batches run more quickly, so long as all of them fit at once
-        best = TILE if count * op.heads <= TILE * _resident(TILE) * gpu.units else sizes[-1]
+        best = TILE if count * op.heads <= TILE * _resident(TILE, dim) * gpu.units else sizes[-1]
     else:  # the batch should hold one sequence's rows, which are mostly a token and three drafts
         queries = group * (count if count <= FEW_ROWS else 4)
         best = min((size for size in sizes if size >= queries), default=sizes[-1])
     others = [size for size in sizes if size != best and size < count * group + TILE]
-    usual = [QueryBatch(size, _resident(size)) for size in (best, *others)]
+    usual = [QueryBatch(size, _resident(size, dim)) for size in (best, *others)]
     spreads = (1, 2, 4) if count <= SPLIT_ROWS else ()
     return list(dict.fromkeys([*usual, *(QueryBatch(best, spread) for spread in spreads)]))
 
 
-def _resident(queries: int) -> int:
+def _resident(queries: int, dim: int) -> int:
     """The workgroups that fit on a unit at once."""
-    return 1 if queries > 32 else 2
+    return 1 if queries > 32 or dim > 256 else 2
 
 
 def _threads(dim: int) -> int:
@@ -148,22 +150,28 @@ def _merge(lowering: Lowering, op: Attend, places: Partials) -> Launch:
     dim, count = op.cache.head_dim, op.out.rows
     # Few rows have long folds, whose loads want many units. Many rows want light threads.
     threads, batch = (WAVE, 32) if count <= FEW_ROWS else (128, 8)
-    macros = {"DIM": dim, "BLOCK_THREADS": threads, "BATCH": batch} | _segment_macros(op)
+    macros = {"DIM": dim, "BLOCK_THREADS": threads, "BATCH": batch, "SINKS": int(op.sinks is not None)}
+    macros |= _segment_macros(op)
     arguments = (MergeArguments(op, places, operand_for_next(lowering, op.out)),)
     grid = (divide_up(op.out.width, 4 * threads), count, 1)
     return Launch(Kernel.of("mixers/merge.hip", "merge_attention", **macros), grid, threads, arguments)
 
 
 def _segment_macros(op: Attend) -> dict[str, int]:
-    return {"FIRST_PAGES": FIRST_PAGES, "WINDOW": op.window, "CAUSAL": int(op.causal)}
+    mask = {"WINDOW": op.window, "CAUSAL": int(op.causal)}
+    return mask | {"FIRST_PAGES": FIRST_PAGES, "TOP_LEVEL": top_level(op.window)}
+
+
+def _store_macros(op: StoreKv | None) -> dict[str, int]:
+    return {"VALUES_NORMED": int(bool(op and op.value_eps))}
 
 
 def _head_macros(op: StoreKv | Attend) -> dict[str, int]:
     return {
         "DIM": op.cache.head_dim,
         "NORMED": int(op.norm is not None),
-        "ROTATED": op.rope.angles.width,
-        "ADJACENT_PAIRS": int(op.rope.adjacent_pairs),
+        "ROTATED": op.rope.angles.width if op.rope else 0,
+        "ADJACENT_PAIRS": int(bool(op.rope and op.rope.adjacent_pairs)),
         "KEYS_Q8": int(op.cache.key_type == "q8_0"),
         "VALUES_Q8": int(op.cache.value_type == "q8_0"),
     }

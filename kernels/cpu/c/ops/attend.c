@@ -12,7 +12,7 @@
 typedef struct {
   const AttendCall *op;
   const int *tiles_before;  // for each sequence
-  long first_segment, segments;
+  long first_segment, segments;  // of this wave, counted from each sequence's `opening_segment`
 } Attention;
 
 static Tile tile_at(const Attention *job, long index) {
@@ -38,11 +38,20 @@ static void merge(Softmax *into, const Softmax *next, long size) {
   into->peak = peak;
 }
 
+// A sink joins once, after the last segment, as a key with no value.
+static float inverse_weight(const AttendCall *op, long head, const Softmax *state) {
+  if (!op->sinks) return 1.0f / state->weight;
+  const float sink = op->sinks[head], peak = sink > state->peak ? sink : state->peak;
+  const float kept = exponential(splat(state->peak - peak))[0];
+  return kept / (state->weight * kept + exponential(splat(sink - peak))[0]);
+}
+
 static void finish(const AttendCall *op, long row, long head, const Softmax *state) {
   const long size = op->cache.head_dim;
   float *out = (float *)row_at(op->out, row) + head * size;
+  const float inverse = inverse_weight(op, head, state);
   for (long i = 0; i < size; i += LANES) {
-    Floats value = state->weight == 0 ? splat(0) : load(state->values + i) * (1.0f / state->weight);
+    Floats value = state->weight == 0 ? splat(0) : load(state->values + i) * inverse;
     store(out + i, op->gated ? value * sigmoid(load(query_at(op, row, head) + size + i)) : value);
   }
 }
@@ -65,6 +74,10 @@ static void unsplit_task(const void *context, long index, int thread) {
     finish(op, row_of(&tile, i), head_of(&tile, i), (Softmax *)(merged + i * stride));
 }
 
+INLINE long opening_segment(const AttendCall *op, const Sequence *sequence) {
+  return first_key_at(op, sequence->start) / SEGMENT;
+}
+
 INLINE Softmax *partial_at(const AttendCall *op, long row, long head, long index) {
   long number = (row * op->heads + head) * (1 + op->wave) + index;
   return (Softmax *)(op->partials + number * STATE_FLOATS(op->cache.head_dim));
@@ -75,10 +88,11 @@ static void segment_task(const void *context, long index, int thread) {
   const AttendCall *op = job->op;
   const Tile tile = tile_at(job, index / job->segments);
   const long place = index % job->segments, stride = STATE_FLOATS(op->cache.head_dim);
-  if ((job->first_segment + place) * SEGMENT >= keys_of(op, &tile, tile.count - 1)) return;
+  const long segment = opening_segment(op, tile.sequence) + job->first_segment + place;
+  if (segment * SEGMENT >= keys_of(op, &tile, tile.count - 1)) return;
   float queries[TILE][QUERY_STRIDE] ALIGNED, states[TILE * STATE_FLOATS(MAX_HEAD_DIM)] ALIGNED;
   load_queries(op, &tile, queries);
-  attend_segment(op, &tile, queries, job->first_segment + place, states);
+  attend_segment(op, &tile, queries, segment, states);
   for (long i = 0; i < tile.count; i++)
     memcpy(partial_at(op, row_of(&tile, i), head_of(&tile, i), 1 + place), states + i * stride,
            stride * sizeof(float));
@@ -90,7 +104,7 @@ static void merge_task(const void *context, long index, int thread) {
   const long row = index / op->heads, head = index % op->heads;
   const Sequence *sequence = &op->table.sequences[op->table.rows[row].sequence];
   const long last = op->causal ? op->table.rows[row].position : sequence->start + sequence->rows - 1;
-  const long left = last / SEGMENT + 1 - job->first_segment;
+  const long left = last / SEGMENT + 1 - opening_segment(op, sequence) - job->first_segment;
   Softmax *merged = partial_at(op, row, head, 0);
   if (job->first_segment == 0) merged->weight = 0;
   for (long place = 0; place < min_of(left, job->segments); place++)
@@ -105,7 +119,8 @@ void op_attend(ThreadPool *pool, const AttendCall *op) {
   for (long s = 0; s < counts->sequences; s++) {
     const Sequence *sequence = &op->table.sequences[s];
     tiles_before[s + 1] = tiles_before[s] + divide_up(sequence->rows * (op->heads / op->cache.heads), TILE);
-    segments = max_of(segments, divide_up(sequence->start + sequence->rows, SEGMENT));
+    const long end = divide_up(sequence->start + sequence->rows, SEGMENT);
+    segments = max_of(segments, end - opening_segment(op, sequence));
   }
   const long tiles = tiles_before[counts->sequences] * op->cache.heads;
   Attention job = {op, tiles_before, 0, 0};

@@ -26,8 +26,17 @@ INLINE long head_of(const Tile *t, long i) { return t->kv_head * t->group + (t->
 INLINE long position_of(const Tile *t, long i) { return t->sequence->start + (t->first + i) / t->group; }
 
 // A query sees the positions [first_key_of, keys_of).
+INLINE long first_key_at(const AttendCall *op, long position) {
+  return op->window ? max_of(op->first_key, position + 1 - op->window) : op->first_key;
+}
+
 INLINE long first_key_of(const AttendCall *op, const Tile *t, long i) {
-  return op->window ? max_of(op->first_key, position_of(t, i) + 1 - op->window) : op->first_key;
+  return first_key_at(op, position_of(t, i));
+}
+
+// Where the tile begins to read in a segment, rounded down. The pages before its window may have been freed.
+INLINE long first_read(const AttendCall *op, const Tile *t, long start, long multiple) {
+  return max_of(start, first_key_of(op, t, 0) / multiple * multiple);
 }
 
 INLINE long keys_of(const AttendCall *op, const Tile *t, long i) {
@@ -86,11 +95,12 @@ static void score_keys(const AttendCall *op, const Tile *tile, float queries[][Q
   const CacheSide *side = KEYS(op->cache);
   const long size = op->cache.head_dim, panel_bytes = size / PANEL * square_bytes(side);
   float expanded[MAX_HEAD_DIM * PANEL] ALIGNED;
-  for (long key = start; key < end; key += PANEL) {
+  const long first = first_read(op, tile, start, PANEL);
+  for (long key = first; key < end; key += PANEL) {
     long next_page = key - key % PAGE_TOKENS + PAGE_TOKENS, offset = key % PAGE_TOKENS / PANEL * panel_bytes;
     const uint8_t *page = cached(op, tile, side, key);
     const uint8_t *next =
-        next_page < end ? cached(op, tile, side, next_page) : cached(op, tile, VALUES(op->cache), start);
+        next_page < end ? cached(op, tile, side, next_page) : cached(op, tile, VALUES(op->cache), first);
     FloatProduct product = {
         .panel = page + offset,
         .upcoming = upcoming(page, next, offset + panel_bytes, 2 * panel_bytes),
@@ -133,7 +143,7 @@ static void sum_values(const AttendCall *op, const Tile *tile, float weights[][S
   const CacheSide *side = VALUES(op->cache);
   const long strips = op->cache.head_dim / PANEL, panel_bytes = 2 * square_bytes(side);
   float expanded[PAGE_TOKENS * PANEL] ALIGNED;
-  for (long base = start; base < end; base += PAGE_TOKENS) {
+  for (long base = first_read(op, tile, start, PAGE_TOKENS); base < end; base += PAGE_TOKENS) {
     const long page_end = base + PAGE_TOKENS;
     const long last_first = max_of(base, first_key_of(op, tile, tile->count - 1));
     const uint8_t *page = cached(op, tile, side, base);

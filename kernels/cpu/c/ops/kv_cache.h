@@ -29,6 +29,7 @@ static void normalize_and_rotate(RmsNorm norm, const Rope *rope, long row, const
                                  float *out) {
   normalize(norm, x, count, out);
   long pairs = rope->angles.width / 2, i = 0;
+  if (!pairs) return;
   const float *cosines = row_at(rope->angles, row), *sines = cosines + pairs;
   for (; !rope->adjacent_pairs && i + LANES <= pairs; i += LANES) {
     Floats a = load(out + i), b = load(out + pairs + i);

@@ -19,6 +19,7 @@ static void angles_task(const void *context, long row, int thread) {
     int position = op->table.rows[row].position + (op->images ? op->images[row].shifts[op->axes[i]] : 0);
     cos_and_sin(position * op->frequencies[i], &out[i], &out[count + i]);
   }
+  for (long i = 0; i < 2 * count; i++) out[i] *= (float)op->magnitude;
 }
 
 void op_angles(ThreadPool *pool, const Angles *op) {

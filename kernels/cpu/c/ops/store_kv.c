@@ -27,6 +27,10 @@ static void store_task(const void *context, long index, int thread) {
     float key[MAX_HEAD_DIM] ALIGNED, value[MAX_HEAD_DIM] ALIGNED;
     normalize_and_rotate(op->norm, &op->rope, row, (float *)row_at(op->k, row) + head * size, size, key);
     memcpy(value, (float *)row_at(op->v, row) + head * size, size * sizeof(float));
+    if (op->value_eps) {
+      const float factor = 1.0f / sqrtf(sum_of_squares(value, size) / size + (float)op->value_eps);
+      for (long i = 0; i < size; i += LANES) store(value + i, load(value + i) * factor);
+    }
     Row at = op->table.rows[row];
     long half = at.position % PAGE_TOKENS / PANEL, position = at.position % PANEL;
     uint8_t *keys = head_in_page(cache, KEYS(*cache), at.page, head);

@@ -52,9 +52,9 @@ BOUNDED_KERNEL(BLOCK_THREADS, RESIDENT) attend(const AttendArguments op) {
   Attention work = {*(Shared*)memory, task, wave, lane};
   if (op.store.k.first) store_new_rows(op.store, task, pages, kv_head, wave, lane);
   if (!ASYNC_COPIES) work.stage_queries(op, kv_head, heads);  // while the registers are free
-  work.request_keys(cache.keys.head(opening, kv_head));
+  if (!SIDES_IN_TURN) work.request_keys(cache.keys.head(opening, kv_head));
   end_copy_group();
-  work.request_values(cache.values.head(opening, kv_head));
+  if (!SIDES_IN_TURN) work.request_values(cache.values.head(opening, kv_head));
   end_copy_group();
   if (ASYNC_COPIES) work.stage_queries(op, kv_head, heads);
   work.start_segment();
@@ -67,10 +67,12 @@ BOUNDED_KERNEL(BLOCK_THREADS, RESIDENT) attend(const AttendArguments op) {
     const bool last = page + 1 == task.end_page;
     const int after_next = pages[smaller(page + 2, task.end_page - 1)], segment = segment_of(page);
     const Ending ending = {last || segment_of(page + 1) != segment, unsplit && segment > first_segment,
-                           unsplit ? 0 : segment * heads};
+                           unsplit ? 0 : (segment - task.sequence.first_segment()) * heads};
+    if (SIDES_IN_TURN) work.request_keys(cache.keys.head(pages[page], kv_head));
     work.score();
     __syncthreads();
-    if (!last) work.request_keys(cache.keys.head(next, kv_head));
+    if (SIDES_IN_TURN) work.request_values(cache.values.head(pages[page], kv_head));
+    else if (!last) work.request_keys(cache.keys.head(next, kv_head));
     end_copy_group();
 
     work.weigh(op, page);
@@ -81,7 +83,7 @@ BOUNDED_KERNEL(BLOCK_THREADS, RESIDENT) attend(const AttendArguments op) {
     work.add_values(op, page);
     await_copies<0>();
     if (ASYNC_COPIES) __syncthreads();
-    if (!last) work.request_values(cache.values.head(next, kv_head));
+    if (!SIDES_IN_TURN && !last) work.request_values(cache.values.head(next, kv_head));
     end_copy_group();
     if (ending.closes) {
       work.close_sums(op.partials, ending);

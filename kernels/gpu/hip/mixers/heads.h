@@ -1,5 +1,5 @@
 // A head's norm and rope, and the way of a new key and value into the cache. A wave takes one head.
-// Macros: those of pages.h, NORMED, and the rope's ROTATED (dimensions) and ADJACENT_PAIRS.
+// Macros: those of pages.h, NORMED, VALUES_NORMED, and the rope's ROTATED (dimensions, or 0) and ADJACENT_PAIRS.
 #pragma once
 #include "mixers/pages.h"
 
@@ -12,6 +12,7 @@ DEV Head load_head(const float* x, int lane) {
   return head;
 }
 
+#if ROTATED
 // The rope's partner of this lane's dimension in a block, from whichever lane holds it.
 DEV float rope_partner(const Head& head, int block, int lane) {
   constexpr int HALF = ROTATED / 2;
@@ -26,10 +27,10 @@ DEV float rope_partner(const Head& head, int block, int lane) {
   }
   return value;
 }
+#endif
 
 // rope(norm(x)). The norm's divisor commutes with the rope, so it comes last and no load waits for it.
 DEV Head transformed(const float* x, const RmsNorm& norm, const Rope& rope, int row, int lane) {
-  constexpr int HALF = ROTATED / 2;
   Head head = load_head(x, lane);
   float squares = 0;
   if constexpr (NORMED) {
@@ -40,6 +41,8 @@ DEV Head transformed(const float* x, const RmsNorm& norm, const Rope& rope, int 
     }
   }
   Head turned = head;
+#if ROTATED
+  constexpr int HALF = ROTATED / 2;
   UNROLL for (int i = 0; i * WAVE < ROTATED; i++) {
     const u32 dim = i * WAVE + lane, angle = (ADJACENT_PAIRS ? dim / 2 : dim) % HALF;
     const bool second = ADJACENT_PAIRS ? dim % 2 : dim >= HALF;
@@ -47,6 +50,7 @@ DEV Head transformed(const float* x, const RmsNorm& norm, const Rope& rope, int 
     const float value = fused(head.at[i], cosine, rope_partner(head, i, lane) * (second ? sine : -sine));
     turned.at[i] = dim < ROTATED ? value : head.at[i];
   }
+#endif
   if constexpr (NORMED) {
     const float scale = rms_scale(wave_sum(squares), DIM, norm.eps);
     UNROLL for (int i = 0; i < DIM_BLOCKS; i++) turned.at[i] *= scale;
@@ -63,7 +67,13 @@ DEV void store_key(const StoreKv& op, int row, Row place, int kv_head, int lane)
 }
 
 DEV void store_value(const StoreKv& op, int row, Row place, int kv_head, int lane) {
-  const Head value = load_head(op.v[row] + kv_head * DIM, lane);
+  Head value = load_head(op.v[row] + kv_head * DIM, lane);
+  if constexpr (VALUES_NORMED) {
+    float squares = 0;
+    UNROLL for (int i = 0; i < DIM_BLOCKS; i++) squares = fused(value.at[i], value.at[i], squares);
+    const float scale = rms_scale(wave_sum(squares), DIM, op.value_eps);
+    UNROLL for (int i = 0; i < DIM_BLOCKS; i++) value.at[i] *= scale;
+  }
   const int position = (u32)place.position % PAGE_TOKENS;
   u8* head = Cache(op.cache).values.head(place.page, kv_head);
   UNROLL for (int i = 0; i < DIM_BLOCKS; i++)

@@ -1,5 +1,5 @@
 // Folds the partials that attend.hip left, divides, and applies the gate.
-// Macros: those of segments.h, DIM, BLOCK_THREADS, and BATCH, the segments that are fetched at once.
+// Macros: those of segments.h, DIM, SINKS, BLOCK_THREADS, and BATCH, the segments that are fetched at once.
 #include "matmul/operand.h"
 #include "mixers/segments.h"
 
@@ -17,7 +17,8 @@ DEV RowPartials find_partials(const StepTable& table, const Partials& partials, 
       const int skipped = split ? segment_of(placed.first_seen(own_row) / PAGE_TOKENS) : 0;
       const int count = split ? segment_of(placed.last_seen(own_row) / PAGE_TOKENS) + 1 - skipped : 1;
       const int owner = first_lane(votes);
-      return {broadcast(placed.place(own_row) + skipped, owner), broadcast(count, owner)};
+      const int place = placed.place(own_row) + (split ? skipped - placed.first_segment() : 0);
+      return {broadcast(place, owner), broadcast(count, owner)};
     }
   }
   return {};
@@ -57,6 +58,10 @@ BOUNDED_KERNEL(BLOCK_THREADS, 1) merge_attention(const MergeArguments op) {
         UNROLL for (int j = 0; j < 4; j++) result.at[j] = fold(result.at[j], terms[i].at[j]);
       }
     }
+  }
+  if constexpr (SINKS) {  // a last segment, of one key with no value
+    const Fold fold = fold_in(total, {op.sinks[head] * LOG2_E, 1.f});
+    UNROLL for (int j = 0; j < 4; j++) result.at[j] *= fold.earlier;
   }
   const float inverse = total.weight == 0 ? 0.f : reciprocal(total.weight);
   // Adding zero gives a zero one sign, however many empty segments were folded in.

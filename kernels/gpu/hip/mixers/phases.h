@@ -18,6 +18,8 @@ constexpr int WAVE_DIM_TILES = (DIM_TILES + WAVES - 1) / WAVES;
 constexpr int QUERY_LANES = PAGE_TOKENS / 4;  // the lanes that weigh one query's scores
 constexpr int PASS_QUERIES = BLOCK_THREADS / QUERY_LANES;
 constexpr int PASSES = QUERIES / PASS_QUERIES;
+// A page of the widest heads fits in registers only one side at a time, so none is requested a page ahead.
+constexpr bool SIDES_IN_TURN = !ASYNC_COPIES && DIM > 256;
 
 template <bool Q8> struct Staged { Words4 at[ASYNC_COPIES ? Pages<Q8>::HEAD_BYTES / 16 : 1]; };
 
@@ -69,7 +71,7 @@ struct Attention {
     if (const int query = threadIdx.x; query < QUERIES)
       shared.positions[query] =
           query < task.queries ? task.sequence.start + (task.first_query + query) / GROUP : -1;
-    constexpr int AT_ONCE = QUERIES > TILE ? 4 : 2;
+    constexpr int AT_ONCE = DIM > 256 ? 1 : QUERIES > TILE ? 4 : 2;
     NO_UNROLL for (int first = wave; first < task.queries; first += AT_ONCE * WAVES) {
       Head q[AT_ONCE];
       int places[AT_ONCE];
@@ -90,11 +92,13 @@ struct Attention {
   }
 
   DEV void load_keys(u8* head) {
+    const int lane = SIDES_IN_TURN ? unhoisted(this->lane) : this->lane;
     UNROLL for (int i = 0; i < PART_BLOCKS; i++)
       keys[i].fetch(head, key_tile(), score_part() * PART_BLOCKS + i, lane);
   }
 
   DEV void load_values(u8* head) {
+    const int lane = SIDES_IN_TURN ? unhoisted(this->lane) : this->lane;
     UNROLL for (int i = 0; i < WAVE_DIM_TILES; i++) {
       UNROLL for (int block = 0; block < POSITION_BLOCKS; block++)
         values[i][block].fetch(head, has_dim_tile(i) ? dim_tile(i) : 0, block, lane);

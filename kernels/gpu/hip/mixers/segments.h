@@ -6,13 +6,17 @@
 // One with few is *split* (split-KV): workgroups divide its segments and keep them all, and merge.hip
 // folds. Both do the same operations in the same order, so the choice cannot change a bit.
 // Pages that lie wholly before a window are skipped, which equals passing them masked.
-// Macros: FIRST_PAGES, and the op's WINDOW and CAUSAL.
+// Macros: FIRST_PAGES, TOP_LEVEL, and the op's WINDOW and CAUSAL.
 #pragma once
 #include "mixers/common.h"
 
 // The first FIRST_PAGES pages are a segment each. After them, segments double in size each time
 // that the position quadruples: short contexts still spread out, and long ones have few partials.
-DEV int segment_level(int page) { return (33 - leading_zeros((u32)page / FIRST_PAGES)) / 2; }
+// With a window they stop growing at TOP_LEVEL, so that a far window spreads out as a near one does.
+DEV int segment_level(int page) {
+  const int level = (33 - leading_zeros((u32)page / FIRST_PAGES)) / 2;
+  return WINDOW ? smaller(level, TOP_LEVEL) : level;
+}
 
 DEV int segment_of(int page) {
   const int level = segment_level(page);
@@ -64,6 +68,7 @@ struct Placement {
   DEV int first_seen(int row) const { return WINDOW ? larger(start + row + 1 - WINDOW, 0) : 0; }
   DEV int last_seen(int row) const { return start + (CAUSAL ? row : rows - 1); }
   DEV int pages_seen() const { return pages() - first_seen(0) / PAGE_TOKENS; }
+  DEV int first_segment() const { return WINDOW ? segment_of(first_seen(0) / PAGE_TOKENS) : 0; }
   DEV int place(int row) const { return first_place + row * row_places; }
 };
 
@@ -75,7 +80,7 @@ DEV Placement place_sequences(const StepTable& table, const Partials& partials, 
   const bool live = first + lane < table.counts->sequences;
   Placement placed = {sequence.first_row, live ? sequence.rows : 0, live ? sequence.start : 0,
                       sequence.first_page};
-  const int segments = segment_of(larger(placed.pages() - 1, 0)) + 1;
+  const int segments = segment_of(larger(placed.pages() - 1, 0)) + 1 - placed.first_segment();
   int wanted = placed.rows * (segments - 1);
   if (placed.rows > partials.split_rows || wanted > partials.spare_places) wanted = 0;
   const int through = running_sum(wanted, asked, lane);
