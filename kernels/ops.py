@@ -17,6 +17,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Annotated, Literal
 
+from .encoder_ops import ENCODER_CONSTANTS, EncoderOp
 from .memory import Buffer, Matrix, Region, Vector, Weight
 from .structs import HOST_ONLY, Pointer
 from .table import MAX_DRAFTS, MAX_LOGGED_ROWS, MAX_TOP_LOGPROBS, PAGE_TOKENS, StepTable
@@ -43,6 +44,7 @@ CONSTANTS = {
     "DELTA_DIM": DELTA_DIM,
     "DELTA_RECORD": DELTA_RECORD,
     "MAX_HEAD_DIM": max(HEAD_DIMS),
+    **ENCODER_CONSTANTS,
 }
 
 LiveCount = Annotated[Buffer, Pointer("const int")]  # how many rows are live
@@ -475,6 +477,7 @@ Op = (
     | Convolve
     | Gather
     | Sample
+    | EncoderOp
 )
 
 

@@ -12,6 +12,7 @@ from typing import Annotated
 
 import numpy as np
 
+from .encoder_ops import ENCODER_RECORDS
 from .memory import I32, Buffer
 from .structs import HOST_ONLY, Pointer
 
@@ -96,6 +97,7 @@ RECORDS = {
     "ImageRow": IMAGE_ROW,
     "Adjustment": ADJUSTMENT,
     "Result": RESULT,
+    **ENCODER_RECORDS,
 }
 
 

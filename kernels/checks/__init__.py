@@ -1,8 +1,15 @@
 """Every op against float64 with random operands, and against itself at other token counts."""
 
-from . import branches, dense, images, mixers, sampling
+from . import branches, dense, encoder, images, mixers, sampling
 from .check import Check
 
 
 def all_checks() -> list[Check]:
-    return [*dense.checks(), *branches.checks(), *images.checks(), *mixers.checks(), *sampling.checks()]
+    return [
+        *dense.checks(),
+        *branches.checks(),
+        *images.checks(),
+        *mixers.checks(),
+        *sampling.checks(),
+        *encoder.checks(),
+    ]

@@ -6,7 +6,7 @@ from array import array
 from dataclasses import dataclass, field, replace
 from typing import Annotated
 
-from .. import ops
+from .. import encoder_ops, ops
 from ..memory import Buffer, Matrix, Region, Weight
 from ..structs import SPLICED, Dialect, Member, Pointer, address, number, pointer, structure
 
@@ -133,6 +133,12 @@ class SampleCall:
 
 
 @dataclass(frozen=True)
+class AttendWithinCall:
+    op: Annotated[encoder_ops.AttendWithin, SPLICED]
+    staged: FloatsAt  # [heads][blocks] of queries, keys and values
+
+
+@dataclass(frozen=True)
 class Repack:
     """Whole panels' worth of the file's rows, or those up to the end of an expert."""
 
@@ -171,6 +177,13 @@ FUNCTIONS: dict[str, type] = {
     "convolve": ops.Convolve,
     "gather": ops.Gather,
     "sample": SampleCall,
+    "read_patches": encoder_ops.ReadPatches,
+    "add_from_table": encoder_ops.AddFromTable,
+    "layer_norm": encoder_ops.LayerNorm,
+    "gelu": encoder_ops.Gelu,
+    "clamp": encoder_ops.Clamp,
+    "pool_rows": encoder_ops.PoolRows,
+    "attend_within": AttendWithinCall,
     "repack": Repack,
     "read_through": ReadThrough,
 }

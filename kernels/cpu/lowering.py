@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import ops
+from ..encoder_ops import AttendWithin
 from ..memory import Region, Vector
 from . import calls, scratch
 from .pages import Memory
@@ -72,6 +73,8 @@ class CpuLowering:
                     surveys=areas["surveys"],
                     stretches=scratch.stretches(op),
                 )
+            case AttendWithin():
+                return calls.AttendWithinCall(op, areas["staged"])
             case _:
                 return op
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from .. import ops
+from ..encoder_ops import BLOCK_ROWS, AttendWithin
 from ..memory import ALIGNMENT, FLOAT_TYPES, Matrix, TensorType, round_up
 from .calls import panels
 
@@ -98,6 +99,8 @@ def _areas(op: ops.Op, threads: int) -> Areas:
                 "workspaces": min(threads, op.logits.rows) * 3 * padded_vocabulary(op) * 4,
                 "surveys": op.logits.rows * stretches(op) * SURVEY_BYTES,
             }
+        case AttendWithin():
+            return {"staged": op.block_capacity * BLOCK_ROWS * 3 * op.q.width * 4}
         case _:
             return {}
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cache
 
 from .. import ops, table
-from . import small_ops
+from . import encoder, small_ops
 from .arguments import HIP
 from .matmul import experts, layout, operand, parts, products, shapes
 from .mixers import attention, delta_net, segments
@@ -35,6 +35,7 @@ STRUCTS = (
     products.QuantiseArguments,
     products.GateArguments,
     products.RescaleArguments,
+    *encoder.STRUCTS,
 )
 
 CONSTANTS = {

@@ -7,7 +7,8 @@ from typing import assert_never
 
 from .. import ops
 from ..backend import Program
-from . import matmul, mixers, pointwise, small_ops
+from ..encoder_ops import EncoderOp
+from . import encoder, matmul, mixers, pointwise, small_ops
 from .launch import Gpu, Lowering
 
 
@@ -20,6 +21,9 @@ def lower(gpu: Gpu, program: Program, tuning: Mapping[str, int]) -> Lowering:
 
 
 def _lower_op(lowering: Lowering, op: ops.Op) -> None:
+    if isinstance(op, EncoderOp):
+        encoder.lower_encoder_op(lowering, op)
+        return
     match op:
         case ops.Project():
             matmul.lower_project(lowering, op)

@@ -12,7 +12,7 @@ from .. import ops
 from ..backend import DeviceMemory, KernelCall, Plan, Program, StagingBlock
 from ..memory import Buffer, Matrix, Region, Weight
 from ..staging import HostStaging
-from . import attention, dense, recurrent, sampling
+from . import attention, dense, encoder, recurrent, sampling
 from .host import Array, Host
 
 _RUN: dict[type, Callable[[Host, Any], None]] = {
@@ -34,6 +34,7 @@ _RUN: dict[type, Callable[[Host, Any], None]] = {
     ops.Remember: recurrent.remember,
     ops.PairWithPrevious: recurrent.pair_with_previous,
     ops.Sample: sampling.sample,
+    **encoder.RUN,
 }
 
 

@@ -28,6 +28,9 @@ CASES = (
     "attention-7over1x128-q8_0-f16",
     "delta-net-6over2-3drafts",
     "sample-1001",
+    "encoder-patches",
+    "encoder-rows",
+    "encoder-attention-4x72",
 )
 
 

@@ -51,6 +51,8 @@ BY_HIPRTC = [
     ("attention-16over1x96-f16-f16",),
     ("delta-net-6over2-3drafts", "delta-net-4over2-15drafts"),
     ("sample-1001", "sample-248320"),
+    ("encoder-patches", "encoder-rows", "encoder-attention-4x72", "encoder-attention-4x72-huge"),
+    ("encoder-attention-3x64", "encoder-attention-1x128"),
 ]
 # What only some families need.
 SLOW_BY_HIPRTC = [
@@ -66,7 +68,7 @@ BY_CLANG = [
     "delta-net-6over2-3drafts",
     "sample-1001",
 ]
-ON_GFX12 = ["project-Q4_K", "project-BF16", "attention-9over3x64-f16-f16"]
+ON_GFX12 = ["project-Q4_K", "project-BF16", "attention-9over3x64-f16-f16", "encoder-attention-4x72-huge"]
 
 # Macros that set a size or a mix of types, where the others choose between different code.
 SIZES = {"GROUP", "ROTATED", "SHARED_BYTES", "TURNS", "VOCABULARY", "LOG_LENGTH", "RING_LENGTH", "TYPES"}

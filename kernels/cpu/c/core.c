@@ -3,7 +3,9 @@
 #include "pool.c"
 
 #include "ops/attend.c"
+#include "ops/attend_within.c"
 #include "ops/delta_net.c"
+#include "ops/encoder_rows.c"
 #include "ops/experts.c"
 #include "ops/pointwise.c"
 #include "ops/project.c"
