@@ -23,9 +23,9 @@ from .structs import HOST_ONLY, Pointer
 from .table import MAX_DRAFTS, MAX_LOGGED_ROWS, MAX_TOP_LOGPROBS, PAGE_TOKENS, StepTable
 
 CacheType = Literal["f16", "q8_0"]
-# How a gate g scales its up value v: silu(g) v; gelu(g) v, with the tanh approximation; or gpt-oss's
-# h sigmoid(1.702 h) (clamp(v, -7, 7) + 1), with h = min(g, 7).
-Activation = Literal["silu", "gelu", "clamped"]
+# How a gate g scales its up value v: silu(g) v; gelu(g) v, with the tanh approximation; sigmoid(g) v; or
+# gpt-oss's h sigmoid(1.702 h) (clamp(v, -7, 7) + 1), with h = min(g, 7).
+Activation = Literal["silu", "gelu", "sigmoid", "clamped"]
 Gating = Literal["softmax", "sigmoid"]
 ACTIVATION_BLOCK = 32  # values that share one int8 scale
 CONV_TAPS = 4

@@ -65,17 +65,17 @@ def refuse_unhonoured_keys(source: Source, honoured: Collection[str]) -> None:
     has_experts = source.integer("expert_count", 0, least=0)
     for key, allowed in (_NEUTRAL_VALUES | (_NEUTRAL_WITH_EXPERTS if has_experts else {})).items():
         if key not in honoured:
-            _refuse_other_values(source, key, allowed)
+            refuse_other_values(source, key, allowed)
 
 
 def refuse_unhonoured_scale(source: Source, honoured: Collection[str], head_dims: Collection[int]) -> None:
     """Its neutral value depends on the heads, so this follows the reading of the layers."""
     if "attention.scale" not in honoured:
         for head_dim in head_dims:
-            _refuse_other_values(source, "attention.scale", (0, 1 / math.sqrt(head_dim)))
+            refuse_other_values(source, "attention.scale", (0, 1 / math.sqrt(head_dim)))
 
 
-def _refuse_other_values(source: Source, key: str, allowed: Collection[object]) -> None:
+def refuse_other_values(source: Source, key: str, allowed: Collection[object]) -> None:
     given = source.setting(key)
     for value in given.tolist() if isinstance(given, np.ndarray) else [given]:
         if value is not None and not any(_same(value, other) for other in allowed):

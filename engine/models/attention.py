@@ -31,7 +31,9 @@ class AttentionSpec:
     window: int = 0  # a row sees this many positions, its own included; 0 is all of them
     scale: float | None = None  # of the scores; None is head_dim ** -0.5
     head_norms: bool = False  # attn_q_norm and attn_k_norm, before rope
+    row_norms: bool = False  # the same tensors, but each over all its heads as one vector
     gated: bool = False  # attn_q also gives each head a gate, whose sigmoid scales its output
+    output_gate: bool = False  # the same, but the gates come from attn_gate
     first_key: int = 0  # earlier positions are never seen
     sinks: bool = False  # attn_sinks gives each head's softmax one more score, with no value
     value_norm: bool = False  # each head of V is normalised, with no weight
@@ -51,8 +53,12 @@ class AttentionSpec:
         cache = run.workspace.kv_cache(owner, self.kv_heads, dim)
         stored = self._stored(block)
         targets = block.targets("attn_qkv", {"attn_q": q} | stored)
+        if self.output_gate:
+            targets += (block.target("attn_gate", run.buffer("gates", mixed.width)),)
 
         yield ops.Project(run.live, x, block.norm("attn_norm"), targets[1:] if store_only else targets)
+        for part, rows in (("q", q), ("k", stored["attn_k"])) if self.row_norms else ():
+            yield ops.AddRows(run.live, None, rows, block.norm(f"attn_{part}_norm", rows.width), rows)
         if stored:
             k, v = stored["attn_k"], stored.get("attn_v", stored["attn_k"])
             eps = block.norm("attn_norm").eps if self.value_norm else None
@@ -61,6 +67,10 @@ class AttentionSpec:
             sinks = block.source.vector(block.name("attn_sinks.weight"), self.heads) if self.sinks else None
             given = table, q, self._head_norm(block, "q"), rope, cache, self.heads, self.gated, mixed
             yield ops.Attend(*given, self.first_key, self.scale, self.window, sinks=sinks)
+            if self.output_gate:
+                gated = run.buffer("inner", mixed.width)
+                yield ops.Activate(run.live, targets[-1].out, mixed, "sigmoid", gated)
+                mixed = gated
             yield block.add(x, "attn_output", mixed)
 
     def _head_norm(self, block: Block, part: str) -> ops.RmsNorm | None:

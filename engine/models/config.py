@@ -23,7 +23,6 @@ class Config:
     width: int
     vocabulary: int
     trained_context: int
-    window: int  # the shortest of any layer, or 0. Within it attention is full, so the context ends there
 
     @property
     def layers(self) -> int:
@@ -51,7 +50,6 @@ def read_config(source: Source) -> Config:
         width=source.integer("embedding_length"),
         vocabulary=source.tensor("token_embd.weight").rows,
         trained_context=source.integer("context_length"),
-        window=min((each.window for each in attention if each.window), default=0),
     )
 
 

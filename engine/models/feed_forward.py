@@ -10,8 +10,12 @@ import numpy as np
 from ...kernels import ops
 from ...kernels.memory import Buffer, Matrix, Vector
 from ...kernels.ops import Activation, Gating, Op, RmsNorm, Target
+from .accounting import refuse_other_values
 from .block import Block
 from .source import Source
+
+SIGMOID_KEYS = ("expert_gating_func", "expert_weights_scale")  # what `read_sigmoid_experts` honours
+SIGMOID = 2
 
 
 @dataclass(frozen=True)
@@ -112,6 +116,16 @@ def read_experts(source: Source, norm: str | None, layer: int | None = None) -> 
     own_size = source.setting("expert_feed_forward_length") is not None
     inner = source.integer("expert_feed_forward_length" if own_size else "feed_forward_length", layer=layer)
     return ExpertsSpec(norm, inner, source.integer("expert_count"), source.integer("expert_used_count"))
+
+
+def read_sigmoid_experts(source: Source, norm: str) -> ExpertsSpec:
+    """For a family that always routes so, whether or not its files say it. Shared experts have no gate."""
+    refuse_other_values(source, "expert_gating_func", (0, SIGMOID))
+    experts, shared = read_experts(source, norm), source.integer("expert_shared_count", 0, least=0)
+    scale = source.number("expert_weights_scale") if source.setting("expert_weights_scale") else 1.0
+    return replace(
+        experts, shared_inner=shared * experts.inner, shared_gate=False, gating="sigmoid", mixing_scale=scale
+    )
 
 
 def _bias(block: Block, part: str, *shape: int) -> Vector:

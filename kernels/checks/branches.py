@@ -140,8 +140,8 @@ def checks() -> Iterator[Check]:
     yield Check("add-rows-2816+pair", partial(_add_rows, 2816, 2816, True))
     yield Check("add-rows-3x96", partial(_add_rows, 288, 96, False))
     yield Check("add-rows-8x12", partial(_add_rows, 96, 12, False))
-    yield Check("activate-96-gelu", partial(_activate, "gelu"))
-    yield Check("activate-96-clamped", partial(_activate, "clamped"))
+    for activation in ("gelu", "sigmoid", "clamped"):
+        yield Check(f"activate-96-{activation}", partial(_activate, activation))
     yield Check("cap-logits-30", partial(_cap_logits, 30.0))
     yield Check("cap-logits-0", partial(_cap_logits, 0.0))
     yield Check("feed-forward-96-gelu-Q8_0", partial(_gelu_network, T.Q8_0, 1.0))

@@ -25,7 +25,7 @@ def activated(activation: ops.Activation, gate: Array, up: Array) -> Array:
         return np.asarray(gate * sigmoid(1.702 * gate) * (np.clip(up, -7, 7) + 1))
     if activation == "gelu":
         return np.asarray(gate / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (gate + 0.044715 * gate**3))) * up)
-    return np.asarray(silu(gate) * up)
+    return np.asarray((silu if activation == "silu" else sigmoid)(gate) * up)
 
 
 def swiglu(host: Host, weights: ops.SwiGlu, activation: ops.Activation, u: Array, expert: int = 0) -> Array:

@@ -50,7 +50,7 @@ def zero_from(path, offset):
 @pytest.mark.parametrize(
     ("key", "value", "message"),
     [
-        ("general.architecture", "gemma4", "gemma4"),
+        ("general.architecture", "bloom", "bloom"),
         ("prism.hadamard.version", 1, "rotated weights.*prism.hadamard"),
         ("tokenizer.ggml.pre", "tekken", "tekken"),
         ("tokenizer.ggml.model", "bert", "bert"),
@@ -114,7 +114,7 @@ def test_another_tensor_type_is_unsupported_unless_the_file_is_damaged(small, tm
         ({}, {"blk.0.attn_q.weight": np.ones((32, 32))}, "shape"),
         ({}, {"blk.0.attn_q.scale": [np.nan]}, "not finite"),
         ({}, {"token_embd.weight": np.zeros((320, 128))}, "'token_embd.weight' is all zeros"),
-        ({"general.architecture": "gemma4"}, {"output_norm.weight": np.zeros(128)}, "all zeros"),
+        ({"general.architecture": "bloom"}, {"output_norm.weight": np.zeros(128)}, "all zeros"),
     ],
 )
 def test_a_wrong_file_is_not_merely_unsupported(small, tmp_path, keys, tensors, message):

@@ -57,7 +57,12 @@ BY_HIPRTC = [
 # What only some families need.
 SLOW_BY_HIPRTC = [
     ("add-rows-2816", "add-rows-2816+pair", "add-rows-3x96", "cap-logits-30"),
-    ("activate-96-gelu", "feed-forward-96-gelu-Q8_0", "feed-forward-96-gelu-large-F16"),
+    (
+        "activate-96-gelu",
+        "activate-96-sigmoid",
+        "feed-forward-96-gelu-Q8_0",
+        "feed-forward-96-gelu-large-F16",
+    ),
     ("experts-288-clamped-MXFP4", "experts-288-clamped-F16", "experts-288-clamped-scaled-Q8_0-F32"),
     ("experts-288-gelu-large-F16", "experts-288-sigmoid-Q8_0"),
 ]
