@@ -59,7 +59,7 @@ def bilinear_taps(grid: PatchGrid, side: int) -> Array:
 
 
 def grid_angles(first: Array, second: Array, base: float, head_dim: int) -> Array:
-    """Cosines, then sines. Half of a head's pairs turn by the first coordinate, and the rest by the second."""
+    """Cosines, then sines. Half of a head's pairs turn by the first coordinate, the rest by the second."""
     places = np.arange(max(first.max(), second.max()) + 1)
     tables = _cos_and_sin(np.outer(places, rope_frequencies(base, head_dim // 4)))
     return np.hstack([table[axis] for table in tables for axis in (first, second)])
