@@ -1,4 +1,4 @@
-"""The two kinds of vocabulary, each as an encoder for the `tokenizers` library and a token's bytes."""
+"""The kinds of vocabulary, each as an encoder for the `tokenizers` library and a token's bytes."""
 
 from __future__ import annotations
 
@@ -20,12 +20,16 @@ BYTE_OF_CHARACTER = {chr(byte): byte for byte in _VISIBLE} | {
 }
 
 
+def _pairs(merges: Iterable[str]) -> list[tuple[str, str]]:
+    return [merge.partition(" ")[::2] for merge in merges]
+
+
 def byte_level_encoder(ids: dict[str, int], merges: Iterable[str], split: Split) -> Any:
-    pairs = [merge.partition(" ")[::2] for merge in merges]
-    encoder = Tokenizer(models.BPE(ids, pairs, byte_level=True, ignore_merges=split.whole_words))
-    words = pre_tokenizers.Split(Regex(split.pattern))
-    digits = pre_tokenizers.Digits(individual_digits=True)
-    encoder.pre_tokenizer = pre_tokenizers.Sequence([digits, words]) if split.single_digits else words
+    encoder = Tokenizer(models.BPE(ids, _pairs(merges), byte_level=True, ignore_merges=split.whole_words))
+    steps = [pre_tokenizers.Split(Regex(pattern)) for pattern in (*split.isolated, split.pattern)]
+    if split.single_digits:
+        steps.insert(0, pre_tokenizers.Digits(individual_digits=True))
+    encoder.pre_tokenizer = pre_tokenizers.Sequence(steps) if len(steps) > 1 else steps[0]
     return encoder
 
 
@@ -50,6 +54,13 @@ def sentencepiece_encoder(
     encoder = Tokenizer(models.BPE(ids, merges, unk_token=unknown, byte_fallback=byte_fallback))
     prefix = [normalizers.Prepend(SPACE_MARK)] if space_prefix else []
     encoder.normalizer = normalizers.Sequence([*prefix, normalizers.Replace(" ", SPACE_MARK)])
+    return encoder
+
+
+def gemma4_encoder(ids: dict[str, int], merges: Iterable[str], unknown: str | None) -> Any:
+    """BPE on characters. No token joins a line break to anything else, so the text needs no splitting."""
+    encoder = Tokenizer(models.BPE(ids, _pairs(merges), unk_token=unknown, byte_fallback="<0x00>" in ids))
+    encoder.normalizer = normalizers.Replace(" ", SPACE_MARK)
     return encoder
 
 

@@ -12,9 +12,9 @@ from ...kernels.errors import SamebitError
 from ..files.header import quoted
 from ..files.model_file import ModelFile
 from ..models.families import FAMILIES
-from .schemes import byte_level_encoder, sentencepiece_encoder
+from .schemes import byte_level_encoder, gemma4_encoder, sentencepiece_encoder
 from .splits import ALIASES, SPLITS, UNNAMED, Split
-from .vocabulary import BYTE_LEVEL, Vocabulary
+from .vocabulary import BYTE_LEVEL, GEMMA4, SENTENCEPIECE, Vocabulary
 
 log = logging.getLogger(__name__)
 
@@ -26,8 +26,11 @@ class Tokenizer(Vocabulary):
         super().__init__(file)
         split = self._split() if self.model == BYTE_LEVEL else None
         self.add_bos = self._flag("add_bos_token", split is None or split.add_bos) and self.bos is not None
+        # Gemma 4 is lost without it, and early files say that it takes none.
+        self.needs_bos = self.model == GEMMA4 and self.bos is not None
+        self.add_bos |= self.needs_bos
         self.add_eos = self._flag("add_eos_token", False) and self.eos is not None
-        self.space_prefix = split is None and self._flag("add_space_prefix", True)
+        self.space_prefix = self.model == SENTENCEPIECE and self._flag("add_space_prefix", True)
         try:
             self._encoder = self._build(split).compile()
         except ValueError as error:
@@ -67,16 +70,20 @@ class Tokenizer(Vocabulary):
             f"has the unsupported pre-tokenizer {quoted(name)}; supported: {', '.join(SPLITS)}"
         )
 
+    def _unknown_text(self, default: int | None) -> str | None:
+        unknown = self.named_token("unknown", default)
+        return None if unknown is None else self.tokens[unknown]
+
     def _build(self, split: Split | None) -> Any:
         ids = dict(zip(self.tokens, range(self.vocab_size), strict=True)) | self.special_tokens
         if split:
             encoder = byte_level_encoder(ids, self.required("ggml.merges", list), split)
+        elif self.model == GEMMA4:
+            encoder = gemma4_encoder(ids, self.required("ggml.merges", list), self._unknown_text(None))
         else:
             scores = self.per_token("ggml.scores", 0.0).tolist()
             normal = {self.tokens[token]: scores[token] for token in self.ids_of_type(TokenType.NORMAL)}
-            unknown = self.named_token("unknown", 0)
-            unknown_text = None if unknown is None else self.tokens[unknown]
-            encoder = sentencepiece_encoder(ids, normal, unknown_text, self.space_prefix)
+            encoder = sentencepiece_encoder(ids, normal, self._unknown_text(0), self.space_prefix)
         encoder.add_tokens(
             [
                 AddedToken(text, normalized=False, special=self.is_control(token))

@@ -13,36 +13,29 @@ from ..files.header import quoted
 from ..files.model_file import ModelFile
 from .fim import MARKS, SPELLINGS, Fim, Mark
 from .schemes import byte_level_bytes, sentencepiece_bytes
+from .turns import turn_marks
 
 T = TypeVar("T")
 
-BYTE_LEVEL, SENTENCEPIECE = "gpt2", "llama"  # values of tokenizer.ggml.model
-# Files name one end token, but models end their turns with any of these.
-END_OF_TURN = (
-    *("<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<|eom_id|>", "<|end_of_text|>"),
-    *("<|end|>", "<end_of_turn>", "<｜end▁of▁sentence｜>", "<EOT>", "▁<EOT>"),
-)
-# Control tokens, whatever type a file gives them: a template must make them, and a message must not.
-TURN_MARKS = {
-    *END_OF_TURN,
-    *("<|im_start|>", "<|begin_of_text|>", "<|start_header_id|>", "<|end_header_id|>", "<start_of_turn>"),
-    *("<|system|>", "<|user|>", "<|assistant|>", "<｜User｜>", "<｜Assistant｜>"),
-}
+# Values of tokenizer.ggml.model. Gemma 4 spells its tokens as SentencePiece does, but lists its merges.
+BYTE_LEVEL, SENTENCEPIECE, GEMMA4 = "gpt2", "llama", "gemma4"
 
 
 class Vocabulary:
     def __init__(self, file: ModelFile) -> None:
         self._file = file
         self.model = self.required("ggml.model", str)
-        if self.model not in (BYTE_LEVEL, SENTENCEPIECE):
+        if self.model not in (BYTE_LEVEL, SENTENCEPIECE, GEMMA4):
             raise self.unsupported(
                 f"has the unsupported tokenizer {quoted(self.model)}; "
-                "byte-level BPE (gpt2) and SentencePiece (llama) are supported"
+                "byte-level BPE (gpt2), SentencePiece (llama) and gemma4 are supported"
             )
         self.tokens: list[str] = self.required("ggml.tokens", list)
         self.vocab_size = len(self.tokens)
         self.types = self.per_token("ggml.token_type", TokenType.NORMAL).copy()
-        mistyped = TURN_MARKS | (SPELLINGS - self._texts_of_type(TokenType.UNUSED))
+        turns = turn_marks(self.tokens)
+        mistyped = {*turns.ends, *turns.others, *turns.pauses}
+        mistyped |= SPELLINGS - self._texts_of_type(TokenType.UNUSED)
         mistyped -= self._texts_of_type(TokenType.CONTROL)
         self.types[[token for token, text in enumerate(self.tokens) if text in mistyped]] = TokenType.CONTROL
         self._control = set(self.ids_of_type(TokenType.CONTROL, TokenType.UNKNOWN))
@@ -51,15 +44,20 @@ class Vocabulary:
         self._plain_text = set(plain_text)
         self._unused = set(self.ids_of_type(TokenType.UNUSED))
         is_sentencepiece = self.model == SENTENCEPIECE
-        self.bos = self.named_token("bos", 1 if is_sentencepiece else None)
-        self.eos = self.named_token("eos", 2 if is_sentencepiece else None)
+        self.bos = self.named_token("bos", 1 if is_sentencepiece else self._gemma4_token("<bos>"))
+        self.eos = self.named_token("eos", 2 if is_sentencepiece else self._gemma4_token("<eos>"))
         self.fim = Fim(**{name: self._fim_token(mark) for name, mark in MARKS.items()})
         ends = [self.eos, self.named_token("eot"), self.named_token("eom")]
-        ends += [self.special_tokens.get(text) for text in END_OF_TURN]
+        ends += [self.special_tokens.get(text) for text in turns.ends]
         ends += self.fim.ends
-        self.stop_tokens = tuple(dict.fromkeys(token for token in ends if token is not None))
+        pauses = [self.special_tokens.get(text) for text in turns.pauses]
+        self.stop_tokens = tuple(dict.fromkeys(end for end in ends if end is not None and end not in pauses))
         self._control.update(self._plain_text.intersection(self.stop_tokens))
         self.chat_template = self.optional("chat_template", str)
+        listed = self.optional("ggml.suppress_tokens", np.ndarray)
+        suppressed = () if listed is None else map(int, listed)
+        # Never to be sampled.
+        self.suppressed = tuple(token for token in suppressed if 0 <= token < self.vocab_size)
 
     def is_control(self, token: int) -> bool:
         return token in self._control
@@ -69,7 +67,7 @@ class Vocabulary:
         if not 0 <= token < self.vocab_size or token in self._unused:
             return b""
         text = self.tokens[token]
-        if self.model == SENTENCEPIECE and token not in self._control:
+        if self.model != BYTE_LEVEL and token not in self._control:
             return sentencepiece_bytes(text)
         return text.encode() if token in self._plain_text else byte_level_bytes(text)
 
@@ -81,6 +79,9 @@ class Vocabulary:
         token = self.optional(f"ggml.{name}_token_id", int)
         token = default if token is None else token
         return token if token is not None and 0 <= token < self.vocab_size else None
+
+    def _gemma4_token(self, text: str) -> int | None:
+        return self.special_tokens.get(text) if self.model == GEMMA4 else None
 
     def _texts_of_type(self, kind: TokenType) -> set[str]:
         return {self.tokens[token] for token in self.ids_of_type(kind)}

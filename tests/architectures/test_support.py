@@ -52,7 +52,7 @@ def zero_from(path, offset):
     [
         ("general.architecture", "bloom", "bloom"),
         ("prism.hadamard.version", 1, "rotated weights.*prism.hadamard"),
-        ("tokenizer.ggml.pre", "tekken", "tekken"),
+        ("tokenizer.ggml.pre", "viking", "viking"),
         ("tokenizer.ggml.model", "bert", "bert"),
         (".rope.scaling.type", "longrope", "longrope"),
         (".attention.key_length", 80, "heads of 80"),

@@ -18,6 +18,7 @@ from tests.files.rewriting import save
 from tests.files.safetensors_models import byte_alphabet
 
 ALPHABET = byte_alphabet()
+DISTINCT = list({(s.pattern, s.single_digits, s.isolated): pre for pre, s in SPLITS.items()}.values())
 SPECIAL = {
     "<|im_end|>": TokenType.CONTROL,
     "<|endoftext|>": TokenType.CONTROL,
@@ -70,6 +71,14 @@ def words_of(folder, pre, text):
         ("qwen2", "नमस|्त|े| cafe|\u0301s"),
         ("qwen2", "We|'LL| |1|2|3|4"),
         ("llama-bpe", "We|'LL| |123|456|7|.\n"),
+        *(
+            (pre, "We'LL| pay|Pal| HTMLParser| |123|4|./\n|नमस्ते")
+            for pre in ("gpt-4o", "llama4", "minimax-m2")
+        ),
+        *((pre, "We|'LL| pay|Pal| |1|2|./\n|नमस्ते") for pre in ("tekken", "pixtral")),
+        *((pre, "We|'LL| payPal|  | |123|4") for pre in ("glm4", "lfm2")),
+        ("minicpm5", "We|'LL| payPal|   |123|4"),
+        ("joyai-llm", "a|.py|  |123|4| x|中文です|y|(|é| +=\n"),
         ("gpt-2", "We|'|LL|'ll| 1234|.|\n| ok"),
         ("smollm", "we|'ll| |1|2|.|\n| ok"),
     ],
@@ -85,7 +94,20 @@ def test_only_llama_takes_a_listed_word_without_merges(tmp_path, pre, length):
     assert tokenizer.add_bos == (length == 1)
 
 
-@pytest.mark.parametrize("pre", SPLITS)
+@pytest.mark.parametrize(
+    ("pre", "whole", "bos"),
+    [
+        *((pre, True, True) for pre in ("lfm2", "tekken", "pixtral")),
+        *((pre, True, False) for pre in ("glm4", "minicpm5")),
+        *((pre, False, False) for pre in ("gpt-4o", "llama4", "minimax-m2", "joyai-llm")),
+    ],
+)
+def test_whole_words_and_bos_go_by_the_pre_tokenizer(tmp_path, pre, whole, bos):
+    tokenizer = byte_level(tmp_path, pre, words=["word"])
+    assert (len(tokenizer.encode("word", special=False)) == 1, tokenizer.add_bos) == (whole, bos)
+
+
+@pytest.mark.parametrize("pre", DISTINCT)
 def test_any_text_comes_back_unchanged(tmp_path, pre):
     tokenizer = byte_level(tmp_path, pre)
 
@@ -99,7 +121,7 @@ def test_any_text_comes_back_unchanged(tmp_path, pre):
     check()
 
 
-@pytest.mark.parametrize("pre", SPLITS)
+@pytest.mark.parametrize("pre", DISTINCT)
 def test_a_million_spaces_are_encoded(tmp_path, pre):
     assert len(byte_level(tmp_path, pre).encode(" " * 1_100_001 + "x", special=False)) == 550_002
 
@@ -121,6 +143,31 @@ def test_the_marks_of_a_turn_are_control_tokens_whatever_their_type(tmp_path, ki
     assert tokenizer.encode("<|im_start|>a<|im_end|>", special=True) == [257, 97, 258]
     assert tokenizer.encode("<|im_start|>", special=False) == [*b"<|im_start|>"]
     assert tokenizer.stop_tokens == (258, 259)
+
+
+@pytest.mark.parametrize(
+    ("ends", "marks", "plain"),
+    [
+        ("<turn|> <eos> <|tool_response>", '<|turn> <|channel> <channel|> <|tool_call> <|"|>', "</s> <s>"),
+        ("<end_of_turn> <eos>", "<start_of_turn> <start_of_image>", "</s>"),
+        ("<|return|> <|call|>", "<|end|> <|start|> <|channel|> <|message|> <|constrain|>", "<eos>"),
+        ("<|eot|> <|end_of_text|>", "<|eom|> <|start|> <|message|>", "<eos>"),
+        ("<|user|> <|observation|>", "<|assistant|> [gMASK]", "</s>"),
+        ("[e~[", "]~b] ]~!b[", "</s>"),
+        ("</s>", "[TOOL_CALLS] [ARGS] [INST] [/THINK]", "<eos>"),
+        ("<|end|>", "<|user|>", "<|call|> [INST]"),
+    ],
+)
+def test_each_family_has_its_own_ends_and_marks(tmp_path, ends, marks, plain):
+    """The file types them all as ordinary, and names a pause as the end of a message."""
+    ends, marks, plain = ends.split(), marks.split(), plain.split()
+    keys = {"eom_token_id": 257} if marks[0] in ("<|end|>", "<|eom|>") else {}
+    tokenizer = byte_level(tmp_path, "gpt-4o", words=marks + ends + plain, **keys)
+    assert {tokenizer.tokens[token] for token in tokenizer.stop_tokens} == {*ends, *list(SPECIAL)[:2]}
+    assert not any(map(tokenizer.special_tokens.get, plain))
+    for text in ends + marks:
+        assert tokenizer.encode(text, special=True) == [tokenizer.token_id(text)]
+        assert tokenizer.encode(text, special=False) == [*text.encode()]
 
 
 def test_marks_for_filling_in_are_found_by_their_text(tmp_path):
@@ -165,7 +212,7 @@ def test_a_lone_surrogate_is_refused(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"pre": "tekken"}, "unsupported pre-tokenizer 'tekken'; supported: qwen35"),
+        ({"pre": "viking"}, "unsupported pre-tokenizer 'viking'; supported: qwen35"),
         ({"model": "bert"}, "unsupported tokenizer 'bert'"),
         ({"tokens": None}, "no tokenizer.ggml.tokens"),
         ({"tokens": [1, 2]}, "tokenizer.ggml.tokens has the wrong type"),
@@ -191,8 +238,9 @@ def test_smollm_matches_its_own_tokenizer(smollm):
     assert (ours.add_bos, ours.eos, ours.stop_tokens) == (False, 2, (2, 0, ours.token_id("<reponame>")))
 
 
-def test_sentencepiece_matches_recorded_ids(shared):
-    path = shared / "models/vocab/llama-spm.gguf"
+@pytest.mark.parametrize("name", ["llama-spm", "gemma-4-cut"])
+def test_tokens_match_recorded_ids(shared, name):
+    path = shared / f"models/vocab/{name}.gguf"
     tokenizer = Tokenizer(ModelFile(path))
     texts = path.with_suffix(".gguf.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
     lines = path.with_suffix(".gguf.out").read_text().splitlines()
@@ -200,7 +248,7 @@ def test_sentencepiece_matches_recorded_ids(shared):
     for text, line in zip(texts, lines, strict=True):
         tokens = tokenizer.encode(text, special=False)
         assert tokens == [int(token) for token in line.split()]
-        assert b"".join(map(tokenizer.token_bytes, tokens)).removeprefix(b" ") == text.encode()
+        assert b"".join(map(tokenizer.token_bytes, tokens))[tokenizer.space_prefix :] == text.encode()
 
 
 @pytest.mark.parametrize(("space_prefix", "start"), [(True, ["▁"]), (False, [])])
@@ -218,3 +266,33 @@ def test_sentencepiece_joins_by_score_and_falls_back_to_bytes(tmp_path, space_pr
     spelt = [tokens[token] for token in tokenizer.encode("abc é</s>ab", special=True)]
     assert spelt == [*start, "a", "bc", "▁", "<0xC3>", "<0xA9>", "</s>", *start, "ab"]
     assert (tokenizer.bos, tokenizer.eos, tokenizer.add_bos) == (1, 2, True)
+
+
+def spelt_by_character(folder, model, normal, user_defined=(), **keys):
+    bytes_ = [f"<0x{byte:02X}>" for byte in range(256)]
+    tokens = ["<pad>", "<eos>", "<bos>", "<unk>", *bytes_, *normal, *user_defined]
+    types = [3] * 4 + [6] * 256 + [1] * len(normal) + [4] * len(user_defined)
+    keys |= {"model": model, "tokens": tokens, "token_type": types}
+    metadata = {f"tokenizer.ggml.{key}": value for key, value in keys.items()}
+    return Tokenizer(ModelFile(save(folder / "vocabulary.gguf", metadata)))
+
+
+def test_gemma_4_joins_by_rank_and_always_takes_a_bos(tmp_path):
+    normal = ["▁", "a", "b", "c", "ab", "bc", "\n", "\n\n", "▁a"]
+    scores = np.array([0] * 265 + [9, 0, 0, 0], float)
+    keys = {"merges": ["a b", "b c", "\n \n", "▁ a"], "scores": scores, "add_bos_token": False}
+    tokenizer = spelt_by_character(tmp_path, "gemma4", normal, **keys, suppress_tokens=[5, 999])
+    tokens = tokenizer.encode("abc a\n\n\né", special=False)
+    assert [tokenizer.tokens[t] for t in tokens] == ["ab", "c", "▁a", "\n\n", "\n", "<0xC3>", "<0xA9>"]
+    assert b"".join(map(tokenizer.token_bytes, tokens)).decode() == "abc a\n\n\né"
+    assert (tokenizer.bos, tokenizer.eos, tokenizer.add_bos, tokenizer.suppressed) == (2, 1, True, (5,))
+
+
+def test_gemma_3_has_whole_tokens_for_runs_of_white_space(tmp_path):
+    runs = ["\n", "\n\n", "  ", "   ", "<start_of_turn>", "<end_of_turn>"]
+    keys = {"bos_token_id": 2, "eos_token_id": 1, "unknown_token_id": 3, "add_space_prefix": False}
+    tokenizer = spelt_by_character(tmp_path, "llama", ["▁", "a", "▁a"], runs, **keys)
+    tokens = tokenizer.encode("a a\n\n\n    a<end_of_turn>", special=True)
+    assert [tokenizer.tokens[t] for t in tokens] == ["a", "▁a", "\n\n", "\n", "   ", "▁a", "<end_of_turn>"]
+    assert tokenizer.stop_tokens == (1, tokens[-1])
+    assert tokens[-1] not in tokenizer.encode("<end_of_turn>", special=False)
