@@ -288,7 +288,8 @@ class Attend:
 
     With a `window`, a row sees no key that many positions or more before it, and the pages that lie wholly
     before the window of a sequence's first row are never read. Unless `causal`, a row also sees its
-    sequence's later rows in the step, so its bits depend on them: that is for drafters.
+    sequence's later rows in the step, so its bits depend on them: that is for drafters. With `images`, a
+    causal row also sees the next `ahead` rows, which are the rest of its image.
 
     Head h reads KV head h // (heads / cache.heads); scores are multiplied by `score_scale`. When
     `gated`, each head of `q` is followed by as many gate values, whose sigmoid scales the output.
@@ -309,6 +310,7 @@ class Attend:
     window: int = 0  # or 0 for none
     causal: bool = True
     sinks: Vector | None = None
+    images: ImageRows = None
 
     DERIVED = ("score_scale",)
 

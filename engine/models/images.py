@@ -26,6 +26,9 @@ class ImageSpec:
     ropes: Collection[tuple[float, ...]] = ()  # the model's own frequencies, and not a drafter's
     ahead: Ahead = "nowhere"
 
+    def sees_ahead(self, window: int) -> bool:
+        return self.ahead == "everywhere" or (self.ahead == "sliding" and window > 0)
+
     def axes(self, pairs: int) -> tuple[int, ...]:
         """The axes take turns, and time has the pairs that the others' sections leave."""
         return tuple(pair % 3 if pair < 3 * self.sections[pair % 3] else TIME for pair in range(pairs))
@@ -59,4 +62,6 @@ class ImageBuffers:
         spec = self.spec
         if isinstance(op, ops.Angles) and spec.sections and op.frequencies in spec.ropes:
             return replace(op, images=self.rows, axes=spec.axes(len(op.frequencies)))
+        if isinstance(op, ops.Attend) and spec.sees_ahead(op.window):
+            return replace(op, images=self.rows)
         return op

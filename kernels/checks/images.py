@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
+from itertools import zip_longest
 
 import numpy as np
 
@@ -11,13 +13,27 @@ from .. import ops
 from ..arithmetic import rope_frequencies
 from ..backend import Backend, Program
 from ..memory import I32, Buffer
-from ..table import IMAGE_ROW, StepTable, words
+from ..table import IMAGE_ROW, StepTable, bucket_for, words
 from .check import Check, CheckResult
 from .dense import ROWS
-from .playback import LENGTHS, Array, Subject, judge, normal_rows, usual_schedules
+from .mixers import ATTENTION_TOLERANCE, AttentionLayer, Heads
+from .playback import (
+    LENGTHS,
+    Array,
+    Schedule,
+    SequenceRows,
+    Subject,
+    at_once,
+    judge,
+    normal_rows,
+    usual_schedules,
+)
 from .rig import Operands
 
 VECTORS = 50
+# Images that touch, cross pages and segments, outgrow a window, and end at odd and even positions.
+SEEING_LENGTHS = 290, 70
+IMAGES = (range(5, 22), range(22, 31), range(40, 201), range(203, 279)), (range(3), range(57, 68))
 
 
 def image_rows(rows: int) -> Buffer:
@@ -65,7 +81,46 @@ def _inject(width: int, backend: Backend) -> CheckResult:
     return judge(backend, Subject(program, inputs, [x], constants={vectors: values}), usual_schedules(), 1e-7)
 
 
+def _schedule(most: int, together: bool) -> Schedule:
+    """Pieces of up to `most` rows, and as many more as it takes to end an image."""
+    pieces: list[list[SequenceRows]] = [[] for _ in SEEING_LENGTHS]
+    for sequence, (length, images) in enumerate(zip(SEEING_LENGTHS, IMAGES, strict=True)):
+        done = 0
+        while done < length:
+            end = min(done + most, length)
+            end = next((image.stop for image in images if image.start < end < image.stop), end)
+            pieces[sequence].append(SequenceRows(sequence, end - done))
+            done = end
+    steps = [[piece for piece in step if piece] for step in zip_longest(*pieces)]
+    return steps if together else [[piece] for step in steps for piece in step]
+
+
+def _seeing_ahead(shape: Heads, backend: Backend) -> CheckResult:
+    lengths, rows = SEEING_LENGTHS, bucket_for(sum(SEEING_LENGTHS))
+    layer, images = AttentionLayer(shape, lengths, rows), image_rows(rows)
+    records = [np.zeros(length, IMAGE_ROW) for length in lengths]
+    for own, runs in zip(records, IMAGES, strict=True):
+        for run in runs:
+            own["ahead"][run] = np.arange(len(run))[::-1]
+
+    def program(table: StepTable) -> Program:
+        return [
+            replace(op, images=images) if isinstance(op, ops.Attend) else op for op in layer.program(table)
+        ]
+
+    inputs = {buffer: normal_rows(layer.rng, buffer.width, lengths) for buffer in (layer.k, layer.v)}
+    inputs |= {layer.q: layer.queries(lengths), images: list(map(as_words, records))}
+    schedules = {
+        "at once": at_once(lengths),
+        "a row or an image at a time": _schedule(1, together=False),
+        "text beside images": _schedule(10, together=True),
+    }
+    return judge(backend, Subject(program, inputs, [layer.out], lengths), schedules, ATTENTION_TOLERANCE)
+
+
 def checks() -> Iterator[Check]:
     yield Check("angles-3-axes", _shifted_angles)
     for width in (192, 2560):
         yield Check(f"inject-{width}", partial(_inject, width))
+    for shape in (Heads(4, 2, 256, False, window=100), Heads(2, 1, 64, False, "q8_0", "q8_0")):
+        yield Check(f"attention-{shape}-images", partial(_seeing_ahead, shape))

@@ -67,7 +67,7 @@ class Heads:
 SLIDING = Heads(8, 1, 64, False, window=37, sinks=True, magnitude=1.35)  # as in gpt-oss
 
 
-class _Attention:
+class AttentionLayer:
     """Gated heads are like Qwen3.5's, with norms and a partial rope; the others are like Llama's."""
 
     def __init__(self, shape: Heads, lengths: Sequence[int], rows: int) -> None:
@@ -121,7 +121,7 @@ class _Attention:
 
 
 def _attention(shape: Heads, lengths: Sequence[int], backend: Backend) -> CheckResult:
-    layer = _Attention(shape, lengths, bucket_for(sum(lengths)))
+    layer = AttentionLayer(shape, lengths, bucket_for(sum(lengths)))
     inputs = {buffer: normal_rows(layer.rng, buffer.width, lengths) for buffer in (layer.k, layer.v)}
     subject = Subject(layer.program, inputs | {layer.q: layer.queries(lengths)}, [layer.out], lengths)
     schedules = usual_schedules(lengths) if shape.causal else _block_schedules(lengths)
@@ -147,7 +147,7 @@ def _long_attention(shape: Heads, keys: int, backend: Backend) -> CheckResult:
     Each part is followed by nothing, and then by keys and values of the opposite sign. The pages before
     a step's window are given up, as a cache may do: their entries name a page of NaNs.
     """
-    layer = _Attention(shape, [keys], LONG_CHUNK)
+    layer = AttentionLayer(shape, [keys], LONG_CHUNK)
     k, v = (normal_rows(layer.rng, buffer.width, [keys])[0] for buffer in (layer.k, layer.v))
     q, tail = layer.queries([8])[0], keys - 8
     pages = layer.rng.permutation(layer.cache.keys.rows)
@@ -249,7 +249,7 @@ def _with_long_drafts(schedule: Schedule, logged: int) -> Schedule:
 def _attention_then_project(backend: Backend) -> CheckResult:
     """A backend may hand the output straight to the next matrix, as int8."""
     rows = bucket_for(sum(LENGTHS))
-    layer, make = _Attention(Heads(4, 2, 256, gated=True), LENGTHS, rows), Operands(1)
+    layer, make = AttentionLayer(Heads(4, 2, 256, gated=True), LENGTHS, rows), Operands(1)
     weight, y = make.matrix(TensorType.Q4_K, 64, layer.out.width), make.activations(rows, 64)
     inputs = {buffer: normal_rows(layer.rng, buffer.width) for buffer in (layer.q, layer.k, layer.v)}
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from .. import ops
 from ..memory import Buffer, Vector
-from ..table import PAGE_TOKENS
+from ..table import IMAGE_ROW, PAGE_TOKENS
 from .host import Array, Host, int8_blocks, normalized, rows_of, sigmoid, softmax
 
 Q8_BLOCK = np.dtype([("scale", "f2"), ("codes", "i1", 32)])
@@ -78,7 +78,9 @@ def attend(host: Host, op: ops.Attend) -> None:
         v = _decoded(_pages(host, cache.values)[places], cache.value_type).reshape(shape).transpose(1, 0, 2)
         for position, row in enumerate(range(count)[rows_of(sequence)], sequence["start"]):
             end = position + 1 - first
-            seen = slice(max(end - op.window, 0) if op.window else 0, end if op.causal else len(positions))
+            ahead = host.records(op.images, IMAGE_ROW)["ahead"][row] if op.images else 0
+            last = end + ahead if op.causal else len(positions)
+            seen = slice(max(end - op.window, 0) if op.window else 0, last)
             if seen.stop > 0:
                 scores = q[row].reshape(cache.heads, -1, dim) @ k[..., seen] * op.score_scale
                 out[row] = (_shares(scores, op.sinks) @ v[:, seen]).reshape(op.heads, dim)

@@ -23,6 +23,8 @@ CASES = (
     "normalize-192",
     "hidden-ring",
     "convolve",
+    "inject-192",
+    "attention-4over2x256-f16-f16-window100-images",
     "attention-4over1x128-q8_0-q8_0-window48-ahead",
     "attention-4over2x256-f16-f16-gated",
     "attention-7over1x128-q8_0-f16",

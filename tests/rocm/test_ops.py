@@ -56,6 +56,7 @@ BY_HIPRTC = [
 ]
 # What only some families need.
 SLOW_BY_HIPRTC = [
+    ("angles-3-axes", "inject-192", "attention-4over2x256-f16-f16-window100-images"),
     ("add-rows-2816", "add-rows-2816+pair", "add-rows-3x96", "cap-logits-30"),
     (
         "activate-96-gelu",

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Annotated
 
 from ...arithmetic import log
-from ...ops import Attend, KvCache, StoreKv
+from ...ops import Attend, StoreKv
 from ...structs import SPLICED
 from ...table import PAGE_TOKENS
 from ..launch import Gpu, Kernel, Launch, Lowering
@@ -82,7 +82,7 @@ def _store(op: StoreKv) -> Launch:
 
 def _attend(gpu: Gpu, op: Attend, batch: QueryBatch, store: StoreKv | None, places: Partials) -> Launch:
     cache, count, dim = op.cache, op.out.rows, op.cache.head_dim
-    threads, shared_bytes = _threads(dim), _shared_bytes(gpu, op.cache, batch.queries)
+    threads, shared_bytes = _threads(dim), _shared_bytes(gpu, op, batch.queries)
     kernel = Kernel.of(
         "mixers/attend.hip",
         "attend",
@@ -114,7 +114,7 @@ def _batches(gpu: Gpu, op: Attend) -> list[QueryBatch]:
     """The shapes that fit, with the usual best for this bucket first."""
     count, group, dim = op.out.rows, _group(op), op.cache.head_dim
     sizes = [16, 32]
-    if gpu.vendor == "nvidia" and _shared_bytes(gpu, op.cache, 64) <= gpu.shared_bytes:  # WMMA would spill
+    if gpu.vendor == "nvidia" and _shared_bytes(gpu, op, 64) <= gpu.shared_bytes:  # WMMA would spill
         sizes.append(64)
     if count > SPLIT_ROWS:  # small batches run more quickly, so long as all of them fit at once
         best = TILE if count * op.heads <= TILE * _resident(TILE, dim) * gpu.units else sizes[-1]
@@ -137,12 +137,13 @@ def _threads(dim: int) -> int:
     return 256 if dim >= 128 else 128
 
 
-def _shared_bytes(gpu: Gpu, cache: KvCache, queries: int) -> int:
+def _shared_bytes(gpu: Gpu, op: Attend, queries: int) -> int:
     """The size of `Shared` in phases.h."""
+    cache = op.cache
     page = (cache.keys.width + cache.values.width) // cache.heads
     staged, padding = (32, 4) if gpu.vendor == "amd" else (page, 16)
     halves = cache.head_dim + PAGE_TOKENS
-    floats = _threads(cache.head_dim) // 128 * (PAGE_TOKENS + padding) + 8
+    floats = _threads(cache.head_dim) // 128 * (PAGE_TOKENS + padding) + 8 + bool(op.images)
     return staged + queries * (2 * halves + 4 * floats)
 
 
@@ -158,7 +159,7 @@ def _merge(lowering: Lowering, op: Attend, places: Partials) -> Launch:
 
 
 def _segment_macros(op: Attend) -> dict[str, int]:
-    mask = {"WINDOW": op.window, "CAUSAL": int(op.causal)}
+    mask = {"WINDOW": op.window, "CAUSAL": int(op.causal), "IMAGES": int(bool(op.images))}
     return mask | {"FIRST_PAGES": FIRST_PAGES, "TOP_LEVEL": top_level(op.window)}
 
 

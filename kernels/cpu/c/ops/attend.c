@@ -103,7 +103,8 @@ static void merge_task(const void *context, long index, int thread) {
   const AttendCall *op = job->op;
   const long row = index / op->heads, head = index % op->heads;
   const Sequence *sequence = &op->table.sequences[op->table.rows[row].sequence];
-  const long last = op->causal ? op->table.rows[row].position : sequence->start + sequence->rows - 1;
+  const long last = op->causal ? op->table.rows[row].position + rows_ahead(op, row)
+                               : sequence->start + sequence->rows - 1;
   const long left = last / SEGMENT + 1 - opening_segment(op, sequence) - job->first_segment;
   Softmax *merged = partial_at(op, row, head, 0);
   if (job->first_segment == 0) merged->weight = 0;

@@ -39,8 +39,11 @@ INLINE long first_read(const AttendCall *op, const Tile *t, long start, long mul
   return max_of(start, first_key_of(op, t, 0) / multiple * multiple);
 }
 
+INLINE long rows_ahead(const AttendCall *op, long row) { return op->images ? op->images[row].ahead : 0; }
+
 INLINE long keys_of(const AttendCall *op, const Tile *t, long i) {
-  return op->causal ? position_of(t, i) + 1 : t->sequence->start + t->sequence->rows;
+  return op->causal ? position_of(t, i) + 1 + rows_ahead(op, row_of(t, i))
+                    : t->sequence->start + t->sequence->rows;
 }
 
 INLINE const float *query_at(const AttendCall *op, long row, long head) {

@@ -36,7 +36,7 @@ BOUNDED_KERNEL(BLOCK_THREADS, RESIDENT) attend(const AttendArguments op) {
   extern __shared__ Words4 memory[];
   const Cache cache(op.cache);
   const int kv_head = blockIdx.x, wave = wave_index(), lane = threadIdx.x % WAVE, heads = op.heads;
-  const Task task = find_task(op.table, op.partials, op.split_tasks, blockIdx.y, lane);
+  const Task task = find_task(op.table, op.images, op.partials, op.split_tasks, blockIdx.y, lane);
   if (task.first_page == task.end_page) return leave_idle();
   const int* pages = op.table.pages + task.sequence.first_page;
   const int opening = pages[task.first_page];

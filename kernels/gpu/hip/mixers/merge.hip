@@ -7,7 +7,8 @@ constexpr int ROUND = 8;  // segments between two tests for the end
 
 struct RowPartials { int first_place, count; };  // none for a row that is not live
 
-DEV RowPartials find_partials(const StepTable& table, const Partials& partials, int row, int lane) {
+DEV RowPartials find_partials(const StepTable& table, const ImageRow* images, const Partials& partials,
+                              int row, int lane) {
   int asked = 0;
   NO_UNROLL for (int first = 0; first < table.sequence_capacity; first += WAVE) {
     const Placement placed = place_sequences(table, partials, first, asked, lane);
@@ -15,7 +16,8 @@ DEV RowPartials find_partials(const StepTable& table, const Partials& partials, 
     if (const u32 votes = ballot(placed.rows && own_row >= 0 && own_row < placed.rows)) {
       const bool split = placed.row_places > 1;
       const int skipped = split ? segment_of(placed.first_seen(own_row) / PAGE_TOKENS) : 0;
-      const int count = split ? segment_of(placed.last_seen(own_row) / PAGE_TOKENS) + 1 - skipped : 1;
+      const int last = placed.last_seen(own_row) + rows_ahead(images, row);
+      const int count = split ? segment_of(last / PAGE_TOKENS) + 1 - skipped : 1;
       const int owner = first_lane(votes);
       const int place = placed.place(own_row) + (split ? skipped - placed.first_segment() : 0);
       return {broadcast(place, owner), broadcast(count, owner)};
@@ -31,7 +33,7 @@ BOUNDED_KERNEL(BLOCK_THREADS, 1) merge_attention(const MergeArguments op) {
   const int row = blockIdx.y, own_column = (blockIdx.x * BLOCK_THREADS + threadIdx.x) * 4;
   const bool wanted = own_column < heads * DIM;
   const int column = wanted ? own_column : 0, head = column / DIM, dim = column % DIM;
-  const RowPartials found = find_partials(op.table, partials, row, threadIdx.x % WAVE);
+  const RowPartials found = find_partials(op.table, op.images, partials, row, threadIdx.x % WAVE);
   if (!found.count) return leave_idle();
   await_inputs();
 

@@ -43,6 +43,12 @@ struct Shared {
   int partials[QUERIES];   // where a query's first partial lies
   int positions[QUERIES];  // -1 past the task's queries
   u32 unpaired[QUERIES];   // the weight that `add_unpaired` adds
+#if IMAGES
+  int lasts[QUERIES];  // the last position that a causal query sees
+  DEV int last(int query) const { return lasts[query]; }
+#else
+  DEV int last(int query) const { return positions[query]; }
+#endif
 };
 static_assert(sizeof(Shared) <= SHARED_BYTES, "attention.py must ask for enough");
 
@@ -71,6 +77,12 @@ struct Attention {
     if (const int query = threadIdx.x; query < QUERIES)
       shared.positions[query] =
           query < task.queries ? task.sequence.start + (task.first_query + query) / GROUP : -1;
+#if IMAGES
+    if (const int query = threadIdx.x; query < QUERIES) {
+      const int row = task.sequence.first_row + (task.first_query + query) / GROUP;
+      shared.lasts[query] = query < task.queries ? shared.positions[query] + rows_ahead(op.images, row) : -1;
+    }
+#endif
     constexpr int AT_ONCE = DIM > 256 ? 1 : QUERIES > TILE ? 4 : 2;
     NO_UNROLL for (int first = wave; first < task.queries; first += AT_ONCE * WAVES) {
       Head q[AT_ONCE];
@@ -137,7 +149,7 @@ struct Attention {
     UNROLL for (int pass = 0; pass < PASSES; pass++) {
       const int query = pass_query(pass), own = shared.positions[query];
       const int first = WINDOW ? larger(op.first_key, own + 1 - WINDOW) : op.first_key;
-      const int last = CAUSAL || own < 0 ? own : task.last_position;
+      const int last = CAUSAL || own < 0 ? shared.last(query) : task.last_position;
       scores[pass] = load4(&shared.scores[0][query][key]);
       const Floats4 rest = load4(&shared.scores[SCORE_PARTS - 1][query][key]);
       UNROLL for (int i = 0; i < 4; i++) {
@@ -158,7 +170,7 @@ struct Attention {
         softmax[pass].weight += even + odd;
         u32* block = (u32*)&shared.weights[query / TILE][key / DEPTH];
         const u32 pair = rounded_half(even) | (u32)rounded_half(odd) << 16;
-        const bool unpaired = ZERO_SIGNS_LEAK && CAUSAL && position + i == shared.positions[query];
+        const bool unpaired = ZERO_SIGNS_LEAK && CAUSAL && position + i == shared.last(query);
         block[query_place(query % TILE, key % DEPTH + i) / 2] = unpaired ? 0 : pair;
         if (unpaired) shared.unpaired[query] = pair;
       }
@@ -206,7 +218,7 @@ struct Attention {
     }
   }
 
-  // At an even position, a query's own key would share a pair (tiles.h) with the masked key after it,
+  // At an even position, a query's last key would share a pair (tiles.h) with the masked key after it,
   // whose value is there in a prefill but not in a decode. So its term is left out above, and is added
   // here with the odd positions cleared. Only the blocks on the diagonal pay for this.
   // A window's edge needs no such care: the masked value before it is the same in every step.
@@ -219,7 +231,7 @@ struct Attention {
       const CacheSide cached = cache_side(pieces[i], lane);
       UNROLL for (int tile = 0; tile < QUERY_TILES; tile++) {
         const int query = tile * TILE + run_query(unhoisted(lane), 0);
-        multiply_add_one(sums[tile][i], shared.unpaired[query], shared.positions[query] - start, cached);
+        multiply_add_one(sums[tile][i], shared.unpaired[query], shared.last(query) - start, cached);
       }
     }
 #endif

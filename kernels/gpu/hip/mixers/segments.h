@@ -6,7 +6,7 @@
 // One with few is *split* (split-KV): workgroups divide its segments and keep them all, and merge.hip
 // folds. Both do the same operations in the same order, so the choice cannot change a bit.
 // Pages that lie wholly before a window are skipped, which equals passing them masked.
-// Macros: FIRST_PAGES, TOP_LEVEL, and the op's WINDOW and CAUSAL.
+// Macros: FIRST_PAGES, TOP_LEVEL, the op's WINDOW and CAUSAL, and IMAGES if its rows may see ahead.
 #pragma once
 #include "mixers/common.h"
 
@@ -59,12 +59,14 @@ DEV int running_sum(int value, int& carried, int lane) {
   return value;
 }
 
+DEV int rows_ahead(const ImageRow* images, int row) { return IMAGES ? images[row].ahead : 0; }
+
 struct Placement {
   int first_row, rows, start, first_page;  // no rows past the live sequences
   int first_place;
   int row_places;  // 1 if unsplit
   DEV int pages() const { return (u32)(start + rows + PAGE_TOKENS - 1) / PAGE_TOKENS; }
-  // The first and the last position that a row sees, apart from `first_key`.
+  // The first and the last position that a row sees, apart from `first_key` and `rows_ahead`.
   DEV int first_seen(int row) const { return WINDOW ? larger(start + row + 1 - WINDOW, 0) : 0; }
   DEV int last_seen(int row) const { return start + (CAUSAL ? row : rows - 1); }
   DEV int pages_seen() const { return pages() - first_seen(0) / PAGE_TOKENS; }

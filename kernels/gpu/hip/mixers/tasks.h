@@ -24,12 +24,13 @@ DEV int task_span(const StepTable& table, const Partials& partials, int wanted, 
   return larger(divide_up(broadcast(wave_sum(pages), 0), wanted), 1);
 }
 
-DEV Task task_within(const Placement& placed, int index, int span) {
+DEV Task task_within(const Placement& placed, const ImageRow* images, int index, int span) {
   // The batches that read the same pages run together, and the longest tasks start first.
   const int batches = batches_of(placed), run = index / batches;
   Task task = {placed, (batches - 1 - index % batches) * QUERIES};
   task.queries = smaller(QUERIES, placed.rows * GROUP - task.first_query);
-  task.last_position = placed.last_seen((task.first_query + task.queries - 1) / GROUP);
+  const int last_row = (task.first_query + task.queries - 1) / GROUP;
+  task.last_position = placed.last_seen(last_row) + rows_ahead(images, placed.first_row + last_row);
   task.first_page = placed.first_seen(task.first_query / GROUP) / PAGE_TOKENS;
   task.end_page = task.last_position / PAGE_TOKENS + 1;
   if (placed.row_places > 1) {
@@ -41,7 +42,8 @@ DEV Task task_within(const Placement& placed, int index, int span) {
 }
 
 // There are at most `wanted` tasks, plus one for each batch.
-DEV Task find_task(const StepTable& table, const Partials& partials, int wanted, int index, int lane) {
+DEV Task find_task(const StepTable& table, const ImageRow* images, const Partials& partials, int wanted,
+                   int index, int lane) {
   const int span = task_span(table, partials, wanted, lane);
   int asked = 0, dealt = 0;
   NO_UNROLL for (int first = 0; first < table.sequence_capacity; first += WAVE) {
@@ -50,7 +52,8 @@ DEV Task find_task(const StepTable& table, const Partials& partials, int wanted,
     const int through = running_sum(tasks, dealt, lane);
     if (const u32 votes = ballot(index < through)) {
       const int owner = first_lane(votes);
-      return task_within(placement_in(owner, placed), index - broadcast(through - tasks, owner), span);
+      return task_within(placement_in(owner, placed), images, index - broadcast(through - tasks, owner),
+                         span);
     }
   }
   return {};
