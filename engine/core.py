@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
-from functools import partial
+from functools import cache, partial
 
 from msgspec.structs import replace
 
@@ -44,7 +44,7 @@ log = logging.getLogger(__name__)
 class Engine:
     def __init__(self, options: EngineOptions, backend: Backend, loaded: Loaded, fingerprint: str) -> None:
         self.backend, self.loaded, self.cache = backend, loaded, loaded.cache
-        self.disk = None
+        self.disk, self.images = None, loaded.images
         if options.cache_disk:
             folder = DiskFolder(folder_path(), options.cache_disk)
             # A separate drafter's keys share the pages, and are no use to another one.
@@ -61,6 +61,7 @@ class Engine:
         self._audits = Audits(self.runner, self._constraints, loaded.limits.adjustments)
         self._sequences: dict[int, Sequence] = {}
         self._outputs: dict[int, Output] = {}
+        self._step_seconds = 0.0  # of the last step, or 0 if it had no pieces
         self._changed = False  # a command has left something to report
 
     @staticmethod
@@ -122,6 +123,8 @@ class Engine:
                 self.admission.remove(self._sequences.pop(command.id))
             case DropCache():
                 self.cache.drop_idle()
+                if self.images:
+                    self.images.forget()
                 if self.disk:
                     self.disk.erase()
 
@@ -131,7 +134,12 @@ class Engine:
             for command, grammar in self._compiling.take_ready(0 if self._sequences else IDLE_PATIENCE):
                 self._submit(command, grammar)
         running = self.admission.settle()
-        began = time.perf_counter()
+        if self.images:
+            meanwhile = cache(meanwhile)  # which makes it run once
+            if failed := self.images.work(running, self._step_seconds, meanwhile, self._output):
+                running = [sequence for sequence in running if sequence is not failed]
+                self.admission.remove(self._sequences.pop(failed.id))
+        began, self._step_seconds = time.perf_counter(), 0.0
         if pieces := self.batcher.pack(running, self.drafting.propose):
             self.drafting.launch(pieces, self.launcher)
             result = self.runner.run(pieces, partial(self._beside_step, meanwhile))
@@ -145,7 +153,7 @@ class Engine:
                     self.admission.advance(piece, piece.end + output.accepted - piece.start)
                 if output.finish:
                     self.admission.remove(self._sequences.pop(output.id), failed=bool(output.error))
-            seconds = time.perf_counter() - began
+            seconds = self._step_seconds = time.perf_counter() - began
             self.drafting.observe(pieces, accepted, seconds)
             if self.disk:
                 self.disk.stepped(seconds, sum(output.computed for output in outputs))
@@ -163,8 +171,15 @@ class Engine:
 
     def _submit(self, command: Submit, grammar: Future[CompiledGrammar] | None = None) -> None:
         try:
+            if command.job.images and not self.images:
+                raise SamebitError("this engine has no vision tower, so it takes no images")
+            images = self.images.images_of(command.job) if self.images and command.job.images else None
             sequence = Sequence.submitted(
-                command, self.ready.context, self.ready.vocab_size, grammar.result() if grammar else None
+                command,
+                self.ready.context,
+                self.ready.vocab_size,
+                grammar.result() if grammar else None,
+                images,
             )
             if command.job.claimed:
                 sequence = self._audits.reader_for(sequence, self.ready.context, self.ready.vocab_size)

@@ -4,24 +4,29 @@ from __future__ import annotations
 
 import logging
 import mmap
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ...kernels.backend import Backend, Plan, Program
+from ...kernels.errors import SamebitError
 from ...kernels.memory import ALIGNMENT, Matrix
 from ...kernels.ops import regions_of, weights_of
 from ..cache.pool import Pools
 from ..cache.prefix_cache import PrefixCache
+from ..files.identity import identity_of
 from ..models.model import Model
 from ..options import EngineOptions
 from ..protocol import Progress
 from ..step.buffers import PlanKey
+from ..step.image_queue import ImageQueue
 from ..step.limits import Limits
+from ..vision.tower import ImageEncoder
 from .limits import wanted_limits
 from .memory_plan import Footprint, fit, size_text
 from .programs import Programs
-from .sharing import AskForPool, fit_shared
+from .sharing import DECENT_CONTEXT, AskForPool, fit_shared
+from .vision import Vision, open_vision
 
 CUDA_CONTEXT = 520 * 2**20  # measured on an H100
 
@@ -36,6 +41,8 @@ class Loaded:
     plans: dict[PlanKey, Plan]
     cache: PrefixCache
     memory: dict[str, int]
+    images: ImageQueue | None
+    blind_because: str
 
 
 def load(
@@ -45,9 +52,7 @@ def load(
     report: Callable[[Progress], None],
     ask: AskForPool | None = None,
 ) -> Loaded:
-    wanted = wanted_limits(model, options, backend.kind)
-    footprint = footprint_of(Programs(model, options, wanted, Pools.measuring()), backend)
-    wanted = replace(wanted, stateful=footprint.slot > 0)
+    vision, wanted, footprint, blind_because = _choose_vision(model, options, backend, shared=bool(ask))
     if ask:
         runtime = _runtime_bytes(backend)
         limits = fit_shared(wanted, options, footprint, backend.memory(), backend.kind, runtime, ask)
@@ -55,28 +60,73 @@ def load(
         limits = fit(wanted, options, footprint, backend.memory())
     pools = Pools.of(limits.pages, footprint.page, limits.slots, footprint.slot)
     programs, cache = (
-        Programs(model, options, limits, pools),
+        Programs(model, options, limits, pools, vision and vision.spec),
         PrefixCache(pools, backend.copy, limits.checkpoints),
     )
     by_key = {key: programs.program(key) for key in programs.plan_keys()}
     ops = [op for key in programs.largest_keys() for op in by_key[key]]
+    tower_programs = vision.tower.programs if vision else []
+    tower_ops = [op for program in tower_programs for op in program]
+    every_program, tower_weights = [*by_key.values(), *tower_programs], _weight_bytes(tower_ops, backend)
     memory = {
-        "weights": footprint.weights,
+        "weights": footprint.weights - tower_weights,
         **cache.memory(),
         "activations": _activation_bytes(pools, ops),
-        "scratch": backend.scratch_bytes(list(by_key.values())),
+        "scratch": backend.scratch_bytes(every_program),
         "runtime": _runtime_bytes(backend),
     }
+    if vision:
+        memory["tower"] = tower_weights + _activation_bytes(pools, tower_ops)
     _log_memory_plan(memory, limits, model)
     if limits.stateful and not limits.checkpoints and options.checkpoints is None:
         log.warning("no state checkpoint fits, so the prefix cache is off; a lower -c makes room")
 
-    backend.allocate(regions_of(ops))
-    _load_weights(ops, backend, report)
+    backend.allocate(regions_of(ops + tower_ops))
+    _load_weights(ops + tower_ops, backend, report)
     report(Progress("compiling", 0, 1))
-    plans = dict(zip(by_key, backend.compile(list(by_key.values())), strict=True))
+    compiled = backend.compile(every_program)
+    plans = dict(zip(by_key, compiled, strict=False))
     report(Progress("compiling", 1, 1))
-    return Loaded(model, limits, programs, plans, cache, memory)
+    images = None
+    if vision and (buffers := programs.buffers.images):
+        encoder = ImageEncoder(vision.tower, backend, compiled[len(plans) :])
+        images = ImageQueue(encoder, identity_of(vision.file), backend, buffers, limits.batch_tokens)
+    return Loaded(model, limits, programs, plans, cache, memory, images, blind_because)
+
+
+def _choose_vision(
+    model: Model, options: EngineOptions, backend: Backend, shared: bool
+) -> tuple[Vision | None, Limits, Footprint, str]:
+    """A tower that is not required is left out, with the reason, if it cannot run or crowds out the text."""
+
+    def measure(vision: Vision | None) -> tuple[Limits, Footprint]:
+        limits = vision.within(wanted) if vision else wanted
+        programs = Programs(model, options, limits, Pools.measuring(), vision and vision.spec)
+        footprint = footprint_of(programs, backend, vision.tower.programs if vision else ())
+        return replace(limits, stateful=footprint.slot > 0), footprint
+
+    def context(limits: Limits, footprint: Footprint) -> int:
+        memory = backend.memory()
+        if shared:  # other models can be made to leave
+            memory = replace(memory, free=memory.total)
+        return fit(limits, options, footprint, memory).context
+
+    wanted = wanted_limits(model, options, backend.kind)
+    if not options.mmproj:
+        return None, *measure(None), ""
+    try:
+        vision = open_vision(options.mmproj, model, options)
+        seeing = measure(vision)
+        if not options.mmproj_required:
+            left = context(*seeing)
+            if left < min(wanted.context, DECENT_CONTEXT) and left < context(*measure(None)):
+                raise SamebitError(f"beside {options.mmproj} only {left} tokens of context would fit")
+    except SamebitError as error:
+        if options.mmproj_required:
+            raise
+        log.warning("serving text alone, without the vision tower: %s", error)
+        return None, *measure(None), str(error)
+    return vision, *seeing, ""
 
 
 def _load_weights(ops: Program, backend: Backend, report: Callable[[Progress], None]) -> None:
@@ -96,11 +146,16 @@ def _activation_bytes(pools: Pools, ops: Program) -> int:
     return sum(region.nbytes for region in regions_of(ops) if region not in pooled)
 
 
-def footprint_of(programs: Programs, backend: Backend) -> Footprint:
-    largest, pools = list(map(programs.program, programs.largest_keys())), programs.buffers.workspace.pools
+def _weight_bytes(ops: Program, backend: Backend) -> int:
+    return sum(map(backend.weight_bytes, weights_of(ops)))
+
+
+def footprint_of(programs: Programs, backend: Backend, others: Iterable[Program] = ()) -> Footprint:
+    largest = [*map(programs.program, programs.largest_keys()), *others]
+    pools = programs.buffers.workspace.pools
     ops = [op for program in largest for op in program]
     return Footprint(
-        weights=sum(map(backend.weight_bytes, weights_of(ops))),
+        weights=_weight_bytes(ops, backend),
         working=_activation_bytes(pools, ops) + backend.scratch_bytes(largest),
         page=pools.pages.claimed or ALIGNMENT,  # a model may have no attention layer
         slot=pools.slots.claimed,

@@ -6,7 +6,7 @@ from collections import Counter
 
 from ...kernels.backend import Backend, Plan
 from ...kernels.table import BUCKETS
-from ..protocol import PlanShape, Ready
+from ..protocol import PlanShape, Ready, Sight
 from ..step.buffers import PlanKey
 from .loading import Loaded
 
@@ -25,11 +25,13 @@ def describe(backend: Backend, loaded: Loaded, fingerprint: str) -> Ready:
         draft_max=limits.draft_max,
         copy_max=limits.copy_max,
         memory=loaded.memory,
-        plans=[_shape(key, plan, limits.batch_tokens) for key, plan in loaded.plans.items()],
+        plans=[_shape(key, plan, limits.step_rows) for key, plan in loaded.plans.items()],
+        sight=loaded.images and Sight(identity=loaded.images.identity, most_tokens=limits.image_tokens),
+        blind_because=loaded.blind_because,
     )
 
 
-def _shape(key: PlanKey, plan: Plan, batch_tokens: int) -> PlanShape:
+def _shape(key: PlanKey, plan: Plan, step_rows: int) -> PlanShape:
     bucket = key.logit_rows if key.role == "sample" else key.rows
     least = max((smaller for smaller in BUCKETS if smaller < bucket), default=0) + 1
     if key.role == "catch-up":
@@ -38,5 +40,5 @@ def _shape(key: PlanKey, plan: Plan, batch_tokens: int) -> PlanShape:
     kernels: list[dict[str, str | int]] = [
         {"kernel": kernel, "shape": text, "launches": count} for (kernel, text), count in launches.items()
     ]
-    tokens = least, min(bucket, batch_tokens)
+    tokens = least, min(bucket, step_rows)
     return PlanShape(key.role, tokens, bucket, key.logit_rows, plan.arithmetic, kernels)
