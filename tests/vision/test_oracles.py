@@ -35,6 +35,6 @@ def test_an_images_vectors_are_the_oracles(shared, name, device):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ORACLES)
-def test_on_emulated_gfx1151(shared, name, rocm):  # noqa: F811
-    check_oracle(shared, name, "rocm", images=slice(1, 2))
+def test_on_emulated_gfx1151(shared, rocm):  # noqa: F811
+    """Gemma 4's smallest image has 2,268 patches, which take the emulator too long."""
+    check_oracle(shared, "vision", "rocm", images=slice(1, 2))
