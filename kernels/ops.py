@@ -352,7 +352,9 @@ class DeltaNet:
     For each sequence it first replays the `replay` logged positions into the state, with the
     arithmetic that first applied them. It stores the state as it stands before the trailing
     `drafts` rows, and logs those. More than `state.max_drafts` of them leave no trace at all, so those
-    that prove right must come again as certain rows. Value head j uses key head j % key_heads.
+    that prove right must come again as certain rows.
+
+    Value head j uses key head j % key_heads, or if `grouped`, j // (value_heads / key_heads).
     """
 
     table: StepTable
@@ -368,6 +370,8 @@ class DeltaNet:
     value_heads: int
     state: DeltaState
     out: Buffer
+    grouped: bool = False
+    sigmoid_gate: bool = False  # the output is multiplied by sigmoid(z), in place of silu(z)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import cycle, product
 from typing import NamedTuple
@@ -202,7 +202,13 @@ def _long_attention(shape: Heads, keys: int, backend: Backend) -> CheckResult:
 
 
 def _delta_net(
-    key_heads: int, value_heads: int, drafts: int, backend: Backend, lengths: Sequence[int] = LENGTHS
+    key_heads: int,
+    value_heads: int,
+    drafts: int,
+    backend: Backend,
+    lengths: Sequence[int] = LENGTHS,
+    grouped: bool = False,
+    sigmoid_gate: bool = False,
 ) -> CheckResult:
     make, rows = Operands(), bucket_for(sum(lengths))
     channels, inner = (2 * key_heads + value_heads) * DELTA_DIM, value_heads * DELTA_DIM
@@ -224,9 +230,8 @@ def _delta_net(
     def program(table: StepTable) -> Program:
         n, state = table.rows.rows, DeltaState(matrices, ring, log, drafts)
         given = qkv.take(n), z.take(n), alpha.take(n), beta.take(n)
-        return [
-            ops.DeltaNet(table, *given, conv, rate, bias, norm, key_heads, value_heads, state, out.take(n))
-        ]
+        op = ops.DeltaNet(table, *given, conv, rate, bias, norm, key_heads, value_heads, state, out.take(n))
+        return [replace(op, grouped=grouped, sigmoid_gate=sigmoid_gate)]
 
     schedules = usual_schedules(lengths, drafts)
     if small_steps := schedules.get("small steps"):
@@ -356,6 +361,8 @@ def checks() -> Iterator[Check]:
     for key_heads, value_heads, drafts in ((2, 6, 3), (1, 1, 0), (2, 4, 15)):
         name = f"delta-net-{value_heads}over{key_heads}-{drafts}drafts"
         yield Check(name, partial(_delta_net, key_heads, value_heads, drafts))
+    yield Check("delta-net-4over2-grouped", partial(_delta_net, 2, 4, DRAFTS, grouped=True))
+    yield Check("delta-net-2over1-sigmoid", partial(_delta_net, 1, 2, DRAFTS, sigmoid_gate=True))
     yield Check("delta-net-2000-rows", partial(_delta_net, 1, 2, DRAFTS, lengths=LARGE_LENGTHS))
     yield Check("convolve", _convolve)
     yield Check("hidden-ring", _pair_with_previous)

@@ -28,7 +28,7 @@ def _apply(state: Array, record: Array) -> Array:
 
 def delta_net(host: Host, op: ops.DeltaNet) -> None:
     heads = op.value_heads
-    key_head = np.arange(heads) % op.key_heads
+    key_head = np.arange(heads) // (heads // op.key_heads) if op.grouped else np.arange(heads) % op.key_heads
     for sequence in host.sequences(op.table):
         rows, start, slot = rows_of(sequence), int(sequence["start"]), sequence["slot"]
         ring = host.view(op.state.ring)[slot].reshape(-1, op.qkv.width)
@@ -58,7 +58,7 @@ def delta_net(host: Host, op: ops.DeltaNet) -> None:
                 stored[:] = state
             elif t >= certain and logs:
                 log[(start + t) % len(log)] = record
-        gate = silu(host.view(op.z)[rows])
+        gate = (sigmoid if op.sigmoid_gate else silu)(host.view(op.z)[rows])
         host.view(op.out)[rows] = normalized(out, op.norm).reshape(gate.shape) * gate
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Annotated
 
-from ...ops import DELTA_DIM, DeltaNet, DeltaState
+from ...ops import DELTA_DIM, DeltaNet
 from ...structs import SPLICED
 from ..launch import Argument, Gpu, Kernel, Launch, Lowering
 from ..matmul.operand import operand_for_next
@@ -68,7 +68,7 @@ def _cuts(heads: int, gpu: Gpu) -> list[Strips | None]:
 
 def _whole_heads(op: DeltaNet, arguments: tuple[Argument, ...], counts_work: bool) -> Launch:
     return Launch(
-        Kernel.of("mixers/delta_net.hip", "delta_net", **_lengths(op.state)),
+        Kernel.of("mixers/delta_net.hip", "delta_net", **_macros(op)),
         (op.value_heads, _sequences(op), 1),
         STAGING_THREADS,
         arguments,
@@ -81,7 +81,7 @@ def _whole_heads(op: DeltaNet, arguments: tuple[Argument, ...], counts_work: boo
 def _strips(op: DeltaNet, strips: Strips, net: Argument) -> Launch:
     macros = {"STATE_THREADS": strips.threads, "COLUMNS": strips.columns, "OVERLAP": strips.overlap}
     return Launch(
-        Kernel.of("mixers/delta_strips.hip", "delta_strips", **macros, **_lengths(op.state)),
+        Kernel.of("mixers/delta_strips.hip", "delta_strips", **macros, **_macros(op)),
         (op.value_heads * strips.count, _sequences(op), 1),
         STAGING_THREADS + strips.threads,
         (net,),
@@ -91,10 +91,14 @@ def _strips(op: DeltaNet, strips: Strips, net: Argument) -> Launch:
 
 
 def _tail(op: DeltaNet, entry: str, width: int, height: int, arguments: tuple[Argument, ...]) -> Launch:
-    kernel = Kernel.of("mixers/delta_tail.hip", entry, BLOCK_THREADS=TAIL_THREADS, **_lengths(op.state))
+    kernel = Kernel.of("mixers/delta_tail.hip", entry, BLOCK_THREADS=TAIL_THREADS, **_macros(op))
     return Launch(kernel, (divide_up(width, 4 * TAIL_THREADS), height, 1), TAIL_THREADS, arguments)
 
 
-def _lengths(state: DeltaState) -> dict[str, int]:
-    drafts = state.max_drafts
-    return {"RING_LENGTH": state.ring_length(drafts), "LOG_LENGTH": state.log_length(drafts)}
+def _macros(op: DeltaNet) -> dict[str, int]:
+    return {
+        "RING_LENGTH": op.state.ring_length(op.state.max_drafts),
+        "LOG_LENGTH": op.state.log_length(op.state.max_drafts),
+        "GROUPED": int(op.grouped),
+        "SIGMOID_GATE": int(op.sigmoid_gate),
+    }

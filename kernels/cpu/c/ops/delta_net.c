@@ -149,15 +149,22 @@ static void advance_head(const DeltaNetCall *op, const Sequence *sequence, long 
     const float *gate = (float *)row_at(op->z, first_row + token) + head * DIM;
     float *out = (float *)row_at(op->out, first_row + token) + head * DIM;
     float factor = norm_factor(op->norm, run->outputs[token], DIM);
-    for (int i = 0; i < DIM; i += LANES)
-      store(out + i, normalized(op->norm, factor, run->outputs[token], i) * silu(load(gate + i)));
+    for (int i = 0; i < DIM; i += LANES) {
+      const Floats z = load(gate + i), open = op->sigmoid_gate ? sigmoid(z) : silu(z);
+      store(out + i, normalized(op->norm, factor, run->outputs[token], i) * open);
+    }
   }
+}
+
+// A key head's i'th.
+INLINE long value_head(const DeltaNetCall *op, long key_head, long i) {
+  return op->grouped ? key_head * (op->value_heads / op->key_heads) + i : i * op->key_heads + key_head;
 }
 
 static void delta_task(const void *context, long index, int thread) {
   const DeltaNetCall *op = context;
   const Sequence *sequence = &op->table.sequences[index / op->key_heads];
-  const long key_head = index % op->key_heads;
+  const long key_head = index % op->key_heads, group = op->value_heads / op->key_heads;
   Run run;
   for (long first = 0; first < sequence->rows; first += run.count) {
     run.count = (sequence->rows - first - 1) % RUN + 1;  // the short run goes first
@@ -168,11 +175,12 @@ static void delta_task(const void *context, long index, int thread) {
       scale_to_length(run.queries[token], 1.0f / sqrtf(DIM));
       scale_to_length(run.keys[token], 1.0f);
     }
-    for (long head = key_head; head < op->value_heads; head += op->key_heads)
-      advance_head(op, sequence, head, first, &run);
+    for (long i = 0; i < group; i++) advance_head(op, sequence, value_head(op, key_head, i), first, &run);
   }
-  for (long channel = key_head * DIM; channel < op->qkv.width; channel += op->key_heads * DIM)
-    remember_inputs(op, sequence, channel);
+  remember_inputs(op, sequence, key_head * DIM);
+  remember_inputs(op, sequence, (op->key_heads + key_head) * DIM);
+  for (long i = 0; i < group; i++)
+    remember_inputs(op, sequence, (2 * op->key_heads + value_head(op, key_head, i)) * DIM);
 }
 
 void op_delta_net(ThreadPool *pool, const DeltaNetCall *op) {

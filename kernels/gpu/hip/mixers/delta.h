@@ -1,6 +1,6 @@
 // What DeltaNet's kernels share: the op's arguments, and the arithmetic before and after the recurrence.
 // A wave takes one head of one row, with four values a lane.
-// Macros: RING_LENGTH and LOG_LENGTH.
+// Macros: RING_LENGTH, LOG_LENGTH, and the op's GROUPED and SIGMOID_GATE.
 #pragma once
 #include "matmul/operand.h"
 #include "mixers/common.h"
@@ -14,6 +14,8 @@
 // state.log is [position % LOG_LENGTH][value head][DELTA_RECORD].
 struct DeltaNet : DeltaArguments {
   DEV int channels() const { return (2 * key_heads + value_heads) * DELTA_DIM; }
+  DEV int key_head(int head) const { return GROUPED ? head / (value_heads / key_heads) : head % key_heads; }
+  DEV int first_value_head(int key) const { return GROUPED ? key * (value_heads / key_heads) : key; }
   DEV bool is_long(const Sequence& sequence) const { return sequence.rows >= long_rows && !sequence.drafts; }
   // The rows that the log and the ring take.
   DEV int kept_rows(const Sequence& sequence) const {
@@ -49,7 +51,7 @@ template <int COUNT, int MASK = 1> DEV void wave_sums(float (&values)[COUNT]) {
 
 // All that multiplies a head's output but the norm's divisor.
 DEV Floats4 output_gate(Floats4 z, Floats4 gain) {
-  UNROLL for (int i = 0; i < 4; i++) z.at[i] = silu(z.at[i]) * gain.at[i];
+  UNROLL for (int i = 0; i < 4; i++) z.at[i] = (SIGMOID_GATE ? sigmoid(z.at[i]) : silu(z.at[i])) * gain.at[i];
   return z;
 }
 

@@ -47,7 +47,7 @@ BOUNDED_KERNEL(BLOCK_THREADS, 2) delta_net(DeltaNet net, Operand operand) {
   if ((int)blockIdx.y >= net.table.counts->sequences || net.is_long(sequence)) return leave_idle();
   const int head = blockIdx.x, wave = wave_index(), certain_rows = sequence.rows - sequence.drafts;
   const int first_logged = net.kept_rows(sequence) > certain_rows ? certain_rows : sequence.rows;
-  Stager stager = {net, sequence, staged, head, head % net.key_heads, wave, (int)(threadIdx.x % WAVE)};
+  Stager stager = {net, sequence, staged, head, net.key_head(head), wave, (int)(threadIdx.x % WAVE)};
   State state = empty_state(staged, threadIdx.x);
 
   // No other op of a plan writes this state, so it can be brought up to date ahead of the inputs.

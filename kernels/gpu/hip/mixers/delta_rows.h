@@ -105,7 +105,7 @@ struct Stager {
     }
     UNROLL for (int r = 0; r < RUN; r++)
       staged.mixed[part()][(u32)row % STAGED_ROWS + r].lanes[lane] = mixed[r];
-    if (!writes_ring || (part() != VALUE && head != key_head)) return;
+    if (!writes_ring || (part() != VALUE && head != net.first_value_head(key_head))) return;
     UNROLL for (int r = 0; r < RUN; r++)
       if (row + r < sequence.rows) store4(ring_row(row + r), window[HISTORY + r]);
   }

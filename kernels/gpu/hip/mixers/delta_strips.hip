@@ -30,7 +30,7 @@ BOUNDED_KERNEL(STAGING_THREADS + STATE_THREADS, 1) delta_strips(DeltaNet net) {
   if ((int)blockIdx.y >= net.table.counts->sequences || !net.is_long(sequence)) return leave_idle();
   const int head = blockIdx.x / STRIPS, strip = blockIdx.x % STRIPS, wave = wave_index();
   const bool stages = wave < STAGING_WAVES;
-  Stager stager = {net, sequence, staged, head, head % net.key_heads, wave, (int)(threadIdx.x % WAVE)};
+  Stager stager = {net, sequence, staged, head, net.key_head(head), wave, (int)(threadIdx.x % WAVE)};
   State state = empty_state(staged, strip * STATE_THREADS + threadIdx.x - STAGING_THREADS);
   const Rows out = {net.out[sequence.first_row] + head * DELTA_DIM, net.out.stride};
   await_inputs();
