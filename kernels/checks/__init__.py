@@ -1,6 +1,6 @@
 """Every op against float64 with random operands, and against itself at other token counts."""
 
-from . import branches, dense, encoder, images, mixers, sampling
+from . import branches, dense, encoder, images, mixers, sampling, sparse, streams
 from .check import Check
 
 
@@ -12,4 +12,6 @@ def all_checks() -> list[Check]:
         *mixers.checks(),
         *sampling.checks(),
         *encoder.checks(),
+        *sparse.checks(),
+        *streams.checks(),
     ]

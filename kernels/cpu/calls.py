@@ -124,6 +124,21 @@ class DeltaNetCall:
 
 
 @dataclass(frozen=True)
+class ChooseBlocksCall:
+    op: Annotated[ops.ChooseBlocks, SPLICED]
+    queries: FloatsAt  # [SPARSE_ROWS][q's width], as they meet the keys
+    scores: FloatsAt  # [SPARSE_ROWS][most_blocks]
+    most_blocks: int
+
+
+@dataclass(frozen=True)
+class SparseAttendCall:
+    op: Annotated[ops.SparseAttend, SPLICED]
+    partials: FloatsAt  # [SPARSE_ROWS][heads][segments] softmax states
+    segments: int
+
+
+@dataclass(frozen=True)
 class SampleCall:
     op: Annotated[ops.Sample, SPLICED]
     workspaces: FloatsAt  # three padded rows of logits for each thread, or each sample if those are fewer
@@ -172,6 +187,16 @@ FUNCTIONS: dict[str, type] = {
     "store_kv": ops.StoreKv,
     "attend": AttendCall,
     "delta_net": DeltaNetCall,
+    "ring_convolve": ops.RingConvolve,
+    "silu": ops.Silu,
+    "normalize_streams": ops.NormalizeStreams,
+    "mix_streams": ops.MixStreams,
+    "add_to_streams": ops.AddToStreams,
+    "gate_streams": ops.GateStreams,
+    "store_block_keys": ops.StoreBlockKeys,
+    "choose_blocks": ChooseBlocksCall,
+    "store_sparse_kv": ops.StoreSparseKv,
+    "sparse_attend": SparseAttendCall,
     "remember": ops.Remember,
     "pair_with_previous": ops.PairWithPrevious,
     "convolve": ops.Convolve,

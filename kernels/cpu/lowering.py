@@ -65,6 +65,10 @@ class CpuLowering:
                     ring_length=op.state.ring_length(drafts),
                     log_length=op.state.log_length(drafts),
                 )
+            case ops.ChooseBlocks():
+                return calls.ChooseBlocksCall(op, areas["queries"], areas["scores"], op.keys.most_blocks)
+            case ops.SparseAttend():
+                return calls.SparseAttendCall(op, areas["partials"], scratch.sparse_segments(op))
             case ops.Sample():
                 return calls.SampleCall(
                     op,

@@ -15,6 +15,7 @@ PICK_BYTES = SURVEY_BYTES = 16
 GROUP_RECORD_BYTES = 12
 SOFTMAX_HEADER_FLOATS = 16
 SEGMENT = 256
+SPARSE_ROWS = 32  # sparse attention works on this many at a time
 STRETCH = 4096  # logits that one task surveys, in two passes through the L1 cache
 
 # The C code takes these from here, and asserts that its own structs have these sizes.
@@ -26,6 +27,7 @@ CONSTANTS = {
     "GROUP_RECORD_BYTES": GROUP_RECORD_BYTES,
     "SOFTMAX_HEADER_FLOATS": SOFTMAX_HEADER_FLOATS,
     "SEGMENT": SEGMENT,
+    "SPARSE_ROWS": SPARSE_ROWS,
     "STRETCH": STRETCH,
 }
 
@@ -61,6 +63,10 @@ def attention_split(op: ops.Attend) -> tuple[int, int]:
     return min(op.q.rows, SPLIT_ROWS), min(-(-op.cache.context // SEGMENT), WAVE_SEGMENTS)
 
 
+def sparse_segments(op: ops.SparseAttend) -> int:
+    return -(-(op.chosen.width + 1) * ops.KEY_BLOCK // SEGMENT)
+
+
 def padded_vocabulary(op: ops.Sample) -> int:
     return round_up(op.logits.width, 32)
 
@@ -94,6 +100,12 @@ def _areas(op: ops.Op, threads: int) -> Areas:
             return {
                 "partials": rows * op.heads * (1 + wave) * (SOFTMAX_HEADER_FLOATS + op.cache.head_dim) * 4
             }
+        case ops.ChooseBlocks():
+            rows = min(op.q.rows, SPARSE_ROWS)
+            return {"queries": rows * op.q.width * 4, "scores": rows * op.keys.most_blocks * 4}
+        case ops.SparseAttend():
+            states = min(op.q.rows, SPARSE_ROWS) * op.heads * sparse_segments(op)
+            return {"partials": states * (SOFTMAX_HEADER_FLOATS + op.cache.head_dim) * 4}
         case ops.Sample():
             return {
                 "workspaces": min(threads, op.logits.rows) * 3 * padded_vocabulary(op) * 4,

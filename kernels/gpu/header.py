@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cache
 
 from .. import ops, table
-from . import encoder, small_ops
+from . import encoder, small_ops, sparse
 from .arguments import HIP
 from .matmul import experts, layout, operand, parts, products, shapes
 from .mixers import attention, delta_net, segments
@@ -28,6 +28,16 @@ STRUCTS = (
     attention.AttendArguments,
     attention.MergeArguments,
     delta_net.DeltaArguments,
+    ops.RingConvolve,
+    ops.Silu,
+    ops.NormalizeStreams,
+    ops.MixStreams,
+    ops.AddToStreams,
+    ops.GateStreams,
+    ops.StoreBlockKeys,
+    ops.StoreSparseKv,
+    sparse.ChooseArguments,
+    sparse.SparseArguments,
     experts.RoutingArguments,
     experts.MixArguments,
     parts.FloatInput,

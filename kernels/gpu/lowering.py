@@ -8,7 +8,7 @@ from typing import assert_never
 from .. import ops
 from ..backend import Program
 from ..encoder_ops import EncoderOp
-from . import encoder, matmul, mixers, pointwise, small_ops
+from . import encoder, matmul, mixers, pointwise, small_ops, sparse, streams
 from .launch import Gpu, Lowering
 
 
@@ -41,6 +41,12 @@ def _lower_op(lowering: Lowering, op: ops.Op) -> None:
             matmul.lower_embed(lowering, op)
         case ops.DeltaNet():
             mixers.lower_delta_net(lowering, op)
+        case ops.RingConvolve():
+            streams.lower_ring_convolve(lowering, op)
+        case ops.Silu() | ops.NormalizeStreams() | ops.MixStreams() | ops.AddToStreams() | ops.GateStreams():
+            streams.lower(lowering, op)
+        case ops.StoreBlockKeys() | ops.ChooseBlocks() | ops.StoreSparseKv() | ops.SparseAttend():
+            sparse.lower(lowering, op)
         case ops.StoreKv():
             mixers.lower_store_kv(lowering, op)
         case ops.Attend():

@@ -12,7 +12,7 @@ from .. import ops
 from ..backend import DeviceMemory, KernelCall, Plan, Program, StagingBlock
 from ..memory import Buffer, Matrix, Region, Weight
 from ..staging import HostStaging
-from . import attention, dense, encoder, recurrent, sampling
+from . import attention, dense, encoder, recurrent, sampling, sparse, streams
 from .host import Array, Host
 
 _RUN: dict[type, Callable[[Host, Any], None]] = {
@@ -31,6 +31,16 @@ _RUN: dict[type, Callable[[Host, Any], None]] = {
     ops.StoreKv: attention.store_kv,
     ops.Attend: attention.attend,
     ops.DeltaNet: recurrent.delta_net,
+    ops.RingConvolve: recurrent.ring_convolve,
+    ops.Silu: streams.apply_silu,
+    ops.NormalizeStreams: streams.normalize,
+    ops.MixStreams: streams.mix,
+    ops.AddToStreams: streams.add,
+    ops.GateStreams: streams.gate,
+    ops.StoreBlockKeys: sparse.store_block_keys,
+    ops.ChooseBlocks: sparse.choose_blocks,
+    ops.StoreSparseKv: sparse.store_kv,
+    ops.SparseAttend: sparse.attend,
     ops.Remember: recurrent.remember,
     ops.PairWithPrevious: recurrent.pair_with_previous,
     ops.Sample: sampling.sample,

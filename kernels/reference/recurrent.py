@@ -62,6 +62,21 @@ def delta_net(host: Host, op: ops.DeltaNet) -> None:
         host.view(op.out)[rows] = normalized(out, op.norm).reshape(gate.shape) * gate
 
 
+def ring_convolve(host: Host, op: ops.RingConvolve) -> None:
+    for sequence in host.sequences(op.table):
+        rows, start = rows_of(sequence), int(sequence["start"])
+        ring = host.view(op.ring)[sequence["slot"]].reshape(op.ring_length, -1)
+        inputs = host.view(op.x)[rows] * (host.view(op.in_gate)[rows] if op.in_gate else np.float32(1))
+        before = range(start - op.history, start)
+        earlier = [ring[p % len(ring)] if p >= 0 else np.zeros(op.x.width) for p in before]
+        window = np.vstack([*earlier, inputs]).astype(np.float64)
+        taps = op.weights.values.reshape(op.taps, -1)
+        out = np.sum([tap * window[t * op.dilation :][: len(inputs)] for t, tap in enumerate(taps)], 0)
+        out = (silu(out) if op.activated else out) * (host.view(op.out_gate)[rows] if op.out_gate else 1)
+        host.view(op.out)[rows] = out + (host.view(op.out)[rows] if op.accumulate else 0)
+        _remember(ring, inputs, start)
+
+
 def remember(host: Host, op: ops.Remember) -> None:
     for sequence in host.sequences(op.table):
         ring = host.view(op.ring)[sequence["slot"]].reshape(-1, op.x.width)

@@ -57,6 +57,14 @@ BY_HIPRTC = [
 # What only some families need.
 SLOW_BY_HIPRTC = [
     ("angles-3-axes", "inject-192", "attention-4over2x256-f16-f16-window100-images"),
+    ("delta-net-4over2-grouped", "delta-net-2over1-sigmoid"),
+    ("streams-4x1184", "streams-handoff", "ring-convolve-4by3", "ring-convolve-3by1-gated"),
+    ("choose-blocks-4x128", "choose-blocks-5x32", "choose-blocks-350-exactly"),
+    (
+        "sparse-attention-12over1x256-f16-f16-top6",
+        "sparse-attention-4over2x64-q8_0-q8_0-top5-from1",
+        "sparse-attention-3over1x32-q8_0-f16-top70",
+    ),
     ("add-rows-2816", "add-rows-2816+pair", "add-rows-3x96", "cap-logits-30"),
     (
         "activate-96-gelu",
@@ -77,7 +85,17 @@ BY_CLANG = [
 ON_GFX12 = ["project-Q4_K", "project-BF16", "attention-9over3x64-f16-f16", "encoder-attention-4x72-huge"]
 
 # Macros that set a size or a mix of types, where the others choose between different code.
-SIZES = {"GROUP", "ROTATED", "SHARED_BYTES", "TURNS", "VOCABULARY", "LOG_LENGTH", "RING_LENGTH", "TYPES"}
+SIZES = {
+    "TAP_COUNT",
+    "GROUP",
+    "ROTATED",
+    "SHARED_BYTES",
+    "TURNS",
+    "VOCABULARY",
+    "LOG_LENGTH",
+    "RING_LENGTH",
+    "TYPES",
+}
 
 
 def assert_passes(name):

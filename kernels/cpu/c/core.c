@@ -4,14 +4,18 @@
 
 #include "ops/attend.c"
 #include "ops/attend_within.c"
+#include "ops/choose_blocks.c"
 #include "ops/delta_net.c"
 #include "ops/encoder_rows.c"
 #include "ops/experts.c"
 #include "ops/pointwise.c"
 #include "ops/project.c"
+#include "ops/ring_convolve.c"
 #include "ops/rows.c"
 #include "ops/sample.c"
+#include "ops/sparse_attend.c"
 #include "ops/store_kv.c"
+#include "ops/streams.c"
 
 typedef struct {
   void (*op)(ThreadPool *pool, const void *arguments);

@@ -1,0 +1,46 @@
+"""Launches for the ops on residual streams, and for the convolution with a ring."""
+
+from __future__ import annotations
+
+from .. import ops
+from .launch import Argument, Kernel, Launch, Lowering
+from .matmul.operand import operand_for_next
+from .matmul.products import ROW_THREADS
+from .mixers.common import divide_up
+
+StreamOp = ops.Silu | ops.NormalizeStreams | ops.MixStreams | ops.AddToStreams | ops.GateStreams
+
+
+def lower(lowering: Lowering, op: StreamOp) -> None:
+    def emit(entry: str, parts: int, rows: int, *others: Argument) -> None:
+        kernel = Kernel("streams.hip", entry)
+        lowering.emit(Launch(kernel, (parts, rows, 1), ROW_THREADS, (op, *others)))
+
+    match op:
+        case ops.Silu() | ops.MixStreams():
+            entry = "apply_silu" if isinstance(op, ops.Silu) else "mix_streams"
+            emit(entry, _parts(op.out.width), op.out.rows, operand_for_next(lowering, op.out))
+        case ops.AddToStreams():
+            after = lowering.following
+            if isinstance(after, ops.NormalizeStreams) and (after.x, after.streams) == (op.x, op.gates.width):
+                lowering.handoffs["add to streams", lowering.index + 1] = op
+            else:
+                emit("add_to_streams", op.gates.width, op.x.rows)
+        case ops.NormalizeStreams():
+            operand = operand_for_next(lowering, op.out)
+            if added := lowering.handoffs.pop(("add to streams", lowering.index), None):
+                emit("add_and_normalize_streams", op.streams, op.x.rows, operand, added)
+            else:
+                emit("normalize_streams", op.streams, op.x.rows, operand)
+        case ops.GateStreams():
+            emit("gate_streams", op.out.width // op.value.width, op.out.rows)
+
+
+def lower_ring_convolve(lowering: Lowering, op: ops.RingConvolve) -> None:
+    kernel = Kernel.of("mixers/ring_convolve.hip", "ring_convolve", TAP_COUNT=op.taps)
+    arguments = op, operand_for_next(lowering, op.out)
+    lowering.emit(Launch(kernel, (_parts(op.x.width), op.x.rows, 1), ROW_THREADS, arguments))
+
+
+def _parts(width: int) -> int:
+    return divide_up(width, 4 * ROW_THREADS)
