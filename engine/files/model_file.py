@@ -8,6 +8,7 @@ import os
 import re
 import stat
 import weakref
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -63,6 +64,18 @@ class Shard:
             done += count
         return data
 
+    def gather(self, offsets: Sequence[int], size: int) -> NDArray[np.uint8]:
+        """Small pieces from all over the file. All are asked for first, so the disk takes them together."""
+        try:
+            for offset in offsets:
+                os.posix_fadvise(self._descriptor, offset, size, os.POSIX_FADV_WILLNEED)
+            data = b"".join([os.pread(self._descriptor, size, offset) for offset in offsets])
+        except OSError as error:
+            raise SamebitError(f"cannot read {self.path}: {error.strerror}") from error
+        if len(data) < len(offsets) * size:
+            raise SamebitError(f"{self.path} was truncated while it was being read")
+        return np.frombuffer(data, np.uint8).reshape(len(offsets), size)
+
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
@@ -85,6 +98,10 @@ class Tensor:
         assert 0 <= first_row <= first_row + count <= self.rows
         width = row_bytes(self.type, self.shape[-1])
         return self.shard.read(self.offset + first_row * width, count * width).reshape(count, width)
+
+    def gather(self, rows: Sequence[int]) -> NDArray[np.uint8]:
+        width = row_bytes(self.type, self.shape[-1])
+        return self.shard.gather([self.offset + row * width for row in rows], width)
 
     def values(self) -> NDArray[np.float32]:
         values = gguf.dequantize(self.read(0, self.rows), self.type)

@@ -7,27 +7,38 @@ from dataclasses import dataclass
 
 from ...kernels import ops
 from ...kernels.memory import Buffer
-from ...kernels.ops import CONV_TAPS, DELTA_DIM, Op
+from ...kernels.ops import CONV_TAPS, DELTA_DIM, Op, Target
 from .block import Block
 from .source import Source
 
 
 @dataclass(frozen=True)
 class DeltaNetSpec:
-    """x += ssm_out delta_net(attn_qkv u, attn_gate u, ssm_alpha u, ssm_beta u), with u = attn_norm(x)."""
+    """x += ssm_out delta_net(attn_qkv u, attn_gate u, ssm_alpha u, ssm_beta u), with u = norm(x)."""
 
     key_heads: int
     value_heads: int
+    grouped: bool = False  # as in ops.DeltaNet, and so is the next
+    sigmoid_gate: bool = False
+    norm: str | None = "attn_norm"
 
     def ops(self, block: Block, x: Buffer) -> Iterator[Op]:
         run, source, heads = block.run, block.source, self.value_heads
         qkv = run.recurrent_input("q", (2 * self.key_heads + heads) * DELTA_DIM, block.index)
         z, mixed = run.buffer("z", heads * DELTA_DIM), run.buffer("mixed", heads * DELTA_DIM)
         alpha, beta = (run.recurrent_input(name, heads, block.index) for name in ("alpha", "beta"))
-        wide = block.targets("attn_qkv_gate", {"attn_qkv": qkv, "attn_gate": z})
-        narrow = block.targets("ssm_beta_alpha", {"ssm_beta": beta, "ssm_alpha": alpha})
+        group = heads // self.key_heads
+        if self.grouped and block.has("ssm_in.weight"):
+            values = group * DELTA_DIM
+            wide = self._dealt(block, "ssm_in", {qkv: (DELTA_DIM, DELTA_DIM, values), z: (values,)})
+        else:
+            wide = block.targets("attn_qkv_gate", {"attn_qkv": qkv, "attn_gate": z})
+        if self.grouped:
+            narrow = self._dealt(block, "ssm_ba", {beta: (group,), alpha: (group,)})
+        else:
+            narrow = block.targets("ssm_beta_alpha", {"ssm_beta": beta, "ssm_alpha": alpha})
 
-        yield ops.Project(run.live, x, block.norm("attn_norm"), wide + narrow)
+        yield ops.Project(run.live, x, block.norm(self.norm) if self.norm else None, wide + narrow)
         yield ops.DeltaNet(
             run.table,
             qkv,
@@ -42,8 +53,24 @@ class DeltaNetSpec:
             value_heads=heads,
             state=run.workspace.delta_state(block.index, qkv.width, heads),
             out=mixed,
+            grouped=self.grouped,
+            sigmoid_gate=self.sigmoid_gate,
         )
         yield block.add(x, "ssm_out", mixed)
+
+    def _dealt(self, block: Block, part: str, outs: dict[Buffer, tuple[int, ...]]) -> tuple[Target, ...]:
+        """From a tensor that has, for each key head in turn, a run of rows of each of these lengths.
+
+        An output takes all the key heads' first runs, and then their next.
+        """
+        rows, first, targets = sum(out.width for out in outs), 0, []
+        for out, lengths in outs.items():
+            runs = []
+            for length in lengths:
+                runs += [range(at, at + length) for at in range(first, rows, rows // self.key_heads)]
+                first += length
+            targets.append(Target(block.source.rows_of(block.name(part), rows, block.width, runs), out))
+        return tuple(targets)
 
 
 def read_delta_net(source: Source) -> DeltaNetSpec:

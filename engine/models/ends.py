@@ -24,9 +24,14 @@ class Ends:
 
     embedding_scale: float = 1.0
     embedding_norm: bool = False  # an RMS norm with no weights
+    final_norm: str = "output_norm"
     logit_scale: float = 1.0
     logit_cap: float = 0.0  # logits become cap * tanh(logit / cap); 0 for none
     suppresses: bool = False  # whether the tokens that the file lists in SUPPRESSED_KEY are never chosen
+
+    def residual(self, run: Pass, width: int) -> Buffer:
+        """What the layers act on."""
+        return run.buffer("x", width)
 
     def embed(self, run: Pass, source: Source, sampled: Buffer, weight: Matrix, x: Buffer) -> Iterator[Op]:
         """From tokens to x."""
@@ -40,7 +45,7 @@ class Ends:
         yield from ()
 
     def finish(self, run: Pass, source: Source, x: Buffer, hidden: Buffer) -> Iterator[Op]:
-        yield ops.Normalize(run.live, x, source.norm("output_norm", x.width), hidden)
+        yield ops.Normalize(run.live, x, source.norm(self.final_norm, x.width), hidden)
 
     def cap(self, live: Buffer, source: Source, logits: Buffer) -> Iterator[Op]:
         bias = _suppression(source, logits.width) if self.suppresses else None

@@ -15,7 +15,10 @@ from .dflash import ARCHITECTURE as DFLASH
 from .dflash import DFlash
 from .images import ImageBuffers
 from .mtp_head import MtpHead, check_belongs
+from .ngram_table import NgramTable
 from .source import Source
+from .stream_head import StreamHead
+from .streams import StreamEnds, StreamLayer
 from .workspace import Pass
 
 # Ops that read the residual before a layer, which is given by its index.
@@ -32,16 +35,20 @@ class Model:
             self.output = source.matrix("output", config.vocabulary, config.width)
         self._bias = source.vector("output.bias", config.vocabulary) if source.has("output.bias") else None
         self.mtp_head, self.dflash = None, None
+        has_streams = isinstance(config.ends, StreamEnds)
         if draft_file and draft_file.architecture == DFLASH:
+            if has_streams:
+                raise source.unsupported(
+                    "has hyper_connection.count streams, which no DFlash drafter can read yet"
+                )
             self.dflash = DFlash(Source(draft_file), source, config, self.embedding, self.output)
             draft_file = None
         head_source = Source(draft_file) if draft_file else source
         if draft_file:
             check_belongs(head_source, source, config)
         if config.family.mtp and has_head(head_source):
-            self.mtp_head = MtpHead(
-                config.family.mtp, head_source, source, config, self.embedding, self.output
-            )
+            head = StreamHead if has_streams else MtpHead
+            self.mtp_head = head(config.family.mtp, head_source, source, config, self.embedding, self.output)
         self._dry_run()
 
     def _dry_run(self) -> None:
@@ -50,6 +57,11 @@ class Model:
         self.trunk(run, Buffer.new("sampled", 1, 2, I32))
         list(self.logits(run.live, self.hidden(run), run.buffer("logits", self.config.vocabulary)))
         refuse_unread_tensors(self.source, self.config.layers)
+
+    @property
+    def ngram_table(self) -> NgramTable | None:
+        layers = (spec for spec in self.config.specs if isinstance(spec, StreamLayer))
+        return next((layer.ngrams for layer in layers if layer.ngrams), None)
 
     def hidden(self, run: Pass) -> Buffer:
         return run.buffer("hidden", self.config.width)
@@ -75,7 +87,7 @@ class Model:
         yield from ends.finish(run, self.source, x, self.hidden(run))
 
     def layer(self, run: Pass, index: int) -> dict[str, list[Op]]:
-        """One layer's branches alone, acting on the buffer `x`. The MTP head's follows the trunk's."""
+        """One layer's branches alone, acting on the residual. The MTP head's follows the trunk's."""
         return {name: run.with_angles(branch) for name, branch in self._branches(run, index).items()}
 
     def _branches(self, run: Pass, index: int) -> dict[str, Iterator[Op]]:

@@ -75,17 +75,23 @@ class MtpHead:
     def _block(self, run: Pass) -> Block:
         return Block(run, self._source, self._config.width, self._config.layers)
 
-    def _input(
-        self, run: Pass, sampled: Buffer, x: Buffer, hidden: Buffer, images: ImageBuffers | None = None
+    def _embed(
+        self, run: Pass, sampled: Buffer, x: Buffer, images: ImageBuffers | None = None
     ) -> Iterator[Op]:
-        block, pair, embedding = self._block(run), run.buffer("pair", 2 * x.width), self._embedding
-        if block.has("nextn.embed_tokens.weight"):
-            embedding = self._source.embedding(block.name("nextn.embed_tokens"), embedding.rows, x.width)
-        enorm, hnorm = block.norm("nextn.enorm"), block.norm("nextn.hnorm")
-        ring = run.workspace.hidden_ring(x.width)
+        embedding, name = self._embedding, f"{self._nextn}.embed_tokens"
+        if self._source.has(f"{name}.weight"):
+            embedding = self._source.embedding(name, embedding.rows, x.width)
         yield ops.Embed(run.table, sampled, embedding, x)
         if images:
             yield from images.inject(run.live, x, 0)
+
+    def _input(
+        self, run: Pass, sampled: Buffer, x: Buffer, hidden: Buffer, images: ImageBuffers | None = None
+    ) -> Iterator[Op]:
+        block, pair = self._block(run), run.buffer("pair", 2 * x.width)
+        enorm, hnorm = block.norm("nextn.enorm"), block.norm("nextn.hnorm")
+        ring = run.workspace.hidden_ring(x.width)
+        yield from self._embed(run, sampled, x, images)
         yield ops.PairWithPrevious(run.table, x, enorm, hidden, ring, hnorm, pair)
         yield ops.Project(run.live, pair, None, (block.target("nextn.eh_proj", x, pair.width),))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -125,6 +125,21 @@ class Source:
             )
 
         return self._once(f"{name}@{share.start}", Matrix, make)
+
+    def rows_of(self, name: str, rows: int, columns: int, runs: Sequence[range]) -> Matrix:
+        """These runs of a matrix's rows, one after another."""
+
+        def make() -> Matrix:
+            whole, order = self.matrix(name, rows, columns), np.concatenate(runs)
+
+            def read(first: int, count: int) -> NDArray[np.uint8]:
+                wanted = order[first : first + count]
+                pieces = np.split(wanted, np.flatnonzero(np.diff(wanted) != 1) + 1)
+                return np.concatenate([whole.read(int(piece[0]), len(piece)) for piece in pieces])
+
+            return replace(whole, rows=len(order), read=read)
+
+        return self._once(f"{name} from row {runs[0].start}", Matrix, make)
 
     def columns_of(self, name: str, rows: int, columns: int, part: range) -> Matrix:
         """One of several equal runs of a matrix's columns."""

@@ -50,10 +50,13 @@ class Workspace:
             drafts,
         )
 
-    def hidden_ring(self, width: int) -> Buffer:
-        """Long enough that a step's drafts leave the hidden state before them intact."""
+    def ring(self, name: str, history: int, width: int) -> Buffer:
+        """Long enough that a step's drafts leave the `history` entries before them intact."""
         undone = max(self.capacity.logged_rows, self.capacity.longest_draft)
-        return self.pools.slots.claim("hidden", (undone + 2) * width, F32)
+        return self.pools.slots.claim(name, (history + undone + 1) * width, F32)
+
+    def hidden_ring(self, width: int) -> Buffer:
+        return self.ring("hidden", 1, width)
 
 
 class Pass:

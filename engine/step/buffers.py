@@ -50,6 +50,7 @@ class StepBuffers:
         self.sampled = Buffer.new("sampled", 1, 2 * logit_rows, I32)
         self.first_unread_entry = logit_rows  # from here on go the tokens that no row reads
         self.hidden = self.workspace.buffer("hidden", model.config.width)
+        self.ngram_table = model.ngram_table
         self.chosen = self.workspace.buffer("chosen", model.config.width, logit_rows)
         self.logits = self.workspace.buffer("logits", vocabulary, logit_rows)
         self.adjustments = Buffer.new("adjustments", limits.adjustments, words(ADJUSTMENT), I32)

@@ -14,6 +14,7 @@ from ...kernels.table import RESULT
 from .buffers import PlanKey
 from .launcher import Launcher
 from .logit_edits import LogitEdits, needs_edits
+from .ngram_rows import NgramRows
 from .sequence import Piece, Sequence
 from .tables import TableWriter, reference_to
 
@@ -32,12 +33,16 @@ class Runner:
     def __init__(self, launcher: Launcher) -> None:
         self._launcher, self._backend, self._buffers = launcher, launcher.backend, launcher.buffers
         self._unread = launcher.buffers.first_unread_entry
+        table = launcher.buffers.ngram_table
+        self._ngrams = table and NgramRows(table, launcher.buffers.workspace, launcher.backend)
 
     def run(self, pieces: list[Piece], meanwhile: Callable[[], None]) -> StepResult:
-        """Fills in the device's drafts. The host waits once, at the end, unless it must edit logits."""
+        """Fills in the device's drafts. The host waits once, at the end, unless it needs them sooner."""
         backend, buffers = self._backend, self._buffers
         waiting = [piece for piece in pieces if piece.drafts_are_on_device]
         sampled = backend.fetch(buffers.sampled) if waiting else None
+        if self._ngrams:  # the drafts choose their own rows of the table
+            _read_drafts(waiting, sampled)
         edited = any(map(needs_edits, pieces))
         key, table = self.fill(pieces)
         self._launcher.launch(key, sample_now=not edited)
@@ -50,6 +55,8 @@ class Runner:
             sampled, failures = None, self._sample_edited(pieces, table)
         results = backend.fetch(buffers.results.take(max(table.samples, 1)))
         meanwhile()
+        if self._ngrams:
+            self._ngrams.read_ahead(pieces)
         _read_drafts(waiting, sampled)
         records, arithmetic = results().reshape(-1).view(RESULT), self._launcher.plans[key].arithmetic
         return StepResult(key, arithmetic, table.rows, records, hidden() if hidden else None, failures)
@@ -86,6 +93,8 @@ class Runner:
             if piece.drafts_are_on_device:
                 tokens += map(reference_to, range(piece.first_entry, piece.first_entry + piece.drafted))
             table.add_rows(sequence, piece.start, tokens, sequence.replay, piece.logged)
+        if self._ngrams:
+            self._ngrams.send(pieces)
         return key, table
 
     def _sample_edited(self, pieces: list[Piece], step_table: TableWriter) -> dict[Sequence, str]:

@@ -79,7 +79,13 @@ def check_layers(
 
     Only one layer is loaded at a time.
     """
-    x = np.random.default_rng(0).standard_normal((LAYER_ROWS, model.config.width), np.float32)
+    rng, ends, width, table = (
+        np.random.default_rng(0),
+        model.config.ends,
+        model.config.width,
+        model.ngram_table,
+    )
+    x = rng.standard_normal((LAYER_ROWS, ends.residual(Pass.measuring(), width).width), np.float32)
     errors, kinds, count = {}, set(), model.config.layers + bool(model.mtp_head)
     for index in range(count):
         run, named = _halves(model, options, index)
@@ -87,7 +93,7 @@ def check_layers(
         if _kind(halves) in kinds and not every:
             continue
         kinds.add(_kind(halves))
-        host, buffer = HostTable(run.table), run.buffer("x", model.config.width)
+        host, buffer = HostTable(run.table), ends.residual(run, width)
         host.counts[0], host.sequences[0] = (LAYER_ROWS, 1, 0, 0), (0, LAYER_ROWS, 0, 0, 0, 0, 0, 0)
         host.rows["position"] = np.arange(LAYER_ROWS)
         with closing(device()) as tested, closing(cpu()) as trusted:
@@ -97,6 +103,11 @@ def check_layers(
                 for rig, plan in zip(rigs, plans, strict=True):
                     rig.backend.write(run.table.whole, host.used(1))
                     rig.write(buffer, x)
+                    if table and table.layer == index:
+                        rig.write(
+                            table.input(run.workspace),
+                            table.values(table.rows(range(LAYER_ROWS), 0, LAYER_ROWS)),
+                        )
                     plan.run()
                     outputs.append(rig.read(buffer))
                 errors[f"layer {index}'s {part}"] = relative_error(outputs[0] - x, outputs[1] - x)

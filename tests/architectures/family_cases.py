@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 WINDOW = 24
-SLIDING, FULL = "sliding_attention", "full_attention"
+SLIDING, FULL, RECURRENT = "sliding_attention", "full_attention", "linear_attention"
 
 
 class Case(NamedTuple):
@@ -64,7 +64,55 @@ def _experts(inner):
 _YARN = {"factor": 32.0, "original_max_position_embeddings": 4096, "truncate": False, "rope_theta": 150_000.0}
 _HALF_ROPE = {"rope_type": "default", "rope_theta": 1e4, "partial_rotary_factor": 0.5}
 
+
+def _delta_net(architecture, model_type, kinds):
+    """No two head counts are equal, so that no mix-up cancels out."""
+    config = {"layer_types": kinds, "linear_num_key_heads": 2, "linear_num_value_heads": 6}
+    config |= {"num_experts": 8, "num_experts_per_tok": 3, "rope_parameters": _HALF_ROPE}
+    config |= {"moe_intermediate_size": 64, "shared_expert_intermediate_size": 32, "linear_key_head_dim": 128}
+    keys = {"ssm.group_count": 2, "ssm.time_step_rank": 6, "ssm.state_size": 128, "ssm.conv_kernel": 4}
+    keys |= _experts(64) | {"expert_shared_feed_forward_length": 32, "rope.dimension_count": 16}
+    return case(architecture, model_type, len(kinds), config, keys)
+
+
+def _flash_next():
+    config = {"output_gate_type": "sigmoid", "hc_count": 4, "hc_lowrank": 32}
+    keys = {"hyper_connection.count": 4, "hyper_connection.low_rank": 32}
+    config |= {"indexer_n_heads": 8, "indexer_kv_heads": 1, "indexer_head_dim": 64}
+    keys |= {"attention.indexer.head_count": 8, "attention.indexer.key_length": 64}
+    # At this budget, no row's last chosen block nearly ties with the next, so rounding cannot swap them.
+    config |= {"indexer_budget": 56, "indexer_compress_ratio": 4}
+    keys |= {"attention.indexer.top_k": 56, "attention.compress_ratios": [4, 0]}
+    # The recorded tokens have the boundary three times. transformers derives the hash's numbers.
+    config |= {"ple_layer_ids": [2], "heads_per_ngram": 2, "ngram_vocab_size_base": 60, "eos_token_id": 313}
+    keys |= {"ple.layers": [1], "ple.heads_per_ngram": 2, "ple.ngram_size": 3, "ple.eos_token_id": 313}
+    keys |= {"ple.head_vocab_sizes": [61, 67, 71, 73], "ple.head_offsets": [0, 61, 128, 199]}
+    multipliers = np.array([25912437101140037, 21043097849633001, 26491075874708125], np.uint64)
+    keys |= {
+        "ple.layer_multipliers": multipliers,
+        "ple.conv_kernel": 4,
+        "embedding_length_per_layer_input": 24,
+    }
+    config["rope_parameters"] = _HALF_ROPE | {"mrope_section": [3, 3, 2], "mrope_interleaved": True}
+    return _delta_net("qwen4exp", "qwen4_exp_text", [FULL, RECURRENT]).having(config, keys)
+
+
+def _lfm2(architecture, model_type):
+    config = {"layer_types": ["conv", FULL, "conv"], "norm_eps": 1e-6, "block_auto_adjust_ff_dim": False}
+    config |= {"rope_parameters": {"rope_type": "default", "rope_theta": 1e4}}
+    return case(
+        architecture, model_type, 3, config, {"attention.head_count_kv": [0, 2, 0], "shortconv.l_cache": 3}
+    )
+
+
 CASES = {
+    "qwen3next": _delta_net("qwen3next", "qwen3_next", [RECURRENT, FULL]),
+    "qwen4exp": _flash_next(),
+    "lfm2": _lfm2("lfm2", "lfm2"),
+    "lfm2moe": _lfm2("lfm2moe", "lfm2_moe").having(
+        {"num_experts": 8, "num_experts_per_tok": 3, "moe_intermediate_size": 64, "num_dense_layers": 1},
+        _experts(64) | {"leading_dense_block_count": 1, "expert_gating_func": 2},
+    ),
     "gemma3": _gemma3(6, score_scale=32),
     "gemma4": _gemma4(2).having(
         {"attention_k_eq_v": True, "num_global_key_value_heads": 1}, {"attention.head_count_kv": [2, 1]}
@@ -120,6 +168,8 @@ CASES = {
 
 def is_centred(case, name):
     """Whether transformers adds one to this norm's weights."""
+    if case.architecture in ("qwen3next", "qwen4exp"):
+        return "norm" in name and "linear_attn" not in name
     endings = {"gemma3": "norm.weight", "muse-glimmer": "layernorm.weight"}
     return name.endswith(endings.get(case.architecture, ()))
 
@@ -130,6 +180,10 @@ def adjusted(case, tensors):
     def moved(name, values):
         if name.endswith(("layer_scalar", "per_expert_scale", "router.scale")):
             return np.where(values > 0, 1.5, 0.5) * (8 if "router.scale" in name else 1)
+        if name.endswith("dt_bias"):
+            return values - np.arange(len(values))  # so that heads remember from 2 to 200 tokens
+        if name.endswith("ngram_embedding.weight"):
+            return values * 4
         if name.endswith("sinks"):
             return values + 4
         if case.architecture == "gemma4" and name.endswith("q_norm.weight"):

@@ -5,11 +5,23 @@ import re
 import numpy as np
 from gguf import GGMLQuantizationType as TensorType
 
+from tests.architectures import qwen35_gguf
 from tests.architectures.family_cases import CASES, adjusted, is_centred
 from tests.architectures.running import recorded
 from tests.files.rewriting import floats, save, stored
 from tests.files.safetensors_models import VOCAB, seeded, tokenizer_json
 
+_STREAM_GATES = {
+    "attn_hyper_connection": "hc_attn",
+    "mlp_hyper_connection": "hc_ffn",
+    "hyper_connection_mixer": "output_hc",
+}
+_STREAM_GATE_PARTS = {
+    "hc_norm": "norm",
+    "input_mix_weight_down": "down",
+    "input_mix_weight_up": "up",
+    "block_inject_weight": "inject",
+}
 NAMES = {
     "embed_tokens": "token_embd",
     "norm": "output_norm",
@@ -39,17 +51,52 @@ NAMES = {
     "per_layer_projection": "proj",
     "post_per_layer_input_norm": "post_norm",
     "layer_scalar": "layer_output_scale.weight",
+    # Qwen3-Next and Flash-Next.
+    **{name: ours for name, ours in qwen35_gguf.IN_LAYERS.items() if name.startswith("linear_attn")},
+    "linear_attn.in_proj_qkvz": "ssm_in",
+    "linear_attn.in_proj_ba": "ssm_ba",
+    **{f"shared_expert.{part}_proj": f"ffn_{part}_shexp" for part in ("gate", "up", "down")},
+    "shared_expert_gate": "ffn_gate_inp_shexp",
+    **{
+        f"{module}.{part}": f"{prefix}_{ours}"
+        for module, prefix in _STREAM_GATES.items()
+        for part, ours in _STREAM_GATE_PARTS.items()
+    },
+    "self_attn.indexer.index_qk_proj": "indexer.qk_proj",
+    **{f"self_attn.indexer.{part}_layernorm": f"indexer.{part}_norm" for part in "qk"},
+    **{f"ple.{part}_proj": f"ple_{part}" for part in ("key", "value")},
+    **{f"ple.{part}": f"ple_{part}" for part in ("norm_key", "norm_query", "norm_conv", "conv1d")},
+    "ple.ple_embedding.ngram_embedding": "per_layer_token_embd",
+    # LFM2.
+    "embedding_norm": "token_embd_norm",
+    "operator_norm": "attn_norm",
+    "ffn_norm": "ffn_norm",
+    **{f"conv.{part}": f"shortconv.{part}" for part in ("conv", "in_proj", "out_proj")},
+    **{f"self_attn.{part}_layernorm": f"attn_{part}_norm" for part in "qk"},
+    "self_attn.out_proj": "attn_output",
+    **{"w1": "ffn_gate", "w2": "ffn_down", "w3": "ffn_up", "expert_bias": "exp_probs_b.bias"},
 }
 
 
 def gguf_name(name):
-    layer, stem, end = re.fullmatch(r"(?:layers\.(\d+)\.)?(?:mlp\.)?(.+?)(\.weight|\.bias)?", name).groups("")
+    layer, stem, end = re.fullmatch(
+        r"(?:layers\.(\d+)\.)?(?:mlp\.|feed_forward\.)?(.+?)(\.weight|\.bias)?", name
+    ).groups("")
     return (f"blk.{layer}." if layer else "") + NAMES[stem] + end
 
 
 def converted(case, name, values):
     """The GGUF tensors that one of transformers' becomes."""
+    if case.architecture == "qwen4exp" and "linear_attn" in name:
+        return {gguf_name(name): qwen35_gguf.converted(name, values, case.config)}
     values, name = values + is_centred(case, name), gguf_name(name)
+    if name.endswith("ssm_a"):
+        values = -np.exp(values)
+    if name.endswith("indexer.qk_proj.weight"):
+        parts = np.split(values, [-case.config["indexer_head_dim"]])
+        return {name.replace("qk", part): rows for part, rows in zip("qk", parts, strict=True)}
+    if name.endswith("per_layer_token_embd.weight"):
+        name = "per_layer_token_embd.weight"
     if case.architecture == "gpt-oss" and "_exps" in name:
         values = values.swapaxes(1, 2) if name.endswith("weight") else values
         if "gate_up" in name:  # their rows alternate

@@ -28,7 +28,8 @@ def build(case):
         model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
         trunk = model.model
     head = {} if config.tie_word_embeddings else {"lm_head.weight": model.lm_head.weight}
-    return model.float().eval(), trunk.state_dict() | head
+    weights = {name: values for name, values in trunk.state_dict().items() if values.is_floating_point()}
+    return model.float().eval(), weights | head
 
 
 def record(name):

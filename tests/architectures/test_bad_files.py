@@ -29,7 +29,7 @@ def edited(source, folder, keys=(), tensors=()):
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"general.architecture": "qwen3next"}, "qwen3next"),
+        ({"general.architecture": "rwkv7"}, "rwkv7"),
         ({"general.architecture": "clip"}, "clip"),
         ({"general.architecture": "two\nlines"}, "two"),
         ({"qwen35.embedding_length": None}, "embedding_length"),

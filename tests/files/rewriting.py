@@ -29,9 +29,10 @@ def save(path, metadata, tensors=None):
     """A tensor takes the name that it has in the dict."""
     header = gguf.GGUFWriter(None, metadata.get("general.architecture", "llama"))
     for key, value in metadata.items():
+        wide = gguf.GGUFValueType.UINT64 if getattr(value, "dtype", None) == np.uint64 else None
         value = value.tolist() if isinstance(value, np.ndarray) else value
         if key != "general.architecture":
-            header.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
+            header.add_key_value(key, value, gguf.GGUFValueType.get_type(value), wide)
     named = [PendingTensor(name, t.type, t.shape, t.chunks) for name, t in (tensors or {}).items()]
     write_gguf(path, header, named)
     return path

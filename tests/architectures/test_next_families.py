@@ -1,0 +1,178 @@
+"""What is particular to Qwen3-Next, Flash-Next and LFM2. test_families.py compares them with transformers."""
+
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from samebit.engine.core import Engine
+from samebit.engine.files.model_file import ModelFile
+from samebit.engine.models.model import Model
+from samebit.engine.models.support import check_supported
+from samebit.engine.options import EngineOptions
+from samebit.engine.protocol import Job, Sampling
+from samebit.engine.verify.hardware import check_layers
+from samebit.engine.verify.probes import complete
+from samebit.kernels.devices import open_backend
+from samebit.kernels.errors import Unsupported
+from samebit.kernels.ops import Gather
+from samebit.kernels.reference.backend import ReferenceBackend
+from tests.architectures import qwen35_gguf
+from tests.architectures import test_families as families
+from tests.architectures.family_gguf import arrays, write
+from tests.architectures.running import outcome, recorded
+from tests.engine.test_oracle import SMALL, errors, oracle
+from tests.engine.wrapping import Intercepted
+from tests.files.refusals import refused
+
+TABLE = "per_layer_token_embd.weight"
+
+
+@pytest.mark.parametrize(
+    ("name", "field", "value"),
+    [
+        ("qwen3next", "mixer.sigmoid_gate", True),
+        ("qwen4exp", "mixer.sigmoid_gate", False),
+        ("qwen4exp", "mixer.blocks", 15),
+        ("qwen4exp", "ngrams.boundary", 0),
+        ("lfm2", "mixer.rope.adjacent_pairs", True),
+        ("lfm2moe", "feed_forward.used", 2),
+    ],
+)
+def test_a_mistake_in_a_family_is_noticed(name, field, value, tmp_path, monkeypatch):
+    families.test_a_mistake_in_a_family_is_noticed(name, field, value, tmp_path, monkeypatch)
+
+
+@pytest.mark.parametrize(
+    ("name", "ending"),
+    [
+        ("qwen3next", "ssm_ba.weight"),
+        *(
+            ("qwen4exp", f"{part}.weight")
+            for part in ("ple_conv1d", "ple_key", "indexer.k_proj", "hc_attn_inject")
+        ),
+        ("lfm2moe", "exp_probs_b.bias"),
+    ],
+)
+def test_a_tensor_that_had_no_effect_would_be_noticed(name, ending, tmp_path):
+    families.test_a_tensor_that_had_no_effect_would_be_noticed(name, ending, 0, tmp_path)
+
+
+def test_value_heads_in_the_other_order_would_be_noticed(tmp_path):
+    """As Qwen3.5 reads them, the same tensors are another model."""
+    tensors = with_split_inputs(arrays("qwen3next"))
+    beta, alpha = tensors.pop("blk.0.ssm_ba.weight").reshape(2, 2, 3, -1).swapaxes(0, 1).reshape(2, 6, -1)
+    tensors |= {"blk.0.ssm_beta.weight": beta, "blk.0.ssm_alpha.weight": alpha}
+    keys = {f"qwen35moe.{key}": value for key, value in families.CASES["qwen3next"].keys.items()}
+    keys["general.architecture"] = "qwen35moe"
+    assert families.error_of("qwen3next", tmp_path, "reference", tensors, keys) > 2 * families.LIMIT
+
+
+def logprobs(path, name, device, tensors=None, keys=()):
+    return outcome(write(path, name, tensors, keys), device, recorded(name)["tokens"]).prompt_logprobs
+
+
+def with_split_inputs(tensors):
+    parts = np.split(tensors.pop("blk.0.ssm_in.weight").reshape(2, -1, 96), [128, 256, 640], axis=1)
+    q, k, v, z = (part.reshape(-1, 96) for part in parts)
+    return tensors | {"blk.0.attn_qkv.weight": np.vstack([q, k, v]), "blk.0.attn_gate.weight": z}
+
+
+def test_both_layouts_of_qwen3next_give_the_same_bits(tmp_path, device):
+    early = logprobs(tmp_path / "early.gguf", "qwen3next", device)
+    assert (
+        logprobs(tmp_path / "later.gguf", "qwen3next", device, with_split_inputs(arrays("qwen3next")))
+        == early
+    )
+
+
+def test_flash_next_gives_the_same_bits_from_merged_tensors_and_a_scaled_table(tmp_path, device):
+    tensors = qwen35_gguf.merged(arrays("qwen4exp"))
+    for name in [name.removesuffix("inject.weight") for name in tensors if name.endswith("inject.weight")]:
+        rows = [tensors.pop(f"{name}{part}.weight") for part in ("down", "inject")]
+        tensors[f"{name}down_inject.weight"] = np.vstack(rows)
+    tensors |= {TABLE: tensors[TABLE] * 4, "per_layer_token_embd.scale": np.array([0.25])}
+    plain = logprobs(tmp_path / "plain.gguf", "qwen4exp", device)
+    assert logprobs(tmp_path / "merged.gguf", "qwen4exp", device, tensors) == plain
+
+
+def test_flash_nexts_mtp_head_matches_its_oracle(shared, device):
+    path, record, tokens = oracle(shared, "qwen4exp")
+    drafts = []
+
+    def note_draft(backend, program):
+        if len(program) > 1 and not any(isinstance(op, Gather) for op in program):
+            row = backend.fetch(program[-1].table.rows.take(1))()[0]
+            if row[0] >= 0:  # the first draft, which follows a committed token
+                drafts.append((int(row[1]), backend.fetch(program[-1].logits.take(1))()[0].copy()))
+
+    head = path.replace("qwen4exp-f16", "mtp-qwen4exp-f16")
+    options = EngineOptions(model=path, draft_model=head, draft="mtp", draft_max=2, **SMALL)
+    found = []
+    with closing(Engine.start(options, Intercepted(open_backend(device), note_draft))) as engine:
+        for length in (1, 2, 5, 33, len(record["mtp"]["top_ids"])):
+            drafts.clear()
+            forced = Sampling(logit_bias=((tokens[length], 1e3),))
+            complete(engine, [Job(prompt=tokens[:length], max_tokens=3, sampling=forced)])
+            assert drafts[0][0] == length
+            found.append(errors(drafts[0][1][None], record["mtp"], [length - 1]).mean())
+    print(f"qwen4exp's MTP head on {device}: mean logprob error at most {max(found):.5f}")
+    assert max(found) < 0.03
+
+
+def test_each_layer_of_flash_next_can_be_verified(tmp_path, device):
+    path = write(tmp_path / "model.gguf", "qwen4exp")
+    options = EngineOptions(model=str(path))
+    finding = check_layers(Model(ModelFile(path)), options, lambda: open_backend(device), ReferenceBackend)
+    assert finding.verdict == "pass", finding
+
+
+def test_rows_of_an_image_hash_as_the_image_token(tmp_path):
+    path = write(tmp_path / "model.gguf", "qwen4exp", keys={".ple.image_token_id": 9})
+    table = Model(ModelFile(path)).ngram_table
+    assert (table.rows([4, 2**200, 2**200, 6], 0, 4) == table.rows([4, 9, 9, 6], 0, 4)).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "value"),
+    [
+        ("qwen3next", "ssm.state_size", 64),
+        ("qwen4exp", "attention.compress_ratios", [0, 0]),
+        ("qwen4exp", "attention.compress_ratios", [8, 0]),
+        ("qwen4exp", "attention.head_count", 34),
+        ("qwen4exp", "attention.indexer.key_length", 48),
+        ("qwen4exp", "attention.indexer.head_count", 64),
+        ("qwen4exp", "attention.indexer.top_k", 42),
+        ("qwen4exp", "attention.sliding_window", 16),
+        ("qwen4exp", "expert_count", 0),
+        ("qwen4exp", "hyper_connection.count", 1000),
+        ("qwen4exp", "ple.layers", [0, 1]),
+        ("qwen4exp", "ple.ngram_size", 9),
+        ("lfm2", "shortconv.l_cache", 100),
+        ("lfm2moe", "expert_gating_func", 1),
+    ],
+)
+def test_a_variant_that_is_not_implemented_is_refused_by_name(name, key, value, tmp_path):
+    with refused(key) as caught:
+        check_supported(write(tmp_path / "model.gguf", name, keys={f".{key}": value}))
+    assert caught.type is Unsupported
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("ple.layers", [2]),
+        ("ple.head_offsets", [0, 61, 128, 10**6]),
+        ("ple.head_vocab_sizes", [61, 0, 71, 73]),
+        ("ple.layer_multipliers", [3, 5]),
+        ("ple.eos_token_id", None),
+    ],
+)
+def test_a_damaged_key_of_the_table_is_named(key, value, tmp_path):
+    with refused(key):
+        check_supported(write(tmp_path / "model.gguf", "qwen4exp", keys={f".{key}": value}))
+
+
+@pytest.mark.parametrize("tensor", [TABLE, "blk.0.indexer.q_proj.weight", "blk.1.hc_ffn_inject.weight"])
+def test_a_missing_tensor_is_named(tensor, tmp_path):
+    families.test_a_missing_tensor_is_named("qwen4exp", tensor, tmp_path)
