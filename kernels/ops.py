@@ -34,6 +34,7 @@ CONV_TAPS = 4
 DELTA_DIM = 128
 DELTA_RECORD = 2 * DELTA_DIM + 4  # floats, padded to 16 bytes
 HEAD_DIMS = (32, 64, 96, 128, 256, 512)
+LATENT_KEY, LATENT_VALUE = 576, 512  # the one shape of head whose values are narrower than its keys
 
 # Every kernel sees these.
 CONSTANTS = {
@@ -47,7 +48,7 @@ CONSTANTS = {
     "CONV_TAPS": CONV_TAPS,
     "DELTA_DIM": DELTA_DIM,
     "DELTA_RECORD": DELTA_RECORD,
-    "MAX_HEAD_DIM": max(HEAD_DIMS),
+    "MAX_HEAD_DIM": max(*HEAD_DIMS, LATENT_KEY),
     **ENCODER_CONSTANTS,
 }
 
@@ -85,6 +86,13 @@ class KvCache:
     heads: int
     head_dim: int
     context: int  # no position reaches this
+    narrow_values: Annotated[int, HOST_ONLY] = 0  # a value's size, unless it is `head_dim`
+
+    DERIVED = ("value_dim",)
+
+    @property
+    def value_dim(self) -> int:
+        return self.narrow_values or self.head_dim
 
     @staticmethod
     def page_bytes(cache_type: CacheType, heads: int, head_dim: int) -> int:
@@ -106,7 +114,8 @@ class Embed:
 class Angles:
     """out = magnitude * [cos(position * frequencies), sin(the same)], to 1e-6 at any position.
 
-    With `images`, frequency i meets the position plus the row's shift along axes[i].
+    With `images`, frequency i meets the position plus the row's shift along axes[i]. `lead` is added
+    to every position. With a `temperature`, out is multiplied by 1 + temperature * ln(1 + position // span).
     """
 
     table: StepTable
@@ -115,6 +124,9 @@ class Angles:
     images: ImageRows = None
     axes: tuple[int, ...] = ()
     magnitude: float = 1.0
+    lead: int = 0
+    temperature: float = 0.0
+    span: int = 1
 
 
 @dataclass(frozen=True)
@@ -212,6 +224,27 @@ class Project:
     targets: tuple[Target, ...]
     accumulate: bool = False
     shortlist: bool = False  # for drafts: all but each row's highest outputs may be estimates
+
+
+@dataclass(frozen=True)
+class ProjectHeads:
+    """Each head of x times its own matrix, one of the weight's "experts", multiplied as in Project.
+
+    A head of x ends in `passed` more values, which become the start of its head in `out`. The matrices
+    have a multiple of 32 rows, and both buffers are contiguous.
+    """
+
+    live: LiveCount
+    x: Buffer
+    weight: Matrix
+    out: Buffer
+    passed: int = 0
+
+    DERIVED = ("heads",)
+
+    @property
+    def heads(self) -> int:
+        return self.weight.experts
 
 
 @dataclass(frozen=True)
@@ -656,6 +689,7 @@ Op = (
     | Activate
     | CapLogits
     | Project
+    | ProjectHeads
     | GatedProject
     | Experts
     | StoreKv

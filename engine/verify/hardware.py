@@ -68,7 +68,8 @@ def _kind(halves: list[list[ops.Op]]) -> tuple[object, ...]:
     """Layers of one kind run the same kernels."""
     layer = [op for half in halves for op in half]
     matrices = [weight for weight in ops.weights_of(layer) if isinstance(weight, Matrix)]
-    heads = [(op.heads, op.cache.heads, op.rope.angles.width) for op in layer if isinstance(op, ops.Attend)]
+    attention = [op for op in layer if isinstance(op, ops.Attend)]
+    heads = [(op.heads, op.cache.heads, op.window, op.rope and op.rope.angles.width) for op in attention]
     return *map(type, layer), *heads, *((matrix.type, matrix.rows, matrix.columns) for matrix in matrices)
 
 

@@ -146,10 +146,27 @@ def _normalize(width: int, backend: Backend) -> CheckResult:
     return judge(backend, Subject(program, {x: normal_rows(make.rng, width)}, [out]), usual_schedules(), 1e-6)
 
 
-def _angles(first_position: int, backend: Backend) -> CheckResult:
+def _project_heads(kind: TensorType, heads: int, columns: int, passed: int, backend: Backend) -> CheckResult:
+    make = Operands()
+    weight = make.matrix(kind, 96, columns, heads)
+    x, out = (make.activations(ROWS, heads * (size + passed)) for size in (columns, weight.rows))
+
+    def program(table: StepTable) -> Program:
+        n = table.rows.rows
+        return [ops.ProjectHeads(table.live_rows, x.take(n), weight, out.take(n), passed)]
+
+    subject = Subject(program, {x: normal_rows(make.rng, x.width)}, [out])
+    return judge(backend, subject, usual_schedules(), product_tolerance([kind], exact_input=True))
+
+
+def _angles(first_position: int, backend: Backend, lead: int = 0, temperature: float = 0.0) -> CheckResult:
     out, frequencies = Operands.activations(ROWS, 64), tuple(rope_frequencies(1e7, 32))
     subject = Subject(
-        lambda table: [ops.Angles(table, frequencies, out.take(table.rows.rows))],
+        lambda table: [
+            ops.Angles(
+                table, frequencies, out.take(table.rows.rows), lead=lead, temperature=temperature, span=24
+            )
+        ],
         {},
         [out],
         first_position=first_position,
@@ -169,6 +186,9 @@ def checks() -> Iterator[Check]:
     }
     for name, targets in mixes.items():
         yield Check(f"project-mixed-{name}", partial(_project, targets, normed=True))
+    for kind, *sizes in ((T.Q5_0, 33, 192, 64), (T.Q4_K, 3, 512, 0), (T.F16, 3, 96, 64)):
+        yield Check(f"project-heads-{kind.name}", partial(_project_heads, kind, *sizes))
+    yield Check("angles-ahead-heated", partial(_angles, 100, lead=1, temperature=0.3))
     yield Check("project-narrow", partial(_project, [(T.Q8_0, 40), (T.F16, 40)], columns=32))
     yield Check("project-large", partial(_project, [(T.Q4_K, 600)], columns=5376, lengths=(400, 70, 9)))
     for kinds in (

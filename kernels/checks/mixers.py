@@ -56,6 +56,10 @@ class Heads:
     keys_as_values: bool = False  # and normalised, as in Gemma 4
     magnitude: float = 1.0  # of the angles; 0 for no rope
 
+    @property
+    def value_dim(self) -> int:
+        return ops.LATENT_VALUE if self.dim == ops.LATENT_KEY else self.dim
+
     def __str__(self) -> str:
         options = "-gated" * self.gated + "-from1" * self.first_key + f"-by{self.scale}" * bool(self.scale)
         options += f"-window{self.window}" * bool(self.window) + "-ahead" * (not self.causal)
@@ -73,19 +77,21 @@ class AttentionLayer:
     def __init__(self, shape: Heads, lengths: Sequence[int], rows: int) -> None:
         make, dim = Operands(), shape.dim
         self.shape, self.rng = shape, make.rng
-        sizes = [KvCache.page_bytes(kind, shape.kv_heads, dim) for kind in (shape.key_type, shape.value_type)]
+        sides = (shape.key_type, dim), (shape.value_type, shape.value_dim)
+        sizes = [KvCache.page_bytes(kind, shape.kv_heads, size) for kind, size in sides]
         pool = Buffer.new(
             "pages", pages_needed(lengths), 256 + sum(round_up(size, 256) for size in sizes), U8
         )
         keys, values = pool.columns(sizes[0], 256), pool.columns(sizes[1], 256 + round_up(sizes[0], 256))
         context = max(lengths) + 16
-        self.cache = KvCache(keys, values, shape.key_type, shape.value_type, shape.kv_heads, dim, context)
+        types, narrow = (shape.key_type, shape.value_type), shape.value_dim if shape.value_dim < dim else 0
+        self.cache = KvCache(keys, values, *types, shape.kv_heads, dim, context, narrow)
         self.q = make.activations(rows, shape.heads * dim * (1 + shape.gated))
-        self.k, self.v = (make.activations(rows, shape.kv_heads * dim) for _ in range(2))
+        self.k, self.v = (make.activations(rows, shape.kv_heads * size) for _, size in sides)
         if shape.keys_as_values:
             self.v = self.k
-        self.out = make.activations(rows, shape.heads * dim)
-        self.angles = make.activations(rows, dim // 4 if shape.gated else dim)
+        self.out = make.activations(rows, shape.heads * shape.value_dim)
+        self.angles = make.activations(rows, dim // 4 if shape.gated else dim - narrow)
         # The gain makes a few keys matter, so that losing one shows.
         self.q_norm = make.norm(dim, 2.0) if shape.gated else None
         self.k_norm = make.norm(dim) if shape.gated else None
@@ -355,6 +361,10 @@ def checks() -> Iterator[Check]:
         (Heads(4, 1, 512, False, "q8_0", "q8_0", window=300, sinks=True), 768 + 303),
     ):
         yield Check(f"long-attention-{keys}-{shape}", partial(_long_attention, shape, keys))
+    shape = Heads(20, 1, ops.LATENT_KEY, gated=False)
+    yield Check(f"attention-{shape}", partial(_attention, shape, (70, 9)))
+    shape = Heads(3, 1, ops.LATENT_KEY, False, "q8_0", "q8_0")
+    yield Check(f"long-attention-771-{shape}", partial(_long_attention, shape, 771))
     yield Check("attention-handoff", _attention_then_project)
     for shape, keys in _long_cases():
         yield Check(f"long-attention-{keys}-{shape}", partial(_long_attention, shape, keys))

@@ -82,6 +82,12 @@ class ProjectCall:
 
 
 @dataclass(frozen=True)
+class ProjectHeadsCall:
+    op: Annotated[ops.ProjectHeads, SPLICED]
+    staging: Staging
+
+
+@dataclass(frozen=True)
 class GatedProjectCall:
     op: Annotated[ops.GatedProject, SPLICED]
     staging: Staging
@@ -182,6 +188,7 @@ FUNCTIONS: dict[str, type] = {
     "activate": ops.Activate,
     "cap_logits": ops.CapLogits,
     "project": ProjectCall,
+    "project_heads": ProjectHeadsCall,
     "gated_project": GatedProjectCall,
     "experts": ExpertsCall,
     "store_kv": ops.StoreKv,

@@ -48,6 +48,8 @@ class CpuLowering:
                 return calls.ProjectCall(
                     op, _staging("input", areas, op.x.width), count, areas.get("peaks", 0)
                 )
+            case ops.ProjectHeads():
+                return calls.ProjectHeadsCall(op, _staging("input", areas, op.weight.columns))
             case ops.GatedProject():
                 return calls.GatedProjectCall(op, _staging("input", areas, op.x.width))
             case ops.Experts():

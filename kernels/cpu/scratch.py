@@ -90,6 +90,8 @@ def _areas(op: ops.Op, threads: int) -> Areas:
             return _staging("input", op.x.rows, [weight]) | {"peaks": op.x.rows * panels(weight) * 4}
         case ops.Project():
             return _staging("input", op.x.rows, [target.weight for target in op.targets])
+        case ops.ProjectHeads():
+            return _staging("input", op.x.rows * op.heads, [op.weight])
         case ops.GatedProject():
             return _staging("input", op.x.rows, [op.gate, op.up])
         case ops.Experts():
@@ -98,7 +100,7 @@ def _areas(op: ops.Op, threads: int) -> Areas:
         case ops.Attend():
             rows, wave = attention_split(op)
             return {
-                "partials": rows * op.heads * (1 + wave) * (SOFTMAX_HEADER_FLOATS + op.cache.head_dim) * 4
+                "partials": rows * op.heads * (1 + wave) * (SOFTMAX_HEADER_FLOATS + op.cache.value_dim) * 4
             }
         case ops.ChooseBlocks():
             rows = min(op.q.rows, SPARSE_ROWS)

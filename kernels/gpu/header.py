@@ -7,7 +7,7 @@ from functools import cache
 from .. import ops, table
 from . import encoder, small_ops, sparse
 from .arguments import HIP
-from .matmul import experts, layout, operand, parts, products, shapes
+from .matmul import experts, heads, layout, operand, parts, products, shapes
 from .mixers import attention, delta_net, segments
 
 # The structs that kernels take. Those that they contain come with them.
@@ -40,6 +40,7 @@ STRUCTS = (
     sparse.SparseArguments,
     experts.RoutingArguments,
     experts.MixArguments,
+    heads.SpreadArguments,
     parts.FloatInput,
     products.Product,
     products.QuantiseArguments,

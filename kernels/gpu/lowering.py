@@ -27,6 +27,8 @@ def _lower_op(lowering: Lowering, op: ops.Op) -> None:
     match op:
         case ops.Project():
             matmul.lower_project(lowering, op)
+        case ops.ProjectHeads():
+            matmul.lower_project_heads(lowering, op)
         case ops.GatedProject():
             matmul.lower_gated_project(lowering, op)
         case ops.Experts():

@@ -48,7 +48,7 @@ def _pages(host: Host, buffer: Buffer) -> Array:
 
 def store_kv(host: Host, op: ops.StoreKv) -> None:
     rows, cache = host.rows(op.table), op.cache
-    shape = (len(rows), cache.heads, cache.head_dim)
+    shape = (len(rows), cache.heads, -1)
     k = _rotated(host, normalized(host.view(op.k)[: len(rows)].reshape(shape), op.norm), op.rope)
     v = host.view(op.v)[: len(rows)].reshape(shape)
     if op.value_eps:
@@ -68,14 +68,15 @@ def attend(host: Host, op: ops.Attend) -> None:
     cache, count, dim = op.cache, host.count(op.table, "rows"), op.cache.head_dim
     inputs = host.view(op.q)[:count].reshape(count, op.heads, -1)
     q = _rotated(host, normalized(inputs[..., :dim], op.norm), op.rope)
-    out = np.zeros_like(q)
+    out = np.zeros((count, op.heads, cache.value_dim))
     for sequence in host.sequences(op.table):
         first = max(op.first_key, sequence["start"] + 1 - op.window) if op.window else op.first_key
         positions = np.arange(first, sequence["start"] + sequence["rows"])
         pages = host.view(op.table.pages)[0, sequence["first_page"] + positions // PAGE_TOKENS]
-        places, shape = (pages, positions % PAGE_TOKENS), (len(positions), cache.heads, dim)
-        k = _decoded(_pages(host, cache.keys)[places], cache.key_type).reshape(shape).transpose(1, 2, 0)
-        v = _decoded(_pages(host, cache.values)[places], cache.value_type).reshape(shape).transpose(1, 0, 2)
+        places, shape = (pages, positions % PAGE_TOKENS), (len(positions), cache.heads)
+        k = _decoded(_pages(host, cache.keys)[places], cache.key_type).reshape(*shape, dim).transpose(1, 2, 0)
+        v = _decoded(_pages(host, cache.values)[places], cache.value_type)
+        v = v.reshape(*shape, cache.value_dim).transpose(1, 0, 2)
         for position, row in enumerate(range(count)[rows_of(sequence)], sequence["start"]):
             end = position + 1 - first
             ahead = host.records(op.images, IMAGE_ROW)["ahead"][row] if op.images else 0
@@ -83,7 +84,7 @@ def attend(host: Host, op: ops.Attend) -> None:
             seen = slice(max(end - op.window, 0) if op.window else 0, last)
             if seen.stop > 0:
                 scores = q[row].reshape(cache.heads, -1, dim) @ k[..., seen] * op.score_scale
-                out[row] = (_shares(scores, op.sinks) @ v[:, seen]).reshape(op.heads, dim)
+                out[row] = (_shares(scores, op.sinks) @ v[:, seen]).reshape(op.heads, -1)
     if op.gated:
         out *= sigmoid(inputs[..., dim:])
     host.view(op.out)[:count] = out.reshape(count, -1)

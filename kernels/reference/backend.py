@@ -24,6 +24,7 @@ _RUN: dict[type, Callable[[Host, Any], None]] = {
     ops.Activate: dense.activate,
     ops.CapLogits: dense.cap_logits,
     ops.Project: dense.project,
+    ops.ProjectHeads: dense.project_heads,
     ops.GatedProject: dense.gated_project,
     ops.Experts: dense.experts,
     ops.Convolve: dense.convolve,

@@ -44,11 +44,12 @@ def embed(host: Host, op: ops.Embed) -> None:
 
 
 def angles(host: Host, op: ops.Angles) -> None:
-    positions = host.rows(op.table)["position"][:, None]
+    positions = host.rows(op.table)["position"][:, None] + op.lead
+    magnitude = op.magnitude * (1 + op.temperature * np.log(1 + positions // op.span))
     if op.images:
         positions = positions + host.records(op.images, IMAGE_ROW)["shifts"][: len(positions), op.axes]
     radians = positions * np.array(op.frequencies)
-    host.view(op.out)[: len(radians)] = op.magnitude * np.hstack([np.cos(radians), np.sin(radians)])
+    host.view(op.out)[: len(radians)] = magnitude * np.hstack([np.cos(radians), np.sin(radians)])
 
 
 def inject(host: Host, op: ops.Inject) -> None:
@@ -89,6 +90,14 @@ def project(host: Host, op: ops.Project) -> None:
         out = host.live(target.out, op.live)
         y = multiply(host, target.weight, u) + (target.bias.values if target.bias else 0)
         out[:] = out + y if op.accumulate else y
+
+
+def project_heads(host: Host, op: ops.ProjectHeads) -> None:
+    x, columns = host.live(op.x, op.live), op.weight.columns
+    parts = []
+    for head, u in enumerate(np.split(x, op.heads, 1)):
+        parts += u[:, columns:], multiply(host, op.weight, u[:, :columns].astype(np.float64), head)
+    host.live(op.out, op.live)[:] = np.hstack(parts)
 
 
 def gated_project(host: Host, op: ops.GatedProject) -> None:

@@ -43,10 +43,6 @@ BY_HIPRTC = [
         "attention-8over1x64-f16-f16-window37-sinks-yarn",
         "long-attention-2216-8over1x64-f16-f16-window37-sinks-yarn",
     ),
-    ("attention-8over1x512-f16-f16-kv",),
-    ("attention-2over2x64-f16-f16-gated-unturned",),
-    ("long-attention-3076-2over1x256-q8_0-q8_0-window1024-kv",),
-    ("long-attention-1071-4over1x512-q8_0-q8_0-window300-sinks",),
     ("attention-2over2x32-f16-q8_0",),
     ("attention-16over1x96-f16-f16",),
     ("delta-net-6over2-3drafts", "delta-net-4over2-15drafts"),
@@ -57,6 +53,12 @@ BY_HIPRTC = [
 # What only some families need.
 SLOW_BY_HIPRTC = [
     ("angles-3-axes", "inject-192", "attention-4over2x256-f16-f16-window100-images"),
+    ("attention-8over1x512-f16-f16-kv",),
+    ("attention-2over2x64-f16-f16-gated-unturned",),
+    ("long-attention-3076-2over1x256-q8_0-q8_0-window1024-kv",),
+    ("long-attention-1071-4over1x512-q8_0-q8_0-window300-sinks",),
+    ("attention-20over1x576-f16-f16", "long-attention-771-3over1x576-q8_0-q8_0"),
+    ("project-heads-Q5_0", "project-heads-F16", "angles-ahead-heated"),
     ("delta-net-4over2-grouped", "delta-net-2over1-sigmoid"),
     ("streams-4x1184", "streams-handoff", "ring-convolve-4by3", "ring-convolve-3by1-gated"),
     ("choose-blocks-4x128", "choose-blocks-5x32", "choose-blocks-350-exactly"),

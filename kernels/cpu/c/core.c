@@ -10,6 +10,7 @@
 #include "ops/experts.c"
 #include "ops/pointwise.c"
 #include "ops/project.c"
+#include "ops/project_heads.c"
 #include "ops/ring_convolve.c"
 #include "ops/rows.c"
 #include "ops/sample.c"

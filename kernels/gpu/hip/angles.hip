@@ -21,8 +21,11 @@ KERNEL(WAVE) angles(const Angles op) {
   await_inputs();
   int row = blockIdx.x;
   if (row >= op.table.counts->rows) return;
+  const u32 own = op.table.rows[row].position + op.lead;
+  float magnitude = op.magnitude;
+  if (op.temperature != 0) magnitude *= fused(op.temperature, logarithm((float)(1 + own / op.span)), 1.0f);
   for (int i = threadIdx.x; i < FREQUENCIES; i += WAVE) {
-    u32 position = op.table.rows[row].position;
+    u32 position = own;
 #ifdef AXES
     position += op.images[row].shifts[axes[i]];
 #endif
@@ -30,7 +33,7 @@ KERNEL(WAVE) angles(const Angles op) {
     u32 quarter = (phase + (1u << 29)) >> 30;
     float x = (int)(phase - (quarter << 30)) * RADIANS_PER_UNIT;
     float cosine = series<0>(x), sine = x * series<1>(x);
-    float sign = quarter & 2 ? -op.magnitude : op.magnitude;
+    float sign = quarter & 2 ? -magnitude : magnitude;
     op.out[row][i] = sign * (quarter & 1 ? -sine : cosine);
     op.out[row][FREQUENCIES + i] = sign * (quarter & 1 ? cosine : sine);
   }

@@ -2,6 +2,7 @@
 
 from .dense import lower_activate, lower_gated_project, lower_project
 from .experts import lower_experts
+from .heads import lower_project_heads
 from .layout import lower_embed, packed_bytes, repack_launch
 
 __all__ = [
@@ -10,6 +11,7 @@ __all__ = [
     "lower_experts",
     "lower_gated_project",
     "lower_project",
+    "lower_project_heads",
     "packed_bytes",
     "repack_launch",
 ]

@@ -148,7 +148,7 @@ def _shared_bytes(gpu: Gpu, op: Attend, queries: int) -> int:
 
 
 def _merge(lowering: Lowering, op: Attend, places: Partials) -> Launch:
-    dim, count = op.cache.head_dim, op.out.rows
+    dim, count = op.cache.value_dim, op.out.rows
     # Few rows have long folds, whose loads want many units. Many rows want light threads.
     threads, batch = (WAVE, 32) if count <= FEW_ROWS else (128, 8)
     macros = {"DIM": dim, "BLOCK_THREADS": threads, "BATCH": batch, "SINKS": int(op.sinks is not None)}
@@ -170,6 +170,7 @@ def _store_macros(op: StoreKv | None) -> dict[str, int]:
 def _head_macros(op: StoreKv | Attend) -> dict[str, int]:
     return {
         "DIM": op.cache.head_dim,
+        **({"VALUE_DIM": op.cache.narrow_values} if op.cache.narrow_values else {}),
         "NORMED": int(op.norm is not None),
         "ROTATED": op.rope.angles.width if op.rope else 0,
         "ADJACENT_PAIRS": int(bool(op.rope and op.rope.adjacent_pairs)),

@@ -47,7 +47,7 @@ static float inverse_weight(const AttendCall *op, long head, const Softmax *stat
 }
 
 static void finish(const AttendCall *op, long row, long head, const Softmax *state) {
-  const long size = op->cache.head_dim;
+  const long size = op->cache.value_dim;
   float *out = (float *)row_at(op->out, row) + head * size;
   const float inverse = inverse_weight(op, head, state);
   for (long i = 0; i < size; i += LANES) {
@@ -59,7 +59,7 @@ static void finish(const AttendCall *op, long row, long head, const Softmax *sta
 static void unsplit_task(const void *context, long index, int thread) {
   const AttendCall *op = ((const Attention *)context)->op;
   const Tile tile = tile_at(context, index);
-  const long size = op->cache.head_dim, stride = STATE_FLOATS(size);
+  const long size = op->cache.value_dim, stride = STATE_FLOATS(size);
   float queries[TILE][QUERY_STRIDE] ALIGNED;
   float merged[TILE * STATE_FLOATS(MAX_HEAD_DIM)] ALIGNED, states[TILE * STATE_FLOATS(MAX_HEAD_DIM)] ALIGNED;
   load_queries(op, &tile, queries);
@@ -80,14 +80,14 @@ INLINE long opening_segment(const AttendCall *op, const Sequence *sequence) {
 
 INLINE Softmax *partial_at(const AttendCall *op, long row, long head, long index) {
   long number = (row * op->heads + head) * (1 + op->wave) + index;
-  return (Softmax *)(op->partials + number * STATE_FLOATS(op->cache.head_dim));
+  return (Softmax *)(op->partials + number * STATE_FLOATS(op->cache.value_dim));
 }
 
 static void segment_task(const void *context, long index, int thread) {
   const Attention *job = context;
   const AttendCall *op = job->op;
   const Tile tile = tile_at(job, index / job->segments);
-  const long place = index % job->segments, stride = STATE_FLOATS(op->cache.head_dim);
+  const long place = index % job->segments, stride = STATE_FLOATS(op->cache.value_dim);
   const long segment = opening_segment(op, tile.sequence) + job->first_segment + place;
   if (segment * SEGMENT >= keys_of(op, &tile, tile.count - 1)) return;
   float queries[TILE][QUERY_STRIDE] ALIGNED, states[TILE * STATE_FLOATS(MAX_HEAD_DIM)] ALIGNED;
@@ -109,7 +109,7 @@ static void merge_task(const void *context, long index, int thread) {
   Softmax *merged = partial_at(op, row, head, 0);
   if (job->first_segment == 0) merged->weight = 0;
   for (long place = 0; place < min_of(left, job->segments); place++)
-    merge(merged, partial_at(op, row, head, 1 + place), op->cache.head_dim);
+    merge(merged, partial_at(op, row, head, 1 + place), op->cache.value_dim);
   if (0 < left && left <= job->segments) finish(op, row, head, merged);
 }
 

@@ -19,7 +19,7 @@ typedef struct {
   long first, count;  // query i of a sequence is its token i / group, and head i % group of the group
 } Tile;
 
-#define STATE_FLOATS(head_dim) ((long)(sizeof(Softmax) / sizeof(float)) + (head_dim))
+#define STATE_FLOATS(size) ((long)(sizeof(Softmax) / sizeof(float)) + (size))
 
 INLINE long row_of(const Tile *t, long i) { return t->sequence->first_row + (t->first + i) / t->group; }
 INLINE long head_of(const Tile *t, long i) { return t->kv_head * t->group + (t->first + i) % t->group; }
@@ -85,7 +85,7 @@ static void multiply_cached(const CacheSide *side, const FloatProduct *product, 
 
 INLINE const uint8_t *cached(const AttendCall *op, const Tile *tile, const CacheSide *side, long position) {
   long page = op->table.pages[tile->sequence->first_page + position / PAGE_TOKENS];
-  return head_in_page(&op->cache, side, page, tile->kv_head);
+  return head_in_page(side, page, tile->kv_head);
 }
 
 // Pages lie anywhere, so prefetching follows the page table from the end of one to the next.
@@ -144,7 +144,7 @@ static void weigh(float *scores, long first, long end, float scale, Softmax *sta
 static void sum_values(const AttendCall *op, const Tile *tile, float weights[][SCORE_STRIDE], long start,
                        long end, float *sums, long stride) {
   const CacheSide *side = VALUES(op->cache);
-  const long strips = op->cache.head_dim / PANEL, panel_bytes = 2 * square_bytes(side);
+  const long strips = side->size / PANEL, panel_bytes = 2 * square_bytes(side);
   float expanded[PAGE_TOKENS * PANEL] ALIGNED;
   for (long base = first_read(op, tile, start, PAGE_TOKENS); base < end; base += PAGE_TOKENS) {
     const long page_end = base + PAGE_TOKENS;
@@ -183,7 +183,7 @@ static void sum_values(const AttendCall *op, const Tile *tile, float weights[][S
 // Fills a softmax state for each query of the tile. One that sees no key here gets weight 0.
 static void attend_segment(const AttendCall *op, const Tile *tile, float queries[][QUERY_STRIDE],
                            long segment, float *states) {
-  const long size = op->cache.head_dim, stride = STATE_FLOATS(size), start = segment * SEGMENT;
+  const long stride = STATE_FLOATS(op->cache.value_dim), start = segment * SEGMENT;
   const long end = min_of(start + SEGMENT, keys_of(op, tile, tile->count - 1));
   float scores[TILE][SCORE_STRIDE] ALIGNED;
   // Rounded as a divisor, so that the usual scale is exactly 1.0f / sqrtf(head_dim).

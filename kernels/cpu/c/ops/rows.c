@@ -14,12 +14,13 @@ void op_embed(ThreadPool *pool, const Embed *op) { parallel(pool, op->table.coun
 static void angles_task(const void *context, long row, int thread) {
   const Angles *op = context;
   float *out = row_at(op->out, row);
-  long count = op->out.width / 2;
+  const long count = op->out.width / 2, own = op->table.rows[row].position + op->lead;
   for (long i = 0; i < count; i++) {
-    int position = op->table.rows[row].position + (op->images ? op->images[row].shifts[op->axes[i]] : 0);
+    int position = own + (op->images ? op->images[row].shifts[op->axes[i]] : 0);
     cos_and_sin(position * op->frequencies[i], &out[i], &out[count + i]);
   }
-  for (long i = 0; i < 2 * count; i++) out[i] *= (float)op->magnitude;
+  const float magnitude = op->magnitude * (1 + op->temperature * own_log(1 + own / op->span));
+  for (long i = 0; i < 2 * count; i++) out[i] *= magnitude;
 }
 
 void op_angles(ThreadPool *pool, const Angles *op) {

@@ -15,7 +15,7 @@ static void store_sparse(const StoreSparseKv *op, const CacheSide *side, Row at,
                          const float *x) {
   const long dim = op->cache.head_dim, position = at.position % PAGE_TOKENS, member = position % KEY_BLOCK;
   const long first = keys ? (position - member) * dim + member : position * dim, step = keys ? KEY_BLOCK : 1;
-  uint8_t *head = head_in_page(&op->cache, side, at.page, kv_head);
+  uint8_t *head = head_in_page(side, at.page, kv_head);
   for (long strip = 0; strip < dim; strip += PANEL) {
     uint16_t halves[PANEL];
     if (side->quantized) {
@@ -72,7 +72,7 @@ typedef struct {
 INLINE CachedBlock block_of(const KeyList *list, const CacheSide *side, long entry) {
   const long index = min_of(entry, list->end - 1) / KEY_BLOCK, dim = list->op->cache.head_dim;
   const long start = (index < list->chosen_count ? list->chosen[index] : list->unfinished) * KEY_BLOCK;
-  uint8_t *head = head_in_page(&list->op->cache, side, list->pages[start / PAGE_TOKENS], list->kv_head);
+  uint8_t *head = head_in_page(side, list->pages[start / PAGE_TOKENS], list->kv_head);
   const long position = start % PAGE_TOKENS;
   return (CachedBlock){head + position * dim * (side->quantized ? 1 : 2), sparse_scales(head, dim, position)};
 }

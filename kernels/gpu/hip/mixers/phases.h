@@ -13,7 +13,7 @@ constexpr int QUERY_TILES = QUERIES / TILE;
 constexpr int KEY_TILES = PAGE_TOKENS / TILE;
 constexpr int SCORE_PARTS = WAVES / KEY_TILES;  // waves that divide a key's dimensions
 constexpr int PART_BLOCKS = DIM_BLOCKS / SCORE_PARTS;
-constexpr int DIM_TILES = DIM / TILE;
+constexpr int DIM_TILES = VALUE_DIM / TILE;
 constexpr int WAVE_DIM_TILES = (DIM_TILES + WAVES - 1) / WAVES;
 constexpr int QUERY_LANES = PAGE_TOKENS / 4;  // the lanes that weigh one query's scores
 constexpr int PASS_QUERIES = BLOCK_THREADS / QUERY_LANES;
@@ -21,10 +21,10 @@ constexpr int PASSES = QUERIES / PASS_QUERIES;
 // A page of the widest heads fits in registers only one side at a time, so none is requested a page ahead.
 constexpr bool SIDES_IN_TURN = !ASYNC_COPIES && DIM > 256;
 
-template <bool Q8> struct Staged { Words4 at[ASYNC_COPIES ? Pages<Q8>::HEAD_BYTES / 16 : 1]; };
+template <class Side> struct Staged { Words4 at[ASYNC_COPIES ? Side::HEAD_BYTES / 16 : 1]; };
 
-template <bool Q8> DEV void stage(Staged<Q8>& staged, const u8* head) {
-  constexpr int COUNT = Pages<Q8>::HEAD_BYTES / 16;
+template <class Side> DEV void stage(Staged<Side>& staged, const u8* head) {
+  constexpr int COUNT = Side::HEAD_BYTES / 16;
   UNROLL for (int first = 0; first < COUNT; first += BLOCK_THREADS) {
     const int i = first + threadIdx.x;
     if (first + BLOCK_THREADS <= COUNT || i < COUNT) copy_async(&staged.at[i], (const Words4*)head + i);
@@ -32,8 +32,8 @@ template <bool Q8> DEV void stage(Staged<Q8>& staged, const u8* head) {
 }
 
 struct Shared {
-  Staged<KEYS_Q8> keys;
-  Staged<VALUES_Q8> values;
+  Staged<KeyPages> keys;
+  Staged<ValuePages> values;
   QueryBlock queries[QUERY_TILES][DIM_BLOCKS];
   QueryBlock weights[QUERY_TILES][POSITION_BLOCKS];
   float scores[SCORE_PARTS][QUERIES][PAGE_TOKENS + SCORE_PADDING];
@@ -245,7 +245,7 @@ struct Attention {
         UNROLL for (int run = 0; run < 2; run++) {
           const int query = smaller(tile * TILE + run_query(lane, run), task.queries - 1);
           const Fold fold = shared.folds[query];
-          const float* row = partials.sums + (i64)shared.partials[query] * DIM + run_output(lane, run);
+          const float* row = partials.sums + (i64)shared.partials[query] * VALUE_DIM + run_output(lane, run);
           UNROLL for (int i = 0; i < WAVE_DIM_TILES; i++) {
             if (!has_dim_tile(i)) continue;
             const Floats4 total = load4(row + dim_tile(i) * TILE);
@@ -260,7 +260,7 @@ struct Attention {
         const int query = tile * TILE + run_query(lane, run);
         if (query >= task.queries) continue;
         float* row =
-            partials.sums + (i64)(shared.partials[query] + ending.offset) * DIM + run_output(lane, run);
+            partials.sums + (i64)(shared.partials[query] + ending.offset) * VALUE_DIM + run_output(lane, run);
         UNROLL for (int i = 0; i < WAVE_DIM_TILES; i++)
           if (has_dim_tile(i)) store4(row + dim_tile(i) * TILE, sums[tile][i].run[run]);
       }

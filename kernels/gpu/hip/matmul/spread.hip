@@ -1,0 +1,25 @@
+// The start of ProjectHeads, which treats heads as experts that every token picks (routing.hip).
+// `x` and `out` have a row for each token and head, and a choice is that row's number.
+#include "operand.h"
+
+// Grid: (rows, heads). The first token of a group writes the group's head, and each token its own choice.
+KERNEL(WAVE) spread_heads(const SpreadArguments given) {
+  const int token = blockIdx.x, head = blockIdx.y, lane = threadIdx.x, size = given.group_size;
+  const int row = token * given.heads + head, columns = given.x.width - given.passed;
+  await_inputs();
+  const int live = *given.live;
+  if (lane == 0) {
+    int* group = given.groups + (head * given.head_groups + token / size) * (GROUP_HEAD + size);
+    if (token % size == 0) group[0] = head, group[1] = larger(smaller(live - token, size), 0);
+    group[GROUP_HEAD + token % size] = row;
+  }
+  if (token >= live) return;
+  const float* x = given.x[row];
+  for (int i = lane; i < given.passed; i += WAVE) given.out[row][i] = x[columns + i];
+  if (!given.operand.blocks) return;
+  for (int first = 0; first < columns; first += 4 * WAVE) {
+    const bool inside = first + 4 * lane < columns;
+    const int column = inside ? first + 4 * lane : first;
+    store_operand(given.operand, row, column, *(const Floats4*)(x + column), inside);
+  }
+}
