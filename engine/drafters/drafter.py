@@ -49,5 +49,10 @@ class Drafter:
     def launch(self, pieces: list[Piece], launcher: Launcher) -> None:
         """Makes the drafts that it proposed with no tokens: in each piece, or its entries of `sampled`."""
 
+    def stepped(self, pieces: list[Piece], accepted: list[int]) -> None:
+        """Follows each step, with all of its pieces in the order in which they ran."""
+        for piece, count in zip(pieces, accepted, strict=True):
+            self.kept(piece, count)
+
     def kept(self, piece: Piece, accepted: int) -> None:
         """Follows each step. The piece's sequence now ends with the tokens that the step gave it."""

@@ -24,7 +24,7 @@ class MtpDrafter(Drafter):
         self._head = head
 
     def plan_keys(self, limits: Limits) -> list[PlanKey]:
-        return list(map(_key, buckets_to(min(limits.parallel, limits.batch_tokens))))
+        return draft_keys(limits)
 
     def program(self, key: PlanKey, buffers: StepBuffers) -> Program:
         run = buffers.pass_for(key)
@@ -41,7 +41,7 @@ class MtpDrafter(Drafter):
     def launch(self, pieces: list[Piece], launcher: Launcher) -> None:
         for depth in range(max(piece.drafted for piece in pieces)):
             pieces = [piece for piece in pieces if piece.drafted > depth]
-            key = _key(bucket_for(len(pieces)))
+            key = draft_key(bucket_for(len(pieces)))
             table = launcher.new_table(key)
             for piece in pieces:
                 sequence, position, entry = piece.sequence, piece.start + depth, piece.first_entry + depth
@@ -51,5 +51,10 @@ class MtpDrafter(Drafter):
             launcher.launch(key)
 
 
-def _key(bucket: int) -> PlanKey:
+def draft_keys(limits: Limits) -> list[PlanKey]:
+    """For passes with one row a sequence."""
+    return list(map(draft_key, buckets_to(min(limits.parallel, limits.batch_tokens))))
+
+
+def draft_key(bucket: int) -> PlanKey:
     return PlanKey("draft", bucket, bucket)

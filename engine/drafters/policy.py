@@ -89,8 +89,7 @@ class DraftPolicy:
             self._drafter.launch(waiting, launcher)
 
     def observe(self, pieces: list[Piece], accepted: list[int], seconds: float) -> None:
-        for piece, count in zip(pieces, accepted, strict=True):
-            self._drafter.kept(piece, count)
+        self._drafter.stepped(pieces, accepted)
         in_hand, self._in_hand = self._in_hand, None
         if in_hand is None:
             return

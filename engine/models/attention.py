@@ -11,7 +11,7 @@ from ...kernels import ops
 from ...kernels.memory import Buffer
 from ...kernels.ops import HEAD_DIMS, Op
 from .block import Block
-from .rope import RopeSpec, check_rotated, read_local_rope, read_rope
+from .rope import RopeSpec, Temperature, check_rotated, read_local_rope, read_rope
 from .source import Source
 
 PATTERN = "attention.sliding_window_pattern"
@@ -39,6 +39,7 @@ class AttentionSpec:
     value_norm: bool = False  # each head of V is normalised, with no weight
     values_from_keys: bool = False  # a layer without attn_v takes attn_k u, before its norm and rope
     cache_of: int | None = None  # the layer whose cache it reads, storing nothing
+    temperature: Temperature | None = None
 
     def ops(self, block: Block, x: Buffer, store_only: bool = False) -> Iterator[Op]:
         """`store_only` fills the cache, and leaves x as it is."""
@@ -65,6 +66,10 @@ class AttentionSpec:
             yield ops.StoreKv(table, k, v, self._head_norm(block, "k"), rope, cache, eps)
         if not store_only:
             sinks = block.source.vector(block.name("attn_sinks.weight"), self.heads) if self.sinks else None
+            if self.temperature:
+                if 2 * len(self.rope.frequencies) != dim:
+                    raise block.source.unsupported("has attention.temperature_scale with a partial rope")
+                rope = rope_of(block, self.rope, self.temperature)
             given = table, q, self._head_norm(block, "q"), rope, cache, self.heads, self.gated, mixed
             yield ops.Attend(*given, self.first_key, self.scale, self.window, sinks=sinks)
             if self.output_gate:
@@ -87,10 +92,11 @@ class AttentionSpec:
         return {f"attn_{part}": block.run.buffer(part, width) for part in ("kv" if has_values else "k")}
 
 
-def rope_of(block: Block, spec: RopeSpec) -> ops.Rope | None:
+def rope_of(block: Block, spec: RopeSpec, temperature: Temperature | None = None) -> ops.Rope | None:
     if not spec.frequencies:
         return None
-    return ops.Rope(block.run.angles(spec.frequencies, spec.magnitude), spec.adjacent_pairs)
+    angles = block.run.angles(spec.frequencies, spec.magnitude, spec.lead, *temperature or ())
+    return ops.Rope(angles, spec.adjacent_pairs)
 
 
 def read_attention(

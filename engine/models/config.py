@@ -34,6 +34,8 @@ def read_config(source: Source) -> Config:
         raise source.fault("is a LoRA adapter, not a model")
     if source.file.architecture == "dflash":
         raise source.unsupported("is a DFlash drafter: give it as --model-draft, and its model as -m")
+    if source.file.architecture == "gemma4-assistant":
+        raise source.unsupported("is Gemma 4's assistant: give it as --model-draft, and its model as -m")
     family = family_of(source)
     family.refuse(source)
     source.large_inputs = family.large_activations

@@ -9,6 +9,8 @@ from ...kernels.memory import I32, Buffer
 from ...kernels.ops import Op
 from ..files.model_file import ModelFile
 from .accounting import refuse_unread_tensors
+from .assistant import ARCHITECTURE as ASSISTANT
+from .assistant import Assistant
 from .block import Block
 from .config import has_head, read_config
 from .dflash import ARCHITECTURE as DFLASH
@@ -34,8 +36,11 @@ class Model:
         if source.has("output.weight"):
             self.output = source.matrix("output", config.vocabulary, config.width)
         self._bias = source.vector("output.bias", config.vocabulary) if source.has("output.bias") else None
-        self.mtp_head, self.dflash = None, None
         has_streams = isinstance(config.ends, StreamEnds)
+        self.mtp_head, self.dflash, self.assistant = None, None, None
+        if draft_file and draft_file.architecture == ASSISTANT:
+            self.assistant = Assistant(Source(draft_file), source, config, self.embedding)
+            draft_file = None
         if draft_file and draft_file.architecture == DFLASH:
             if has_streams:
                 raise source.unsupported(
@@ -50,6 +55,11 @@ class Model:
             head = StreamHead if has_streams else MtpHead
             self.mtp_head = head(config.family.mtp, head_source, source, config, self.embedding, self.output)
         self._dry_run()
+
+    @property
+    def has_mtp(self) -> bool:
+        """Whether `--draft mtp` can run."""
+        return bool(self.mtp_head or self.assistant)
 
     def _dry_run(self) -> None:
         """Builds every op once, so that whatever is amiss is found before a device is opened."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,14 @@ class RopeSpec:
     frequencies: tuple[float, ...]  # one for each pair; the rest of the head does not turn
     adjacent_pairs: bool = False  # (2i, 2i + 1), where NeoX has (i, i + pairs)
     magnitude: float = 1.0  # multiplies the cosines and sines
+    lead: int = 0  # is added to each row's position
+
+
+class Temperature(NamedTuple):
+    """Queries are multiplied by 1 + scale * ln(1 + position // span), by way of their rope."""
+
+    scale: float
+    span: int
 
 
 NO_ROPE = RopeSpec(())
@@ -59,7 +68,7 @@ def yarn_ramp(source: Source, base: float, pairs: int, truncate: bool) -> tuple[
         raise source.unsupported("sets rope.scaling.yarn_ext_factor, which is supported only at 1")
     if base <= 1:
         raise source.fault("needs a rope.freq_base above 1 for YaRN")
-    context = original_context(source)
+    context = _original_context(source)
 
     def pair_that_turns(key: str, usual: float) -> float:
         turns = source.number(f"rope.scaling.{key}", usual)
@@ -71,10 +80,14 @@ def yarn_ramp(source: Source, base: float, pairs: int, truncate: bool) -> tuple[
     return max(low, 0), min(high, 2 * pairs - 1)
 
 
-def original_context(source: Source) -> int:
-    return source.integer("rope.scaling.original_context_length", 0, least=0) or source.integer(
-        "context_length"
-    )
+def read_temperature(source: Source) -> Temperature | None:
+    scale = _number_or_zero(source, "attention.temperature_scale")
+    return Temperature(scale, _original_context(source)) if scale else None
+
+
+def _original_context(source: Source) -> int:
+    stated = source.integer("rope.scaling.original_context_length", 0, least=0)
+    return min(stated or source.integer("context_length"), 2**31 - 1)
 
 
 def _yarn_magnitude(source: Source) -> float:

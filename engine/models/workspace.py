@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...kernels.memory import F32, I32, U8, Buffer, round_up
 from ...kernels.ops import DELTA_DIM, Angles, CacheType, DeltaState, KvCache, Op
@@ -33,11 +33,13 @@ class Workspace:
             self._buffers[name, width] = padded.columns(width)
         return self._buffers[name, width]
 
-    def kv_cache(self, layer: int | str, heads: int, head_dim: int) -> KvCache:
+    def kv_cache(self, layer: int | str, heads: int, head_dim: int, value_dim: int = 0) -> KvCache:
         types = self.capacity.key_type, self.capacity.value_type
         keys = self.pools.pages.claim(f"keys {layer}", KvCache.page_bytes(types[0], heads, head_dim), U8)
-        values = self.pools.pages.claim(f"values {layer}", KvCache.page_bytes(types[1], heads, head_dim), U8)
-        return KvCache(keys, values, *types, heads, head_dim, self.capacity.context)
+        values = self.pools.pages.claim(
+            f"values {layer}", KvCache.page_bytes(types[1], heads, value_dim or head_dim), U8
+        )
+        return KvCache(keys, values, *types, heads, head_dim, self.capacity.context, value_dim)
 
     def delta_state(self, layer: int, channels: int, heads: int) -> DeltaState:
         drafts = self.capacity.logged_rows
@@ -65,7 +67,7 @@ class Pass:
     def __init__(self, workspace: Workspace, table: StepTable) -> None:
         self.workspace, self.table, self.live = workspace, table, table.live_rows
         self._views: dict[tuple[str, int], Buffer] = {}
-        self._angles: dict[tuple[tuple[float, ...], float], Buffer] = {}
+        self._angles: dict[tuple[object, ...], Buffer] = {}
         self._uncomputed: list[Op] = []
 
     @staticmethod
@@ -87,11 +89,19 @@ class Pass:
             return self.workspace.buffer(f"{name} {layer}", width, capacity.long_draft_rows).take(rows)
         return self.buffer(name, width)
 
-    def angles(self, frequencies: tuple[float, ...], magnitude: float = 1.0) -> Buffer:
+    def angles(
+        self,
+        frequencies: tuple[float, ...],
+        magnitude: float = 1.0,
+        lead: int = 0,
+        temperature: float = 0.0,
+        span: int = 1,
+    ) -> Buffer:
         """The rows' cosines and sines, for ops that go through `with_angles`. Equal ropes share them."""
-        if (rope := (frequencies, magnitude)) not in self._angles:
+        if (rope := (frequencies, magnitude, lead, temperature, span)) not in self._angles:
             out = self._angles[rope] = self.buffer(f"angles {len(self._angles)}", 2 * len(frequencies))
-            self._uncomputed.append(Angles(self.table, frequencies, out, magnitude=magnitude))
+            plain = Angles(self.table, frequencies, out, magnitude=magnitude, lead=lead)
+            self._uncomputed.append(replace(plain, temperature=temperature, span=span))
         return self._angles[rope]
 
     def with_angles(self, ops: Iterable[Op]) -> list[Op]:

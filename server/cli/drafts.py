@@ -26,7 +26,7 @@ def possible_drafts(options: EngineOptions) -> EngineOptions:
         except SamebitError as reason:
             log.warning("ignoring --model-draft: %s", reason)
             options = replace(options, draft_model=None)
-    if options.draft == "mtp" and not open_model(options).mtp_head:
+    if options.draft == "mtp" and not open_model(options).has_mtp:
         log.warning("the model has no MTP head; using --draft auto")
         options = replace(options, draft="auto")
     if options.draft == "dflash" and not open_model(options).dflash:

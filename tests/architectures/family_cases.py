@@ -62,6 +62,13 @@ def _experts(inner):
 
 
 _YARN = {"factor": 32.0, "original_max_position_embeddings": 4096, "truncate": False, "rope_theta": 150_000.0}
+_MINISTRAL_ROPE = {
+    "rope_type": "yarn",
+    "rope_theta": 1e4,
+    "factor": 32.0,
+    "original_max_position_embeddings": 16,
+}
+_MINISTRAL_ROPE |= {"mscale": 1.0, "mscale_all_dim": 1.0, "llama_4_scaling_beta": 0.3}
 _HALF_ROPE = {"rope_type": "default", "rope_theta": 1e4, "partial_rotary_factor": 0.5}
 
 
@@ -147,6 +154,27 @@ CASES = {
         _experts(64)
         | {"expert_shared_count": 2, "expert_weights_scale": 2.5, "expert_weights_norm": True}
         | {"leading_dense_block_count": 1, "rope.dimension_count": 16},
+    ),
+    "deepseek2": case(
+        "deepseek2",
+        "glm4_moe_lite",
+        2,
+        {"n_routed_experts": 8, "num_experts_per_tok": 3, "moe_intermediate_size": 64, "q_lora_rank": 64}
+        | {"num_key_value_heads": 4, "head_dim": 64, "qk_nope_head_dim": 32, "v_head_dim": 64},
+        _experts(64)
+        | {"expert_shared_count": 1, "expert_weights_scale": 1.8, "expert_weights_norm": True}
+        | {"leading_dense_block_count": 1, "rope.dimension_count": 64, "expert_gating_func": 2}
+        | {"attention.head_count_kv": 1, "attention.key_length": 576, "attention.value_length": 512}
+        | {"attention.key_length_mla": 96, "attention.value_length_mla": 64}
+        | {"attention.q_lora_rank": 64, "attention.kv_lora_rank": 512},
+    ),
+    "mistral3": case(
+        "mistral3",
+        "ministral3",
+        2,
+        {"max_position_embeddings": 512, "rope_parameters": _MINISTRAL_ROPE},
+        {"rope.scaling.type": "yarn", "rope.scaling.factor": 32.0, "rope.scaling.original_context_length": 16}
+        | {"rope.scaling.yarn_log_multiplier": 1.0, "attention.temperature_scale": 0.3},
     ),
     "minimax-m2": case(
         "minimax-m2",

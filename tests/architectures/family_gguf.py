@@ -67,6 +67,10 @@ NAMES = {
     **{f"ple.{part}_proj": f"ple_{part}" for part in ("key", "value")},
     **{f"ple.{part}": f"ple_{part}" for part in ("norm_key", "norm_query", "norm_conv", "conv1d")},
     "ple.ple_embedding.ngram_embedding": "per_layer_token_embd",
+    # Latent attention.
+    **{f"self_attn.{part}_proj": f"attn_{part}" for part in ("q_a", "q_b", "kv_b")},
+    **{f"self_attn.{part}_layernorm": f"attn_{part}_norm" for part in ("q_a", "kv_a")},
+    "self_attn.kv_a_proj_with_mqa": "attn_kv_a_mqa",
     # LFM2.
     "embedding_norm": "token_embd_norm",
     "operator_norm": "attn_norm",
@@ -103,9 +107,19 @@ def converted(case, name, values):
             return {name.replace("gate_up", part): values[:, at::2] for at, part in enumerate(("gate", "up"))}
     if case.architecture == "minimax-m2":
         name = name.replace("post_attention_norm", "ffn_norm")
-    if case.architecture == "muse-glimmer" and name.endswith(("attn_q.weight", "attn_k.weight")):
+    if case.architecture in ("deepseek2", "mistral3"):
+        name = name.replace("post_attention_norm", "ffn_norm")
+    if "attn_kv_b" in name:
+        by_head = values.reshape(case.config["num_attention_heads"], -1, values.shape[1])
+        keys, values = np.split(by_head, [case.config["qk_nope_head_dim"]], axis=1)
+        return {name.replace("kv_b", "k_b"): keys.swapaxes(1, 2), name.replace("kv_b", "v_b"): values}
+    if case.architecture in ("muse-glimmer", "mistral3") and name.endswith(
+        ("attn_q.weight", "attn_k.weight")
+    ):
         size = case.config["head_dim"]
         adjacent = values.reshape(-1, 2, size // 2, values.shape[1]).swapaxes(1, 2).reshape(values.shape)
+        if case.architecture == "mistral3":
+            return {name: adjacent}
         gain = case.config["qk_scale_factor"] if "attn_q" in name else 1.0
         return {name: adjacent, name.replace(".weight", "_norm.weight"): np.full(size, gain)}
     return {name: values}

@@ -65,6 +65,8 @@ def with_field(spec, path, value):
         ("gpt-oss", "feed_forward.activation", "gelu"),
         ("gpt-oss", "mixer.window", 25),
         ("glm4moe", "feed_forward.mixing_scale", 1.0),
+        ("deepseek2", "mixer.scale", None),
+        ("mistral3", "mixer.temperature", None),
         ("minimax-m2", "feed_forward.used", 4),
         ("muse-glimmer", "mixer_output.eps", None),
         ("muse-glimmer", "ends.embedding_norm", False),
@@ -140,13 +142,14 @@ def test_suppressed_tokens_are_never_chosen(tmp_path, device):
     assert -np.inf < output.prompt_logprobs[0].logprob < -1e6
 
 
-def test_glms_mtp_block_drafts_and_changes_no_reply(tmp_path, device):
-    tensors, ones, prompt = arrays("glm4moe"), np.ones(96), list(range(20, 40))
-    plain = outcome(write(tmp_path / "plain.gguf", "glm4moe"), device, prompt, 12)
+@pytest.mark.parametrize("name", ["glm4moe", "deepseek2"])
+def test_glms_mtp_block_drafts_and_changes_no_reply(name, tmp_path, device):
+    tensors, ones, prompt = arrays(name), np.ones(96), list(range(20, 40))
+    plain = outcome(write(tmp_path / "plain.gguf", name), device, prompt, 12)
     tensors |= {key.replace("blk.1.", "blk.2."): values for key, values in tensors.items() if "blk.1." in key}
     nextn = {"eh_proj": np.eye(96, 192), "enorm": ones, "hnorm": ones, "shared_head_norm": ones}
     tensors |= {f"blk.2.nextn.{part}.weight": values for part, values in nextn.items()}
-    path = write(tmp_path / "head.gguf", "glm4moe", tensors, {".block_count": 3, ".nextn_predict_layers": 1})
+    path = write(tmp_path / "head.gguf", name, tensors, {".block_count": 3, ".nextn_predict_layers": 1})
     drafted = outcome(path, device, prompt, 12, draft="mtp")
     assert drafted.drafts and drafted.reply == plain.reply
 
@@ -163,6 +166,12 @@ def test_glms_mtp_block_drafts_and_changes_no_reply(tmp_path, device):
         ("gpt-oss", "swiglu_clamp_exp", 10.0),
         ("glm4moe", "expert_group_count", 4),
         ("glm4moe", "expert_weights_norm", False),
+        *(("deepseek2", "expert_gating_func", value) for value in (None, 1)),
+        *(("deepseek2", "expert_weights_norm", value) for value in (None, False)),
+        ("deepseek2", "rope.scaling.type", "yarn"),
+        ("deepseek2", "attention.q_lora_rank", None),
+        ("deepseek2", "attention.kv_lora_rank", 256),
+        ("deepseek2", "attention.temperature_scale", 0.1),
         ("minimax-m2", "expert_gating_func", 1),
         ("muse-glimmer", "rope.scaling.factor", 4.0),
     ],

@@ -6,8 +6,9 @@ draftable file the next token depends mostly on the current one, so the head is 
 as a trained one: use that for timing speculation, never for correctness.
 """
 
+from .assistant import write_assistant
 from .mmproj import write_mmproj
 from .shapes import SHAPES, ModelShape
 from .write import write_header_only, write_model
 
-__all__ = ["SHAPES", "ModelShape", "write_header_only", "write_mmproj", "write_model"]
+__all__ = ["SHAPES", "ModelShape", "write_assistant", "write_header_only", "write_mmproj", "write_model"]

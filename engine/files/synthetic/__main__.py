@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from ....kernels.errors import SamebitError
-from . import SHAPES, write_mmproj, write_model
+from . import SHAPES, write_assistant, write_mmproj, write_model
 
 
 def main() -> None:
@@ -16,10 +16,13 @@ def main() -> None:
         "--draftable", action="store_true", help="make the MTP head right about 60%% of the time"
     )
     parser.add_argument("--mmproj", type=Path, metavar="FILE", help="also write its vision tower there")
+    parser.add_argument("--assistant", type=Path, metavar="FILE", help="also write Gemma 4's drafter there")
     args = parser.parse_args()
     if args.seed < 0:
         parser.error("--seed cannot be negative")
     try:
+        if args.assistant:
+            write_assistant(args.shape, args.assistant, args.seed)
         write_model(args.shape, args.out, args.seed, args.draftable)
         if args.mmproj:
             write_mmproj(args.shape, args.mmproj, args.seed)

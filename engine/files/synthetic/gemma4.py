@@ -28,8 +28,8 @@ def _ffn(shape: Gemma4Shape, layer: int) -> int:
     return shape.ffn if _stores(shape, layer) else shape.sharing_ffn or shape.ffn
 
 
-def header(shape: Gemma4Shape) -> gguf.GGUFWriter:
-    header, layers = gguf.GGUFWriter(None, "gemma4"), range(shape.layers)
+def header(shape: Gemma4Shape, architecture: str = "gemma4") -> gguf.GGUFWriter:
+    header, layers = gguf.GGUFWriter(None, architecture), range(shape.layers)
     header.add_file_type(gguf.LlamaFileType.MOSTLY_Q4_K_M)
     header.add_quantization_version(gguf.GGML_QUANT_VERSION)
     header.add_block_count(shape.layers)
@@ -41,13 +41,15 @@ def header(shape: Gemma4Shape) -> gguf.GGUFWriter:
     header.add_layer_norm_rms_eps(1e-6)
     header.add_final_logit_softcapping(30.0)
     header.add_sliding_window(shape.window)
-    header.add_array("gemma4.attention.sliding_window_pattern", [_slides(shape, layer) for layer in layers])
-    header.add_uint32("gemma4.attention.shared_kv_layers", shape.sharing_layers)
-    header.add_uint32("gemma4.embedding_length_per_layer_input", shape.layer_input)
+    header.add_array(
+        f"{architecture}.attention.sliding_window_pattern", [_slides(shape, layer) for layer in layers]
+    )
+    header.add_uint32(f"{architecture}.attention.shared_kv_layers", shape.sharing_layers)
+    header.add_uint32(f"{architecture}.embedding_length_per_layer_input", shape.layer_input)
     for suffix, dim, base in (("", 2 * shape.head_dim, 1e6), ("_swa", shape.head_dim, 1e4)):
         for key in ("attention.key_length", "attention.value_length", "rope.dimension_count"):
-            header.add_uint32(f"gemma4.{key}{suffix}", dim)
-        header.add_float32(f"gemma4.rope.freq_base{suffix}", base)
+            header.add_uint32(f"{architecture}.{key}{suffix}", dim)
+        header.add_float32(f"{architecture}.rope.freq_base{suffix}", base)
     if shape.experts:
         header.add_expert_count(shape.experts)
         header.add_expert_used_count(shape.experts_used)
