@@ -5,7 +5,7 @@ import { el, growText, nextFrame, patch, sleep } from "./dom.js";
 import { copy } from "./transfer.js";
 
 const LEAST_PAUSE = 50; // milliseconds between renderings
-const HTML_PER_FRAME = 12_000; // characters
+const HTML_PER_FRAME = 3000; // characters; a frame takes as long as it has new text to lay out
 const RETRY = 3000;
 
 // The only way for a string to become markup, and only the server's renderer feeds it. HTML is never stored.
