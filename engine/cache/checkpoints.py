@@ -1,8 +1,8 @@
-"""Saved recurrent states: where to take one, which a prompt can use, and which gives way."""
+"""Saved states: where to take one, which a prompt can use, and which gives way."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from operator import attrgetter
@@ -24,7 +24,6 @@ class Checkpoint:
 
     node: Node
     position: int
-    slot: int
     replay: int
     ending: bool  # of a reply, which a follow-up reaches only if its history is rendered unchanged
     used: int
@@ -60,8 +59,8 @@ def _against_edits(before: int, after: int, length: int, step_rows: int) -> Iter
 
 
 class Checkpoints:
-    def __init__(self, index: PrefixIndex, most: int, free_slots: list[int]) -> None:
-        self.most, self._index, self._free_slots = most, index, free_slots
+    def __init__(self, index: PrefixIndex, most: int, on_drop: Callable[[Checkpoint], None]) -> None:
+        self.most, self._index, self._on_drop = most, index, on_drop
         self.kept: list[Checkpoint] = []
         self._clock = 0  # counts checkpoints taken
         index.after_eviction.append(self._drop_orphans)
@@ -88,7 +87,7 @@ class Checkpoints:
     def add(
         self, path: list[Node], tokens: list[int], position: int, replay: int, ending: bool
     ) -> Checkpoint | None:
-        """A new checkpoint, whose slot the caller must fill; or None if there is one already, or no room."""
+        """A new checkpoint, whose state the caller must keep; or None if there is one already, or no room."""
         earlier = self.along(path, tokens, position)
         if earlier and earlier[-1].position == position:
             earlier[-1].used, earlier[-1].ending = self._clock, earlier[-1].ending and ending
@@ -100,17 +99,20 @@ class Checkpoints:
         if lineage and not ending:
             lineage[-1].branches += 1
         if len(self.kept) == self.most:
-            self._drop(max(self.kept, key=self._age))
+            self.drop_oldest()
         node = path[(position - 1) // PAGE_TOKENS]
-        self.kept.append(Checkpoint(node, position, self._free_slots.pop(), replay, ending, self._clock))
+        self.kept.append(Checkpoint(node, position, replay, ending, self._clock))
         return self.kept[-1]
+
+    def drop_oldest(self) -> None:
+        self._drop(max(self.kept, key=self._age))
 
     def _age(self, point: Checkpoint) -> int:
         return (self._clock - point.used) * (SPARE_AGEING if point.spare else 1)
 
     def _drop(self, point: Checkpoint) -> None:
         self.kept.remove(point)
-        self._free_slots.append(point.slot)
+        self._on_drop(point)
 
     def _drop_orphans(self) -> None:
         for point in [point for point in self.kept if point.node not in self._index]:

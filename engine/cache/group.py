@@ -24,6 +24,9 @@ class CachedSequence:
     path: list[Node] = field(default_factory=list)  # holds the positions that it last offered to others
 
     pages: array[int] = field(default_factory=lambda: array("i"))
+    # Likewise for sliding layers, of which it holds only those in `window`. It may be the shorter list.
+    window_pages: array[int] = field(default_factory=lambda: array("i"))
+    window: range = range(0)
     slot: int = 0
     replay: int = 0  # computed positions that the slot's state has logged but not taken in
     checkpoints: list[int] = field(default_factory=list)  # positions ahead at which to take one
@@ -51,6 +54,10 @@ class CacheGroup(ABC):
     def grow(self, sequence: CachedSequence, length: int) -> int:
         """Makes room for up to `length` positions, and says how many have it."""
         return length
+
+    def prepare(self, sequence: CachedSequence, end: int) -> None:
+        """Precedes a step that writes positions up to `end`, for which `grow` has made room."""
+        return
 
     @abstractmethod
     def advance(self, sequence: CachedSequence, stored: int) -> None:

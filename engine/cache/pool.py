@@ -44,11 +44,19 @@ class Pools(NamedTuple):
 
     pages: Pool
     slots: Pool
+    windows: Pool  # the pages of sliding layers
 
     @staticmethod
     def measuring() -> Pools:
-        return Pools(Pool("pages"), Pool("slots"))
+        return Pools(Pool("pages"), Pool("slots"), Pool("windows"))
 
     @staticmethod
-    def of(pages: int, page_bytes: int, slots: int, slot_bytes: int) -> Pools:
-        return Pools(Pool("pages", pages, page_bytes), Pool("slots", slots, slot_bytes))
+    def of(
+        pages: int, page_bytes: int, slots: int, slot_bytes: int, window_pages: int = 0, window_bytes: int = 0
+    ) -> Pools:
+        windows = Pool("windows", window_pages, window_bytes)
+        return Pools(Pool("pages", pages, page_bytes), Pool("slots", slots, slot_bytes), windows)
+
+    @property
+    def layouts(self) -> list[str]:
+        return [pool.layout for pool in (self if self.windows.whole.stride else (self.pages, self.slots))]

@@ -4,29 +4,36 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from .checkpointed import CheckpointedGroup
 from .checkpoints import Checkpoints
 from .full import FullGroup
 from .group import CachedSequence, CacheGroup, Copy
 from .index import Hit, PrefixIndex
 from .pool import Pools
 from .recurrent import RecurrentGroup
+from .sliding import SlidingGroup
 
 
 class PrefixCache:
-    def __init__(self, pools: Pools, copy: Copy, checkpoints: int) -> None:
+    def __init__(self, pools: Pools, copy: Copy, checkpoints: int, window: int = 0) -> None:
         self.pools = pools
         self.on_offer: Callable[[CachedSequence], None] = lambda _: None  # its path and checkpoints are new
         self.index = index = PrefixIndex(pools.pages.whole.rows)
         self.pages = index.allocator
-        self._recurrent = RecurrentGroup(index, pools.slots, copy, checkpoints)
+        self.states: CheckpointedGroup
+        if window:
+            assert not pools.slots.whole.stride, "beside slots, windows keep their pages"
+            self.states = SlidingGroup(index, pools.windows, copy, window, checkpoints)
+        else:
+            self.states = RecurrentGroup(index, pools.slots, copy, checkpoints)
         # The full group comes last: in taking a page it may evict what the others were to copy.
         self.groups: list[CacheGroup] = [FullGroup(index, pools.pages, copy)]
-        if pools.slots.whole.stride:
-            self.groups.insert(0, self._recurrent)
+        if self.states.pool.whole.stride:
+            self.groups.insert(0, self.states)
 
     @property
     def checkpoints(self) -> Checkpoints:
-        return self._recurrent.checkpoints
+        return self.states.checkpoints
 
     @property
     def checkpoint_count(self) -> int:
@@ -50,9 +57,9 @@ class PrefixCache:
         return hit
 
     def offer_restored(self, sequence: CachedSequence) -> None:
-        """The sequence's own pages and slot were filled from disk, as far as it says that it has computed."""
+        """Its own pages and state were filled from disk, as far as it says that it has computed."""
         self._publish(sequence)
-        self._recurrent.keep_restored(sequence)
+        self.states.keep_restored(sequence)
         self.on_offer(sequence)
 
     def grow(self, sequence: CachedSequence, length: int) -> int:
@@ -60,6 +67,10 @@ class PrefixCache:
         for group in self.groups:
             length = group.grow(sequence, length)
         return length
+
+    def prepare(self, sequence: CachedSequence, end: int) -> None:
+        for group in self.groups:
+            group.prepare(sequence, end)
 
     def advance(self, sequence: CachedSequence, stored: int, offer: bool) -> None:
         """Follows a step. With `offer`, others may use what the sequence has computed so far."""

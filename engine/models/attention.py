@@ -50,8 +50,8 @@ class AttentionSpec:
         q = run.buffer("q", self.heads * dim * (2 if self.gated else 1))
         mixed = run.buffer("mixed", self.heads * dim)
         rope = rope_of(block, self.rope)
-        table, owner = run.table, block.index if self.cache_of is None else self.cache_of
-        cache = run.workspace.kv_cache(owner, self.kv_heads, dim)
+        table, owner = run.table_of(self.window), block.index if self.cache_of is None else self.cache_of
+        cache = run.workspace.kv_cache(owner, self.kv_heads, dim, self.window)
         stored = self._stored(block)
         targets = block.targets("attn_qkv", {"attn_q": q} | stored)
         if self.output_gate:

@@ -20,6 +20,10 @@ class Capacity:
     value_type: CacheType
     longest_draft: int = 0
     long_draft_rows: int = 0  # the largest bucket in which a draft may outgrow `logged_rows`
+    window: int = 0  # layers whose window is no longer than this have pages that are freed behind it
+
+    def slides(self, window: int) -> bool:
+        return 0 < window <= self.window
 
 
 class Workspace:
@@ -33,12 +37,13 @@ class Workspace:
             self._buffers[name, width] = padded.columns(width)
         return self._buffers[name, width]
 
-    def kv_cache(self, layer: int | str, heads: int, head_dim: int, value_dim: int = 0) -> KvCache:
+    def kv_cache(
+        self, layer: int | str, heads: int, head_dim: int, window: int = 0, value_dim: int = 0
+    ) -> KvCache:
         types = self.capacity.key_type, self.capacity.value_type
-        keys = self.pools.pages.claim(f"keys {layer}", KvCache.page_bytes(types[0], heads, head_dim), U8)
-        values = self.pools.pages.claim(
-            f"values {layer}", KvCache.page_bytes(types[1], heads, value_dim or head_dim), U8
-        )
+        pool = self.pools.windows if self.capacity.slides(window) else self.pools.pages
+        keys = pool.claim(f"keys {layer}", KvCache.page_bytes(types[0], heads, head_dim), U8)
+        values = pool.claim(f"values {layer}", KvCache.page_bytes(types[1], heads, value_dim or head_dim), U8)
         return KvCache(keys, values, *types, heads, head_dim, self.capacity.context, value_dim)
 
     def delta_state(self, layer: int, channels: int, heads: int) -> DeltaState:
@@ -64,8 +69,9 @@ class Workspace:
 class Pass:
     """One program's view of the workspace: its table, and buffers cut to its bucket."""
 
-    def __init__(self, workspace: Workspace, table: StepTable) -> None:
+    def __init__(self, workspace: Workspace, table: StepTable, window_table: StepTable | None = None) -> None:
         self.workspace, self.table, self.live = workspace, table, table.live_rows
+        self._window_table = window_table or table
         self._views: dict[tuple[str, int], Buffer] = {}
         self._angles: dict[tuple[object, ...], Buffer] = {}
         self._uncomputed: list[Op] = []
@@ -81,6 +87,10 @@ class Pass:
         if (name, width) not in self._views:
             self._views[name, width] = self.workspace.buffer(name, width).take(self.table.rows.rows)
         return self._views[name, width]
+
+    def table_of(self, window: int) -> StepTable:
+        """The one that names the pages of layers with this window."""
+        return self._window_table if self.workspace.capacity.slides(window) else self.table
 
     def recurrent_input(self, name: str, width: int, layer: int) -> Buffer:
         """In a step small enough for long drafts each layer has its own, so that it outlasts the step."""

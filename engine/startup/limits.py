@@ -7,6 +7,7 @@ import logging
 from ...kernels.errors import SamebitError
 from ...kernels.table import BUCKETS, MAX_DRAFTS, MAX_LOGGED_ROWS
 from ..drafters.choice import choose_drafter
+from ..models.attention import AttentionSpec
 from ..models.model import Model
 from ..options import EngineOptions
 from ..protocol import DrafterName
@@ -24,8 +25,9 @@ def wanted_limits(model: Model, options: EngineOptions, device_kind: str) -> Lim
         if value and value > BUCKETS[-1]:
             raise SamebitError(f"{flag} is {value}, and can be at most {BUCKETS[-1]}")
     (draft, draft_max, copy_max), parallel = _drafts(model, options), options.parallel or DEFAULT_PARALLEL
+    context = options.context or model.config.trained_context
     return Limits(
-        context=options.context or model.config.trained_context,
+        context=context,
         parallel=parallel,
         batch_tokens=options.batch_tokens or max(BATCH_TOKENS[device_kind], parallel),
         draft=draft,
@@ -34,8 +36,18 @@ def wanted_limits(model: Model, options: EngineOptions, device_kind: str) -> Lim
         pages=1,
         checkpoints=0,
         stateful=False,
+        window=_freed_window(model, context),
         adjustments=max(STEP_ADJUSTMENTS, model.config.vocabulary),
     )
+
+
+def _freed_window(model: Model, context: int) -> int:
+    """A window keeps its pages as a full layer does if it spans the context, or if the model needs slots."""
+    mixers = [spec.mixer for spec in model.config.specs if spec.mixer]
+    windows = [mixer.window for mixer in mixers if isinstance(mixer, AttentionSpec)]
+    if len(windows) < len(mixers) or model.mtp_head:
+        return 0
+    return max((window for window in windows if window < context), default=0)
 
 
 def _drafts(model: Model, options: EngineOptions) -> tuple[DrafterName, int, int]:

@@ -14,6 +14,7 @@ from ...kernels.memory import ALIGNMENT, Matrix
 from ...kernels.ops import regions_of, weights_of
 from ..cache.pool import Pools
 from ..cache.prefix_cache import PrefixCache
+from ..cache.sliding import pages_per_step, pages_per_window
 from ..files.identity import identity_of
 from ..models.model import Model
 from ..options import EngineOptions
@@ -58,10 +59,11 @@ def load(
         limits = fit_shared(wanted, options, footprint, backend.memory(), backend.kind, runtime, ask)
     else:
         limits = fit(wanted, options, footprint, backend.memory())
-    pools = Pools.of(limits.pages, footprint.page, limits.slots, footprint.slot)
+    windows = limits.window_pages, footprint.window_page
+    pools = Pools.of(limits.pages, footprint.page, limits.slots, footprint.state, *windows)
     programs, cache = (
         Programs(model, options, limits, pools, vision and vision.spec),
-        PrefixCache(pools, backend.copy, limits.checkpoints),
+        PrefixCache(pools, backend.copy, limits.checkpoints, limits.window),
     )
     by_key = {key: programs.program(key) for key in programs.plan_keys()}
     ops = [op for key in programs.largest_keys() for op in by_key[key]]
@@ -78,7 +80,7 @@ def load(
     if vision:
         memory["tower"] = tower_weights + _activation_bytes(pools, tower_ops)
     _log_memory_plan(memory, limits, model)
-    if limits.stateful and not limits.checkpoints and options.checkpoints is None:
+    if limits.forgets and not limits.checkpoints and options.checkpoints is None:
         log.warning("no state checkpoint fits, so the prefix cache is off; a lower -c makes room")
 
     backend.allocate(regions_of(ops + tower_ops))
@@ -103,7 +105,7 @@ def _choose_vision(
         limits = vision.within(wanted) if vision else wanted
         programs = Programs(model, options, limits, Pools.measuring(), vision and vision.spec)
         footprint = footprint_of(programs, backend, vision.tower.programs if vision else ())
-        return replace(limits, stateful=footprint.slot > 0), footprint
+        return replace(limits, stateful=footprint.state > 0), footprint
 
     def context(limits: Limits, footprint: Footprint) -> int:
         memory = backend.memory()
@@ -154,11 +156,14 @@ def footprint_of(programs: Programs, backend: Backend, others: Iterable[Program]
     largest = [*map(programs.program, programs.largest_keys()), *others]
     pools = programs.buffers.workspace.pools
     ops = [op for program in largest for op in program]
+    limits, window_page = programs.limits, pools.windows.claimed
+    longer_pieces = pages_per_step(limits.step_rows) * window_page
     return Footprint(
         weights=_weight_bytes(ops, backend),
-        working=_activation_bytes(pools, ops) + backend.scratch_bytes(largest),
+        working=_activation_bytes(pools, ops) + backend.scratch_bytes(largest) + longer_pieces,
         page=pools.pages.claimed or ALIGNMENT,  # a model may have no attention layer
-        slot=pools.slots.claimed,
+        slot=pools.slots.claimed + pages_per_window(limits.window) * window_page,
+        window_page=window_page,
     )
 
 

@@ -18,6 +18,8 @@ STATES_SHARE = 0.6  # of the pool, at most, for sequences' states and checkpoint
 DEFAULT_CHECKPOINTS = 48
 TOKENS_PER_SEQUENCE = 8192  # more pool than this, or than two whole contexts, is rarely used
 LEAST_CONTEXT = 512
+LEAST_KEPT_WINDOWS = 2  # a chat's: one after the system prompt, and one where its reply began
+KEPT_WINDOWS_SHARE = 0.1  # of what a whole context takes in the other layers
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,12 @@ class Footprint:
     weights: int
     working: int  # activations and scratch
     page: int
-    slot: int
+    slot: int  # what each sequence needs at any length: a recurrent state, or its sliding layers' window
+    window_page: int = 0
+
+    @property
+    def state(self) -> int:
+        return 0 if self.window_page else self.slot
 
 
 def size_text(nbytes: float) -> str:
@@ -63,7 +70,7 @@ def fit(wanted: Limits, options: EngineOptions, footprint: Footprint, memory: De
 
     taken = SHARED_POOL if memory.shared_with_host else 1 - RESTART_SLACK
     pool = options.cache_memory or least + int((room - least) * taken)
-    parallel, checkpoints = _slots(wanted, options, footprint.slot, pool, pool - least)
+    parallel, checkpoints = _slots(wanted, options, footprint, pool, pool - least)
     pages = (pool - (parallel + checkpoints) * footprint.slot) // footprint.page
     if options.cache_tokens:
         pages = pages_for(options.cache_tokens)
@@ -76,14 +83,20 @@ def fit(wanted: Limits, options: EngineOptions, footprint: Footprint, memory: De
     return replace(wanted, context=context, parallel=parallel, pages=pages, checkpoints=checkpoints)
 
 
-def _slots(wanted: Limits, options: EngineOptions, slot: int, pool: int, spare: int) -> tuple[int, int]:
+def _slots(
+    wanted: Limits, options: EngineOptions, footprint: Footprint, pool: int, spare: int
+) -> tuple[int, int]:
     """How many sequences and checkpoints, given `spare` bytes beyond the least that must fit."""
-    if not slot:
+    if not (slot := footprint.slot):
         return wanted.parallel, 0
     least = (options.parallel or 1) + (options.checkpoints or 0)
     slots = max(least, min(least + spare // slot, int(pool * STATES_SHARE) // slot))
     if options.checkpoints is not None:
         return min(wanted.parallel, slots - options.checkpoints), options.checkpoints
+    if footprint.window_page:  # its checkpoints also have the windows that running sequences leave unused
+        parallel = options.parallel or max(1, min(wanted.parallel, slots - LEAST_KEPT_WINDOWS))
+        cheap = int(KEPT_WINDOWS_SHARE * pages_for(wanted.context) * footprint.page) // slot
+        return parallel, min(max(LEAST_KEPT_WINDOWS, cheap), DEFAULT_CHECKPOINTS, slots - parallel)
     # A chat with no checkpoint starts cold at every turn, so those get at least half.
     parallel = options.parallel or max(1, min(wanted.parallel, slots // 2))
     return parallel, min(max(DEFAULT_CHECKPOINTS, parallel * 3 // 2), slots - parallel)

@@ -25,12 +25,12 @@ class Programs:
         pools: Pools,
         images: ImageSpec | None = None,
     ) -> None:
-        self._model, self._limits = model, limits
+        self._model, self.limits = model, limits
         self.buffers = StepBuffers(model, options, limits, pools, images)
         self.drafter = choose_drafter(model, options)
 
     def plan_keys(self) -> list[PlanKey]:
-        limits = self._limits
+        limits = self.limits
         steps = {
             self.buffers.step_key(rows, logit_rows)
             for rows in buckets_to(limits.step_rows)

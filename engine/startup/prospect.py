@@ -29,7 +29,7 @@ def context_that_fits(path: Path, backend: Backend, device_memory: int | None) -
     Tokenizer(model.file)
     wanted = wanted_limits(model, options, backend.kind)
     footprint = footprint_of(Programs(model, options, wanted, Pools.measuring()), backend)
-    return fit(replace(wanted, stateful=footprint.slot > 0), options, footprint, memory).context
+    return fit(replace(wanted, stateful=footprint.state > 0), options, footprint, memory).context
 
 
 def check_importable(folder: Path, backend: Backend, device_memory: int | None) -> None:

@@ -142,7 +142,7 @@ class Admission:
 
     def _waits_for_a_shared_prefix(self, sequence: Sequence) -> bool:
         """Whether another is about to compute a page or more of this prompt, so that waiting is cheaper."""
-        if (self._limits.stateful and not self._limits.checkpoints) or sequence.reusable < PAGE_TOKENS:
+        if (self._limits.forgets and not self._limits.checkpoints) or sequence.reusable < PAGE_TOKENS:
             return False
         known = self._waits[sequence].shared
         for leader in self.running:
@@ -153,7 +153,7 @@ class Admission:
                 known[leader] = min(common_prefix(leader.tokens, sequence.tokens), sequence.reusable)
             shared = known[leader]
             if shared > leader.computed and shared >= leader.cached + PAGE_TOKENS:
-                if is_new and self._limits.stateful:
+                if is_new and self._limits.forgets:
                     leader.checkpoints = sorted({*leader.checkpoints, shared})
                 self._waits[sequence].blocked = False  # it will need fewer pages of its own
                 return True

@@ -75,7 +75,11 @@ class Batcher:
             if piece := self._chunk(first_whole, max(budget.rows, _rows_together(first_whole)), budget):
                 pieces.append(piece)
                 budget.spend(piece)
-        return pieces + self._prefill(prefilling, budget) if prefilling else pieces
+        if prefilling:
+            pieces += self._prefill(prefilling, budget)
+        for piece in pieces:
+            self._cache.prepare(piece.sequence, piece.end + piece.drafted)
+        return pieces
 
     def _decode(
         self, decoders: list[Sequence], budget: Budget, propose: Propose, prefill_rows: int
@@ -134,8 +138,8 @@ class Batcher:
             sequence.checkpoints = sorted(
                 {at for at in map(images.stop_before, sequence.checkpoints) if at > start}
             )
-        # The step must leave the state as it was at the next checkpoint: by logging, or by stopping there.
-        stored = min([end, *sequence.checkpoints[:1]])
+        # A slot must be left as it was at the next checkpoint: by logging, or by stopping there.
+        stored = min([end, *sequence.checkpoints[:1]]) if self.limits.stateful else end
         if end - stored > self.limits.logged_rows:
             end = stored
         if end <= start:

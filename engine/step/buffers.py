@@ -39,13 +39,20 @@ class StepBuffers:
         vocabulary, self._parallel = model.config.vocabulary, limits.parallel
         types = options.key_type, options.value_type
         capacity = Capacity(
-            rows, limits.context, limits.logged_rows, *types, limits.copy_max, limits.long_draft_rows
+            rows,
+            limits.context,
+            limits.logged_rows,
+            *types,
+            limits.copy_max,
+            limits.long_draft_rows,
+            limits.window,
         )
         self.workspace = Workspace(capacity, pools)
         page_entries = limits.parallel * pages_for(limits.context)
         self.table = Buffer.new(
             "table", 1, StepTable.size(rows, limits.parallel, logit_rows, page_entries), I32
         )
+        self.window_table = Buffer.new("window table", 1, self.table.width, I32) if limits.window else None
         # Each logit row has an entry, so that a draft can wait here for the step that verifies it.
         self.sampled = Buffer.new("sampled", 1, 2 * logit_rows, I32)
         self.first_unread_entry = logit_rows  # from here on go the tokens that no row reads
@@ -68,11 +75,11 @@ class StepBuffers:
     def catch_up_key(self) -> PlanKey:
         return PlanKey("catch-up", self.workspace.capacity.long_draft_rows, 1)
 
-    def table_for(self, key: PlanKey) -> StepTable:
-        return StepTable.within(self.table, key.rows, min(key.rows, self._parallel), key.logit_rows)
+    def table_for(self, key: PlanKey, whole: Buffer | None = None) -> StepTable:
+        return StepTable.within(whole or self.table, key.rows, min(key.rows, self._parallel), key.logit_rows)
 
     def pass_for(self, key: PlanKey) -> Pass:
-        return Pass(self.workspace, self.table_for(key))
+        return Pass(self.workspace, self.table_for(key), self.table_for(key, self.window_table))
 
     def sample(self, table: StepTable) -> ops.Sample:
         logits, results = self.logits.take(table.samples.rows), self.results.take(table.samples.rows)

@@ -27,5 +27,7 @@ class Launcher:
         if self.buffers.images and (writer.after_images or self._image_rows):  # so text costs no copy
             self.backend.write(self.buffers.images.rows, writer.image_rows(self._image_rows))
             self._image_rows = writer.rows if writer.after_images else 0
+        if self.buffers.window_table:
+            self.backend.write(self.buffers.window_table, writer.window_words())
         plan = self.plans[key]
         plan.run_direct() if self.direct else plan.run()

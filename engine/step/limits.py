@@ -6,6 +6,7 @@ from bisect import bisect_left
 from dataclasses import dataclass
 
 from ...kernels.table import BUCKETS, bucket_for
+from ..cache.sliding import pages_per_step, pages_per_window
 from ..protocol import DrafterName
 
 # Penalty and bias entries in one step: 128 rows of 8,192 distinct tokens each.
@@ -24,7 +25,8 @@ class Limits:
     copy_max: int = 0
     pages: int
     checkpoints: int
-    stateful: bool  # sequences need slots, and can resume only from a checkpoint
+    stateful: bool  # sequences need slots
+    window: int = 0  # the longest of the layers that free their pages, or 0
     adjustments: int = STEP_ADJUSTMENTS
     image_tokens: int = 0  # of one image, at most
     whole_images: bool = False  # an image's rows see each other, so they share a step
@@ -52,6 +54,15 @@ class Limits:
     @property
     def slots(self) -> int:
         return self.parallel + self.checkpoints
+
+    @property
+    def window_pages(self) -> int:
+        return self.window and self.slots * pages_per_window(self.window) + pages_per_step(self.step_rows)
+
+    @property
+    def forgets(self) -> bool:
+        """Whether a prefix can resume only from a checkpoint."""
+        return self.stateful or self.window > 0
 
 
 def buckets_to(rows: int) -> tuple[int, ...]:

@@ -39,6 +39,7 @@ class TableWriter:
         self._row_words: list[int] = []
         self._sequence_words: list[int] = []
         self._pages = array("i")
+        self._owners: list[tuple[Sequence, int]] = []  # of the runs in `_pages`, with their lengths
         self.rows = self.sequences = self.samples = 0
         self.after_images: list[tuple[PromptImages, slice, int]] = []  # rows, and their first position
 
@@ -59,7 +60,9 @@ class TableWriter:
         )
         for position, token in enumerate(tokens, start):
             words += token, position, index, pages[position // PAGE_TOKENS]
-        self._pages += pages[: pages_for(start + len(tokens))]
+        count = pages_for(start + len(tokens))
+        self._pages += pages[:count]
+        self._owners.append((sequence, count))
         self.rows += len(tokens)
         self.sequences += 1
 
@@ -120,3 +123,15 @@ class TableWriter:
         self._sequences[: len(self._sequence_words)] = self._sequence_words
         host.pages[:pages] = self._pages
         return host.used(pages)
+
+    def window_words(self) -> NDArray[Any]:
+        """To follow `words`, and in their place: the same table with the sliding layers' pages."""
+        host, pages = self._host, array("i")
+        for sequence, count in self._owners:
+            pages += sequence.window_pages[:count]
+            pages.extend([0] * (count - len(sequence.window_pages)))  # a drafter may reach further
+        host.pages[: len(pages)] = pages
+        rows = host.rows[: self.rows]
+        entries = host.sequences["first_page"][rows["sequence"]] + rows["position"] // PAGE_TOKENS
+        rows["page"] = host.pages[entries]
+        return host.used(len(pages))

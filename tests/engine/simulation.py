@@ -26,6 +26,7 @@ class Ledger:
     limits: Limits
     pages: dict = field(default_factory=dict)
     slots: dict = field(default_factory=dict)
+    windows: dict = field(default_factory=dict)
 
     def copy(self, destination, source):
         """The pools' rows are one byte long, so an offset is a row's number."""
@@ -35,16 +36,23 @@ class Ledger:
     def run(self, piece):
         sequence = piece.sequence
         tokens = tuple(sequence.tokens[: piece.end] + piece.drafts)
-        for position in range(len(tokens)):
-            page = self.pages.setdefault(sequence.pages[position // PAGE_TOKENS], {})
-            if position >= piece.start:
-                page[position % PAGE_TOKENS] = tokens[: position + 1]
-            assert page[position % PAGE_TOKENS] == tokens[: position + 1]
+        self._attend(self.pages, sequence.pages, tokens, 0, piece.start)
+        if window := self.limits.window:
+            self._attend(
+                self.windows, sequence.window_pages, tokens, max(0, piece.start - window), piece.start
+            )
         if self.limits.stateful and piece.start:
             stored, logged = self.slots[sequence.slot]
             assert stored + logged[: sequence.replay] == tokens[: piece.start]
         assert piece.logged < piece.rows and piece.logged <= self.limits.logged_rows
         self.slots[sequence.slot] = tokens[: len(tokens) - piece.logged], tokens[len(tokens) - piece.logged :]
+
+    def _attend(self, pool, pages, tokens, first_read, first_written):
+        for position in range(first_read, len(tokens)):
+            page = pool.setdefault(pages[position // PAGE_TOKENS], {})
+            if position >= first_written:
+                page[position % PAGE_TOKENS] = tokens[: position + 1]
+            assert page[position % PAGE_TOKENS] == tokens[: position + 1]
 
 
 class Simulation:
@@ -52,8 +60,10 @@ class Simulation:
         defaults = {"context": CONTEXT, "parallel": 4, "batch_tokens": 64, "pages": 32, "checkpoints": 8}
         self.limits = Limits(**{"draft": "ngram", "draft_max": 3, "stateful": True, **defaults, **sizes})
         self.device, self.cached = Ledger(self.limits), {}
-        pools = Pools.of(self.limits.pages, 1, self.limits.slots, int(self.limits.stateful))
-        self.cache = PrefixCache(pools, self.device.copy, self.limits.checkpoints)
+        limits = self.limits
+        windows = limits.window_pages, int(limits.window > 0)
+        pools = Pools.of(limits.pages, 1, limits.slots, int(limits.stateful), *windows)
+        self.cache = PrefixCache(pools, self.device.copy, limits.checkpoints, limits.window)
         self.admission = Admission(self.limits, self.cache, lambda s: self.cached.setdefault(s, s.computed))
         self.batcher = Batcher(self.limits, self.cache)
 

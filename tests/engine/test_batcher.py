@@ -25,12 +25,14 @@ actions = st.one_of(
 )
 
 
-@settings(max_examples=150)
+@settings(max_examples=250)
 @given(
     actions=st.lists(actions, min_size=4, max_size=16),
+    past=st.sampled_from(
+        [{}, {"stateful": True}, {"stateful": True}, *({"window": n} for n in (1, 20, 64, 100))]
+    ),
     sizes=st.fixed_dictionaries(
         {
-            "stateful": st.booleans(),
             "parallel": st.integers(1, 4),
             "batch_tokens": st.sampled_from([7, 33, 200]),
             "pages": st.sampled_from([4, 5, 9]),
@@ -38,8 +40,9 @@ actions = st.one_of(
         }
     ),
 )
-def test_every_step_reads_its_own_history_and_all_finish(actions, sizes):
-    run, added = Simulation(**sizes | {"checkpoints": sizes["checkpoints"] * sizes["stateful"]}), []
+def test_every_step_reads_its_own_history_and_all_finish(actions, past, sizes):
+    sizes |= {"stateful": False, "checkpoints": sizes["checkpoints"] * bool(past)}
+    run, added = Simulation(**sizes | past), []
     for kind, *values in actions:
         if kind == "add":
             added.append(run.add(values[0], values[1], tuple(values[2]), values[3]))

@@ -48,6 +48,7 @@ def models(generated, tmp_path_factory, device):
     source = tmp_path_factory.mktemp("llama")
     write_safetensors_model(source, "llama")
     paths = {"plain": locate_model(str(source)), "hybrid": generated("tiny"), "deep": generated("tiny-deep")}
+    paths["sliding"] = generated("tiny-gpt-oss")
     common = {"device": device, "threads": 1, "context": CONTEXT, "parallel": 3, "cache_disk": AMPLE}
     return {kind: EngineOptions(model=str(path), **common) for kind, path in paths.items()}
 
@@ -176,6 +177,8 @@ def serve_overlapping(rng, engine, jobs, damage):
         ("hybrid", "none", "f16", "q8_0"),
         ("plain", "ngram", "f16", "f16"),
         ("plain", "none", "q8_0", "q8_0"),
+        ("sliding", "ngram", "f16", "f16"),
+        ("sliding", "none", "q8_0", "q8_0"),
     ],
 )
 def test_replies_across_restarts_and_faults_equal_cold_ones(
@@ -210,7 +213,7 @@ def test_replies_across_restarts_and_faults_equal_cold_ones(
     assert restored
 
 
-@pytest.mark.parametrize("kind", ["plain", "hybrid"])
+@pytest.mark.parametrize("kind", ["plain", "hybrid", "sliding"])
 def test_a_restart_resumes_a_chat_and_writes_no_page_again(models, folder, kind):
     first = job_of(200, record=True, max_tokens=30)
     with started(models[kind]) as engine:
@@ -222,7 +225,7 @@ def test_a_restart_resumes_a_chat_and_writes_no_page_again(models, folder, kind)
         got, traffic = traffic_of(engine, second)
         again = run(engine, second)
     assert got.tokens == again.tokens == expected.tokens
-    assert got.cached == got.from_disk == got.spans[0].from_disk == {"plain": 192, "hybrid": 229}[kind]
+    assert got.cached == got.from_disk == got.spans[0].from_disk == (192 if kind == "plain" else 229)
     assert got.spans[0].computed_by[0] == replace(cold.spans[0], end=min(cold.spans[0].end, got.cached))
     assert (again.cached, again.from_disk) == (len(second.prompt) - 1, 0)
     assert {path: path.stat().st_ino for path in before} == before

@@ -1,4 +1,4 @@
-"""Fills a sequence's own pages and slot from disk, a little between steps, while other threads read.
+"""Fills a sequence's own pages and state from disk, a little between steps, while other threads read.
 
 Pages come first and the state last. So when a page fails, an earlier state can still go with those before it.
 """
@@ -40,7 +40,7 @@ class Restored(NamedTuple):
     length: int
     history: list[Span]
     replay: int
-    spoilt: bool = False  # its slot no longer holds the state that it joined with, nor any other
+    spoilt: bool = False  # it no longer has the state that it joined with, nor any other
 
 
 class _File(NamedTuple):
@@ -145,25 +145,26 @@ class Restorer:
         self, restore: Restore, states: list[int], histories: list[list[Span]], joined: Restored
     ) -> Steps:
         """The deepest that is sound and has its pages."""
-        sequence, before = restore.sequence, restore.nbytes
+        sequence, tried = restore.sequence, False
         for position in reversed(states):
             whole = position // PAGE_TOKENS
             if whole <= len(histories) and not restore.given_up:
-                buffers = self._pieces.of_state(sequence.slot, position, sequence.pages[whole])
+                rows, tried = self._pieces.states.rows_to_fill(sequence, position), True
+                buffers = self._pieces.of_state(rows, position, sequence.pages[whole])
                 for notes in (
                     yield from self._read(restore, [_File(restore.names.state(position), buffers)])
                 ):
                     unfinished = [notes.history] if position % PAGE_TOKENS else []
                     history = join_histories(histories[:whole] + unfinished, position)
                     return Restored(position, history, notes.replay)
-        # At position 0 a slot's contents are ignored.
-        return joined._replace(spoilt=restore.nbytes > before and joined.length > 0)
+        # At position 0 a state is ignored.
+        return joined._replace(spoilt=tried and joined.length > 0)
 
     def _look_up(self, restore: Restore, first: int) -> tuple[list[str], list[int]] | None:
         """In a reader. The pages from `first` on that are there, and the states that they lead to."""
         names, most = restore.names, restore.reusable
         pages = list(takewhile(self._folder.has, names.pages(first, (most + 1) // PAGE_TOKENS)))
-        if not self._pieces.slot_bytes:
+        if not self._pieces.state_bytes:
             return (pages, []) if pages else None
         most = min(most, (first + len(pages) + 1) * PAGE_TOKENS - 1)
         try:
@@ -244,7 +245,7 @@ class Restorer:
         restore.given_up = time.monotonic() - restore.progressed > LONGEST_STALL
         if restore.seconds > GRACE and restore.nbytes and left > 0:
             # Pages count one by one, and a state only with all its pages.
-            share = 1 if self._pieces.slot_bytes else left / restore.wanted_bytes
+            share = 1 if self._pieces.state_bytes else left / restore.wanted_bytes
             tokens, rate = int(restore.wanted_tokens * share), restore.nbytes / restore.seconds
             restore.given_up |= not self._speeds.worth_reading(left, tokens, rate)
         if restore.given_up:
@@ -259,4 +260,4 @@ class Restorer:
 
     def _bytes_to(self, hit: Hit, length: int) -> int:
         pages = -(-length // PAGE_TOKENS) - hit.length // PAGE_TOKENS
-        return pages * self._pieces.page_bytes + self._pieces.slot_bytes
+        return pages * self._pieces.page_bytes + self._pieces.state_bytes

@@ -132,13 +132,13 @@ class Saver:
     def _copy(self, entry: Unsaved) -> Iterator[int]:
         history = [replace(span, drafted=None, drafter=None) for span in entry.node.history]
         notes = Notes(entry.name, history, entry.point.replay if entry.point else 0)
-        page, buffers = entry.node.page, self._buffers(entry)
-        sizes = [buffer.nbytes for buffer in buffers]
+        sizes = self._pieces.sizes(entry.end if entry.point else None)
+        page, buffers = -1, list[Buffer]()
         for index, nbytes in enumerate(sizes):
             if not self._is_wanted(entry):
                 self._copying.append((partial(self._writer.discard, entry), None))
                 return
-            if entry.node.page != page:  # a longer page with the same start has taken its place
+            if entry.node.page != page:  # a longer page with the same start may take its place
                 page, buffers = entry.node.page, self._buffers(entry)
             block = self._blocks.take()
             block.download(buffers[index])
@@ -148,7 +148,7 @@ class Saver:
 
     def _buffers(self, entry: Unsaved) -> list[Buffer]:
         if entry.point:
-            return self._pieces.of_state(entry.point.slot, entry.end, entry.node.page)
+            return self._pieces.of_state(self._cache.states.rows_of(entry.point), entry.end, entry.node.page)
         return self._pieces.of_page(entry.node.page)
 
     def _is_wanted(self, entry: Unsaved) -> bool:

@@ -33,11 +33,11 @@ DOWNLOAD_RATE = 20e9  # bytes a second; a GPU's stream runs nothing else meanwhi
 
 class DiskTier:
     def __init__(self, folder: DiskFolder, cache: PrefixCache, backend: Backend, fingerprint: str) -> None:
-        layout = str(LAYOUT_VERSION), backend.layout, *(pool.layout for pool in cache.pools)
+        layout = str(LAYOUT_VERSION), backend.layout, *cache.pools.layouts
         self._space = digest(str(FORMAT), fingerprint, *layout)
         self._folder, self._cache, self.speeds = folder, cache, DiskSpeeds()
         self._shares_cores = backend.kind not in ("rocm", "cuda")
-        pieces = Pieces(cache.pools)
+        pieces = Pieces(cache)
         blocks = StagingPool(backend, pieces.size)
         self._writer = FileWriter(folder, pieces, self.speeds)
         self._saver = Saver(cache, self._writer, pieces, blocks)

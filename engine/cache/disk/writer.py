@@ -99,7 +99,7 @@ class FileWriter:
                 if self._keeps(trail, names.state(at), _stamp(trail, at, state=True), at):
                     before = at
                     break
-            if before < end and self._speeds.worth_reading(self._pieces.slot_bytes, end - before):
+            if before < end and self._speeds.worth_reading(self._pieces.state_bytes, end - before):
                 unsaved.append(Unsaved(trail, names.state(end), point.node, end, point))
                 trail.last_state = trail.last_state if point.ending else end
         return unsaved
@@ -107,9 +107,7 @@ class FileWriter:
     def _keeps(self, trail: Trail, name: str, stamp: int, state_at: int | None) -> bool:
         """Whether the folder has this file, which is then marked as used."""
         if trail.suspect:
-            pieces = self._pieces
-            buffers = pieces.of_page(0) if state_at is None else pieces.of_state(0, state_at, 0)
-            sizes, scratch = [buffer.nbytes for buffer in buffers], memoryview(bytearray(pieces.size))
+            sizes, scratch = self._pieces.sizes(state_at), memoryview(bytearray(self._pieces.size))
             try:
                 for index in range(len(sizes)):
                     read_piece(self._folder.path / name, name, sizes, index, scratch)

@@ -1,0 +1,77 @@
+"""The pages of sliding layers: how many are held, and where a later prompt resumes."""
+
+from dataclasses import replace
+
+import pytest
+
+from samebit.engine.cache.sliding import pages_per_window
+from samebit.engine.options import EngineOptions
+from samebit.engine.startup.memory_plan import Footprint, fit
+from samebit.kernels.backend import DeviceMemory
+from samebit.kernels.ops import KvCache
+from tests.engine.simulation import Simulation
+
+WINDOW = 200
+SYSTEM = list(range(1000, 1500))
+GIB = 2**30
+
+
+def sliding(**sizes):
+    defaults = {"stateful": False, "window": WINDOW, "context": 20_000, "pages": 700, "batch_tokens": 256}
+    return Simulation(**defaults | sizes).unchecked()
+
+
+def test_a_long_sequence_holds_one_window():
+    run = sliding(parallel=1, checkpoints=0)
+    run.add(list(range(10_000)), 300)
+    while run.busy:
+        run.step()
+        assert run.cache.states.allocator.held <= pages_per_window(WINDOW)
+    assert run.cache.states.allocator.held == 0 and len(run.cache.pages.idle) > 10_000 // 64
+
+
+def test_checkpoints_cost_no_step_and_no_copy():
+    run, steps = sliding(), 0
+    run.cache.states._copy = None
+    run.add(list(range(1024)), 1, checkpoints=(100, 333, 900))
+    while run.busy:
+        steps += len(run.step())
+    assert steps == 4 and {100, 333, 900} <= {point.position for point in run.cache.checkpoints.kept}
+
+
+@pytest.mark.parametrize("length", [20, 5_000])
+def test_follow_ups_hit_in_the_least_default_room(length):
+    run = sliding(parallel=1, checkpoints=2)
+    prompt = SYSTEM + list(range(2000, 2000 + length))
+    first = run.finish([*prompt, 5, 6], 600, (len(SYSTEM), len(prompt)))
+    # A template may drop the reply's thinking, and so part from it at its header.
+    assert run.cached[run.finish([*prompt, 7, 7, 7], 1)] == len(prompt)
+    assert run.cached[run.finish([*first.tokens, 7, 8], 1)] >= len(prompt)
+
+
+def test_a_chat_that_grows_computes_only_its_tail():
+    run, tokens = sliding(parallel=1, checkpoints=2), SYSTEM
+    for turn in range(8):
+        sequence = run.finish([*tokens, *range(2000, 2700)], 300)
+        assert run.cached[sequence] == (len(tokens) - 1 if turn else 0)
+        tokens = sequence.tokens
+
+
+def test_chats_share_the_window_after_their_system_prompt():
+    run = sliding(checkpoints=2)
+    for chat in range(12):
+        sequence = run.finish([*SYSTEM, *[chat] * 700], 100, (len(SYSTEM),))
+        assert run.cached[sequence] == (len(SYSTEM) if chat else 0)
+
+
+def test_gemma_4_31b_at_128k_holds_little_more_than_its_full_layers():
+    full, window_page = (
+        layers * 2 * KvCache.page_bytes("f16", heads, dim)
+        for layers, heads, dim in [(10, 4, 512), (50, 16, 256)]
+    )
+    footprint = Footprint(18 * GIB, 2 * GIB, full, pages_per_window(1024) * window_page, window_page)
+    wanted = replace(sliding().limits, context=2**17, parallel=1, window=1024, batch_tokens=1024)
+    options = EngineOptions(model="", context=2**17, cache_tokens=2**17, parallel=1)
+    limits = fit(wanted, options, footprint, DeviceMemory(96 * GIB, 96 * GIB, True))
+    assert limits.pages * full == 10 * GIB and limits.window_pages * window_page < 3.5 * GIB
+    assert limits.pages * window_page == 100 * GIB  # had they kept it all
