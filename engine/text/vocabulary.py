@@ -54,10 +54,6 @@ class Vocabulary:
         self.stop_tokens = tuple(dict.fromkeys(end for end in ends if end is not None and end not in pauses))
         self._control.update(self._plain_text.intersection(self.stop_tokens))
         self.chat_template = self.optional("chat_template", str)
-        listed = self.optional("ggml.suppress_tokens", np.ndarray)
-        suppressed = () if listed is None else map(int, listed)
-        # Never to be sampled.
-        self.suppressed = tuple(token for token in suppressed if 0 <= token < self.vocab_size)
 
     def is_control(self, token: int) -> bool:
         return token in self._control

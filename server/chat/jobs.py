@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from ..serving.service import Service
 
 COLDEST = 1e-5  # a lower temperature would overflow the scaled logits
-BANNED = -100.0  # as a `logit_bias` of false
 
 
 @dataclass(frozen=True)
@@ -75,9 +74,6 @@ def _sampling(service: Service, options: Options) -> Sampling:
     settings = service.settings
     sampling = msgspec.structs.replace(settings.sampling, **options.sampling)
     check_tokens(service, [token for token, _ in sampling.logit_bias], "logit_bias")
-    if suppressed := service.tokenizer.suppressed:
-        biases = dict(sampling.logit_bias) | dict.fromkeys(suppressed, BANNED)
-        sampling = msgspec.structs.replace(sampling, logit_bias=tuple(sorted(biases.items())))
     if sampling.temperature < COLDEST or sampling.top_p == 0:
         # With no seed drawn, equal greedy requests have equal records.
         return msgspec.structs.replace(sampling, temperature=0.0, seed=0)

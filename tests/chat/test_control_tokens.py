@@ -49,13 +49,6 @@ def test_a_control_token_in_stop_ends_the_reply(host, fields, text):
     assert "".join(chunk["choices"][0]["text"] for chunk in host.stream(COMPLETIONS, **body)[:-1]) == text
 
 
-def test_tokens_that_the_file_suppresses_are_banned(generated, tmp_path):
-    metadata, _ = contents(generated("tiny"))
-    front = Script(save(tmp_path / "m.gguf", metadata | {"tokenizer.ggml.suppress_tokens": [7, 9]}))
-    job = front.job(messages=HELLO, logit_bias={"8": 1, "9": 100})
-    assert job.sampling.logit_bias == ((7, -100), (8, 1), (9, -100))
-
-
 def test_a_control_token_in_stop_ends_the_answer_and_not_the_thought(host):
     host.say("a<|im_start|>b</think>c<|im_start|>d", "c<|im_start|>d")
     message = host.post(CHAT, messages=HELLO, stop="<|im_start|>")["choices"][0]["message"]

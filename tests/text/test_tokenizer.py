@@ -281,11 +281,11 @@ def test_gemma_4_joins_by_rank_and_always_takes_a_bos(tmp_path):
     normal = ["▁", "a", "b", "c", "ab", "bc", "\n", "\n\n", "▁a"]
     scores = np.array([0] * 265 + [9, 0, 0, 0], float)
     keys = {"merges": ["a b", "b c", "\n \n", "▁ a"], "scores": scores, "add_bos_token": False}
-    tokenizer = spelt_by_character(tmp_path, "gemma4", normal, **keys, suppress_tokens=[5, 999])
+    tokenizer = spelt_by_character(tmp_path, "gemma4", normal, **keys)
     tokens = tokenizer.encode("abc a\n\n\né", special=False)
     assert [tokenizer.tokens[t] for t in tokens] == ["ab", "c", "▁a", "\n\n", "\n", "<0xC3>", "<0xA9>"]
     assert b"".join(map(tokenizer.token_bytes, tokens)).decode() == "abc a\n\n\né"
-    assert (tokenizer.bos, tokenizer.eos, tokenizer.add_bos, tokenizer.suppressed) == (2, 1, True, (5,))
+    assert (tokenizer.bos, tokenizer.eos, tokenizer.add_bos) == (2, 1, True)
 
 
 def test_gemma_3_has_whole_tokens_for_runs_of_white_space(tmp_path):
