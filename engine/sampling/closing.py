@@ -22,6 +22,8 @@ def unclosed_thought(spec: ThoughtSpec, reply: bytes) -> Thought | None:
         before, start, reply = reply.partition(spec.start.encode())
         if not start or before.strip():
             return None
+    if spec.content_header and (spec.content_header.encode() in reply or spec.gap.encode() in reply):
+        return None  # another message has begun, even if this one's end was lost
     thought = Thought(spec.end.encode(), spec.gap.encode()).after(reply)
     if not isinstance(thought, Thought) or (
         spec.call_end and reply.rstrip().endswith(spec.call_end.encode())

@@ -22,6 +22,11 @@ class Code(NamedTuple):
         settled = self._settled()
         return settled.fenced or bool(settled.span)
 
+    @property
+    def just_opened(self) -> bool:
+        """Whether the text ends with the backticks that open a span."""
+        return bool(self.ticks and not self.span and self._settled().span)
+
     def after(self, text: bytes) -> Code:
         code = self
         for piece in PIECES.findall(text):
@@ -47,6 +52,7 @@ class Thought(NamedTuple):
 
     end: bytes  # the closing tag
     gap: bytes  # follows the real tag. Inside Markdown code, a tag without it is a quotation
+    # Where there is no gap, only a tag that opens a code span is one.
     opening: bytes = b""  # what is still to be forced before it starts
     length: int = 0  # in tokens
     begun: bytes = b""  # the start of `tag`, if the text ends with one
@@ -55,6 +61,8 @@ class Thought(NamedTuple):
     @property
     def tag(self) -> bytes:
         """What would end the thought here."""
+        if self.code.just_opened and not self.gap:
+            return self.end * 2
         return self.end + self.gap if self.code.open else self.end
 
     @property
@@ -67,9 +75,9 @@ class Thought(NamedTuple):
         while (at := tail.find(self.end, start)) >= 0:
             code, start = code.after(tail[start:at]), at + len(self.end)
             following = tail[start : start + len(self.gap)]
-            if not code.open or following == self.gap:
+            if not code.open or (following == self.gap if self.gap else not code.just_opened):
                 return tail[start:]
-            if self.gap.startswith(following):
+            if self.gap and self.gap.startswith(following):
                 return Thought(self.end, self.gap, b"", self.length + 1, tail[at:], code)
             code = code.after(self.end)
         size = next(size for size in reversed(range(len(self.end))) if tail.endswith(self.end[:size], start))

@@ -50,7 +50,8 @@ class ChatModel:
         source = settings.chat_template or tokenizer.chat_template
         source = source or "{{ bos_token }}" * tokenizer.add_bos + CHATML
         control_tokens = self.encoder.control_tokens
-        template = Template(source, control_tokens, self.variables)
+        opening = self.variables["bos_token"] * tokenizer.needs_bos
+        template = Template(source, control_tokens, self.variables, opening)
         self.renderer = Renderer(template, control_tokens, settings.template_kwargs, settings.thinking_budget)
         self.reply_tokens = reply_tokens(self.renderer.traits.reply_format, tokenizer)  # of raw completions
         self._vocabulary_fault = lru_cache(VOUCHED_GRAMMARS)(self._find_vocabulary_fault)

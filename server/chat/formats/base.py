@@ -28,7 +28,8 @@ class ThinkMarks:
     opening: str  # with the white space that the model writes around it
     end: str
     gap: str = ""  # what the model writes between `end` and its answer
-    by_default: bool = False  # the model opens a block although its template has no switch for that
+    # The model opens a block although its template has no switch for that, if the template spells `start`.
+    by_default: bool = False
 
     @property
     def start(self) -> str:
@@ -52,6 +53,8 @@ class ReplyFormat(ABC):
     # None of them ends a reply, unless it is the file's own end token.
     marks: tuple[str, ...] = ()
     stop_tokens: tuple[str, ...] = ()  # end a reply, as the vocabulary's end tokens do
+    efforts: tuple[str, ...] = ()  # the model's, where its template would print any
+    has_asides: bool = False  # an answer may hold markup besides calls, so `read_answer` always reads it
 
     @abstractmethod
     def recognises(self, rendered_call: str) -> bool:
@@ -150,3 +153,7 @@ class ReplyFormat(ABC):
     def template_variables(self, usual: dict[str, Any]) -> dict[str, Any]:
         """For templates that read past reasoning, or an effort, under names of their own."""
         return usual
+
+    def mended_prompt(self, text: str, reply: bool) -> str:
+        """For templates with a known fault. `reply` says that a new turn of the model's is to follow."""
+        return text

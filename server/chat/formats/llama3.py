@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
 from collections.abc import Sequence
-from dataclasses import replace
 
 from ..events import Emit
 from ..grammar.lark import ANY_TEXT, json_rule
@@ -15,6 +13,7 @@ from ..request import Message, Tool
 from ..tools.call_object import read_call_object
 from ..tools.offer import OfferedTools
 from .base import PROBE_TOOL, ReplyFormat
+from .histories import one_call_a_turn
 from .qwen import THINK
 
 
@@ -47,28 +46,9 @@ class Llama3Format(ReplyFormat):
     def for_template(
         self, messages: Sequence[Message], tools: Sequence[Tool]
     ) -> tuple[Sequence[Message], Sequence[Tool]]:
-        turns = _one_call_a_turn(messages)
+        turns = one_call_a_turn(messages)
         # The template lists the tools in the turn after the system prompt, and takes it for the user's.
         first = int(turns[0].role == "system")
         if tools and (first == len(turns) or turns[first].role != "user"):
             turns.insert(first, Message("user"))
         return turns, tools
-
-
-def _one_call_a_turn(messages: Sequence[Message]) -> list[Message]:
-    """Gives each of a turn's calls a turn of its own, followed by its result."""
-    turns: list[Message] = []
-    waiting: OrderedDict[object, Message] = OrderedDict()
-    for message in messages:
-        if message.role != "tool":
-            turns += waiting.values()
-            waiting.clear()
-        elif waiting:
-            answered = message.tool_call_id if message.tool_call_id in waiting else next(iter(waiting))
-            turns.append(waiting.pop(answered))
-        if len(message.tool_calls) <= 1:
-            turns.append(message)
-            continue
-        for number, call in enumerate(message.tool_calls):
-            waiting[number if call.id in waiting else call.id] = replace(message, tool_calls=(call,))
-    return [*turns, *waiting.values()]

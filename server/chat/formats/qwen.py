@@ -7,8 +7,8 @@ import re
 from ..grammar.lark import json_rule, literal
 from ..json_text import to_json
 from ..request import Tool
-from ..tools.tags import FUNCTION_END
-from ..tools.xml_parameters import parameter_rules
+from ..tools.tags import CallTags
+from ..tools.xml_parameters import function_rules
 from .base import PROBE_PARAMETER, PROBE_TOOL, ThinkMarks
 from .tagged import TaggedFormat
 
@@ -19,10 +19,11 @@ class QwenFormat(TaggedFormat):
     think = THINK
     opener, closer, separator = "<tool_call>", "</tool_call>", "\n"
     marks = (THINK.start, THINK.end, opener, closer)
+    tags = CallTags(opener, closer)
 
 
 class QwenXmlFormat(QwenFormat):
-    """Qwen3.5 and Qwen3-Coder: `<function=NAME>` around a `<parameter=KEY>` for each argument.
+    """Qwen3.5, Qwen3-Coder and Coder-Next: `<function=NAME>` around a `<parameter=KEY>` for each argument.
 
     Strings are bare and other values are JSON, so only the tool's schema tells 7 from "7".
     """
@@ -31,15 +32,21 @@ class QwenXmlFormat(QwenFormat):
 
     def recognises(self, rendered_call: str) -> bool:
         pattern = rf"{self.opener}\s*<function={PROBE_TOOL}>\s*<parameter={PROBE_PARAMETER}>"
-        return bool(re.search(pattern, rendered_call))
+        is_nemotron = bool(re.search(rf"{THINK.start}{THINK.end}\s*{self.opener}", rendered_call))
+        return bool(re.search(pattern, rendered_call)) and is_nemotron == (self.think != THINK)
 
     def call_rules(self, rule: str, tool: Tool) -> str:
-        head, tail = literal(f"\n<function={tool.name}>\n"), literal(f"{FUNCTION_END}\n{self.closer}")
-        return f"{rule}: {head} {rule}_all {tail}\n{parameter_rules(f'{rule}_all', tool.parameters)}"
+        return function_rules(rule, tool, self.tags, "\n", self.closer)
+
+
+class NemotronFormat(QwenXmlFormat):
+    """The same, but for one line break after the thinking, in place of two."""
+
+    think = ThinkMarks(THINK.opening, THINK.end, gap="\n")
 
 
 class QwenJsonFormat(QwenFormat):
-    """Qwen2.5 and Qwen3, after Hermes: an object with a name and arguments."""
+    """Qwen2.5, Qwen3 and Qwen3-Next, after Hermes: an object with a name and arguments."""
 
     name = "tagged-json"
 

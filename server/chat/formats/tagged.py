@@ -5,33 +5,30 @@ Inside the tags it takes JSON or `<function=NAME>`, since a model that was taugh
 
 from __future__ import annotations
 
-from dataclasses import replace
-
-from ..events import CallStart, Emit, Event, Text
+from ..events import Emit, Event, Text
 from ..parsing.markers import Markers
 from ..parsing.scanner import Parse, Scanner
-from ..tools.call_object import read_call_object
+from ..tools.call_object import read_call_object, read_listed_call
 from ..tools.content import ContentFilter
 from ..tools.offer import OfferedTools
-from ..tools.tags import FUNCTION, PARAMETER, CallTags, Tag, Tags
+from ..tools.tags import CallTags, Tag, Tags
 from ..tools.xml_call import XmlCall
-from .base import ReplyFormat
+from .lenient import LenientFormat
 
 POSSIBLE_STARTS = Markers("<", "{")
 FENCE = "```"
 
 
-class TaggedFormat(ReplyFormat):
+class TaggedFormat(LenientFormat):
+    tags: CallTags
+    grouped = False  # one opener and one closer hold all of a turn's calls
+
     @property
     def call_starts(self) -> tuple[str, ...]:
-        return self.opener, FUNCTION
-
-    @property
-    def _outer(self) -> CallTags:
-        return CallTags(self.opener, self.closer)
+        return self.opener, self.tags.function[0]
 
     def read_call(self, scanner: Scanner, offer: OfferedTools, emit: Emit) -> Parse[bool]:
-        tags = Tags(scanner, self._outer, offer.tools)
+        tags = Tags(scanner, self.tags, offer.tools)
         opened = yield from tags.openers()
         fenced = opened and (yield from scanner.match(f"{FENCE}json", FENCE))
         yield from scanner.spaces()
@@ -42,53 +39,40 @@ class TaggedFormat(ReplyFormat):
         tag = yield from tags.read()
         if not tag or not tag.opens("function") or tag.key not in offer.tools:
             return False
-        if not opened and not (yield from scanner.look_ahead(tags.after_spaces())):
+        announced = opened or (self.tags.keyed and tag.text.startswith(self.opener))
+        if not announced and not (yield from scanner.look_ahead(tags.after_spaces())):
             return False  # it is talk about the tag
-        return (yield from XmlCall(scanner, self._outer, offer, tag.key, emit).read())
+
+        def next_in_group() -> Parse[Tag | None]:
+            found = yield from tags.after_spaces()
+            return found[1] if found and found[1].opens("function") and found[1].key in offer.tools else None
+
+        closed = False
+        while tag:
+            closed = yield from XmlCall(scanner, self.tags, offer, tag.key, emit).read()
+            tag = (yield from scanner.attempt(next_in_group())) if self.grouped and not closed else None
+        return closed
 
     def read_answer(self, scanner: Scanner, offer: OfferedTools, emit: Emit) -> Parse[None]:
-        content, tags = ContentFilter(lambda text: emit(Text(text))), Tags(scanner, self._outer, ())
-
-        def emit_call(event: Event) -> None:
-            if isinstance(event, CallStart):
-                content.call_starts()
-            emit(event)
-
+        content, tags = ContentFilter(lambda text: emit(Text(text))), Tags(scanner, self.tags, ())
         while start := (yield from scanner.until(POSSIBLE_STARTS, content.feed)):
             tag = (yield from scanner.look_ahead(tags.read())) if start == "<" else None
             # Only the true opener makes a call of what stands in Markdown code.
-            exact = tag is not None and tag.text == self.opener
+            exact = tag is not None and tag.text.startswith(self.opener)
             possible = exact or (
                 not content.code.open and (tag or (start == "{" and not content.code.line_begun))
             )
             if possible and (
-                yield from scanner.attempt(self._take_call(scanner, offer, emit_call, exact, content))
+                yield from scanner.attempt(self.take_call(scanner, offer, emit, exact, content))
             ):
                 if self.think:  # the end of a block that was never opened
                     yield from scanner.after_spaces(self.think.end)
                 yield from scanner.spaces()
             elif tag and not content.code.open:
-                yield from _read_stray(scanner, tag, content)
+                yield from _read_stray(scanner, self.tags, tag, content)
             else:
                 content.feed((yield from scanner.character()))
         content.finish(scanner.cut_short)
-
-    def _take_call(
-        self, scanner: Scanner, offer: OfferedTools, emit: Emit, exact: bool, content: ContentFilter
-    ) -> Parse[bool]:
-        if not offer.enforced:
-            return (yield from self.call_started(scanner, offer, emit))
-        # A grammar knows a call by its opener. Any other must be checked before the client sees it.
-        spare = content.called and not offer.parallel
-        if exact and not spare:
-            return (yield from self.call_started(scanner, offer, emit))
-        events: list[Event] = []
-        if scanner.can_backtrack:
-            yield from self.read_call(scanner, replace(offer, enforced=exact), events.append)
-        sound = offer.is_sound(events)
-        for event in events if sound and not spare else ():
-            emit(event)
-        return sound
 
 
 def _read_json_call(
@@ -102,7 +86,10 @@ def _read_json_call(
         )
     ):
         return False
-    while opened and (yield from scanner.attempt(_next_in_list(scanner, tags, offer, emit))):
+    # Some models put several calls between one pair of tags.
+    while opened and (
+        yield from scanner.attempt(read_listed_call(scanner, emit, offer.tools, tags.left_call))
+    ):
         pass
     if fenced:
         yield from scanner.attempt(scanner.after_spaces(FENCE))
@@ -112,21 +99,7 @@ def _read_json_call(
     return bool(run) and run[-1][1].is_closer
 
 
-def _next_in_list(scanner: Scanner, tags: Tags, offer: OfferedTools, emit: Emit) -> Parse[bool]:
-    """Some models put several calls between one pair of tags. Says whether another one started."""
-    seen: list[Event] = []
-
-    def pass_on(event: Event) -> None:
-        seen.append(event)
-        emit(event)
-
-    yield from scanner.after_spaces(",")
-    if scanner.can_backtrack:
-        yield from read_call_object(scanner, pass_on, offer.tools, tags.left_call, any_keys=False)
-    return bool(seen)
-
-
-def _read_stray(scanner: Scanner, tag: Tag, content: ContentFilter) -> Parse[None]:
+def _read_stray(scanner: Scanner, outer: CallTags, tag: Tag, content: ContentFilter) -> Parse[None]:
     """Reads a tag that starts no call: stray markup, or something that the model talks about."""
     own_line = not content.code.line_begun
     yield from scanner.match(tag.text)
@@ -134,8 +107,9 @@ def _read_stray(scanner: Scanner, tag: Tag, content: ContentFilter) -> Parse[Non
     next_one = yield from scanner.peek()
     scanner.unread(space)
     if tag.closing:
-        stray = content.near_markup or tag.text.startswith((FUNCTION, PARAMETER))
-    elif tag.kind == "call" or tag.text.startswith((FUNCTION, PARAMETER)):
+        begun = (*outer.named_starts, outer.opener.split()[0].rstrip(">"))
+        stray = content.near_markup or tag.text.startswith(begun)
+    elif tag.kind == "call" or tag.text.startswith(outer.named_starts):
         stray = next_one in "<{" or (own_line and "\n" in space)
     else:
         stray = False

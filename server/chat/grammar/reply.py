@@ -11,7 +11,7 @@ from .. import limits
 from ..errors import RequestError
 from ..formats.base import ReplyFormat
 from ..request import OutputFormat, Schema, Tool, ToolChoice
-from .lark import ANY_TEXT, json_rule, literal, text_without
+from .lark import json_rule, literal, text_without
 from .schemas import SchemaError, affordable, check_schema, outline, relaxed, tidied, with_real_dates
 from .trial import grammar_fault, require_grammar_thread
 
@@ -147,7 +147,7 @@ def reply_grammar(
             rules.append(f"PREAMBLE: {text_without(reply_format.opener)} {opener}")
     if reply_format and not content and may_answer:
         options.append(f"{header}PROSE?")
-        rules.append(f"PROSE: {ANY_TEXT if header else reply_format.text_rule(bool(tools))}")
+        rules.append(f"PROSE: {reply_format.text_rule(bool(tools))}")
     start = " | ".join(options)
     if gap:
         start = f"{literal(gap)} ({start})"

@@ -16,6 +16,8 @@ from .markers import Sink
 from .scanner import Parse, Scanner
 
 Ending = Callable[[Scanner], Parse[bool]]  # whether what comes next shows that the model has left the JSON
+# Passes on a string of another notation as JSON, and says whether it was whole; None if none comes next.
+OtherString = Callable[[Scanner, Sink], Parse[bool | None]]
 
 QUOTES = ('"', "'")
 CLOSER_OF = {"{": "}", "[": "]"}
@@ -23,7 +25,7 @@ PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 GAP = re.compile(r"[\s,:]*")
 WORD = re.compile(r"""[^\s,:{}\[\]<"']*""")
 LITERAL = re.compile(r"true|false|null|-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
-PLAIN = re.compile(r"""[^"'\\}\]<\x00-\x1f]*""")
+PLAIN = re.compile(r"""[^"'\\}\])<\x00-\x1f]*""")
 LAST_BRACKETS = re.compile(r"[}\]\s]*")
 JSON_SPACE = " \t\r\n"
 HEX_DIGITS = frozenset("0123456789abcdefABCDEF")
@@ -33,13 +35,15 @@ def end_of_text(scanner: Scanner) -> Parse[bool]:
     return not (yield from scanner.peek())
 
 
-def pass_json(scanner: Scanner, sink: Sink, ending: Ending = end_of_text) -> Parse[bool]:
+def pass_json(
+    scanner: Scanner, sink: Sink, ending: Ending = end_of_text, other_string: OtherString | None = None
+) -> Parse[bool]:
     """Passes on one value. False if there is none, or if a limit cut it: then a prefix was passed on."""
     first = yield from scanner.peek()
     if first in CLOSER_OF:
-        return (yield from _pass_nested(scanner, sink, ending))
+        return (yield from _pass_nested(scanner, sink, ending, other_string))
     if first in QUOTES:
-        return (yield from _pass_string(scanner, sink, ending))
+        return (yield from pass_string(scanner, sink, ending))
     word = yield from scanner.run(WORD)
     word = PYTHON_WORDS.get(word, word)
     cut = yield from scanner.at_cut()
@@ -78,7 +82,9 @@ def mended(text: str) -> str | None:
     return "".join(pieces) if whole else None
 
 
-def _pass_nested(scanner: Scanner, sink: Sink, ending: Ending) -> Parse[bool]:
+def _pass_nested(
+    scanner: Scanner, sink: Sink, ending: Ending, other_string: OtherString | None
+) -> Parse[bool]:
     closers: list[str] = []  # of the open brackets
     awaited: Counter[str] = Counter()
     separator = ""  # due before the next item; after a key it is the colon
@@ -87,7 +93,12 @@ def _pass_nested(scanner: Scanner, sink: Sink, ending: Ending) -> Parse[bool]:
         if (yield from scanner.at_cut()):
             return False
         next_one = yield from scanner.peek()
-        if next_one in ("", "<", "}", "]"):
+        string: list[str] = []
+        whole = (
+            (yield from other_string(scanner, string.append)) if other_string and next_one == "<" else None
+        )
+        left = next_one == "[" and (yield from scanner.look_ahead(ending(scanner)))
+        if left or (whole is None and next_one in ("", "<", "}", "]")):
             closer = closers.pop()
             awaited[closer] -= 1
             if next_one == closer or (next_one in ("}", "]") and not awaited[next_one]):
@@ -103,7 +114,11 @@ def _pass_nested(scanner: Scanner, sink: Sink, ending: Ending) -> Parse[bool]:
             continue
         sink(gap if gap.strip(JSON_SPACE) == separator else separator and f"{separator} ")
         separator = ":" if is_key else ","
-        if next_one in CLOSER_OF:
+        if whole is not None:
+            sink("".join(string))
+            if not whole:
+                return False
+        elif next_one in CLOSER_OF:
             sink((yield from scanner.character()))
             closers.append(CLOSER_OF[next_one])
             awaited[closers[-1]] += 1
@@ -114,7 +129,9 @@ def _pass_nested(scanner: Scanner, sink: Sink, ending: Ending) -> Parse[bool]:
             return False
 
 
-def _pass_string(scanner: Scanner, sink: Sink, ending: Ending) -> Parse[bool]:
+def pass_string(scanner: Scanner, sink: Sink, ending: Ending, follows: Ending | None = None) -> Parse[bool]:
+    """`follows` says whether what comes after a quote may follow a string, where that is not as in JSON."""
+
     def escaped(text: str) -> None:
         sink(to_json(text)[1:-1])
 
@@ -136,7 +153,9 @@ def _pass_string(scanner: Scanner, sink: Sink, ending: Ending) -> Parse[bool]:
         character = yield from scanner.character()
         if character == "\\":
             sink((yield from _read_escape(scanner)))
-        elif character == quote and (yield from scanner.look_ahead(_follows_string(scanner))):
+        elif character == quote and (
+            yield from scanner.look_ahead(follows(scanner) if follows else _follows_string(scanner, ending))
+        ):
             break
         else:
             escaped(character)
@@ -149,10 +168,12 @@ def _is_cut(scanner: Scanner) -> Parse[bool]:
     return (yield from scanner.at_cut())
 
 
-def _follows_string(scanner: Scanner) -> Parse[bool]:
+def _follows_string(scanner: Scanner, ending: Ending) -> Parse[bool]:
     """A quote that other text follows is one that the model forgot to escape."""
     space = yield from scanner.spaces()
     next_one = yield from scanner.peek()
+    if next_one == "[":
+        return (yield from ending(scanner))
     return next_one in ",:}]<" or (bool(space) and next_one in QUOTES)
 
 

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from ..events import CallStart, Emit, Event, Finished, Text
 from ..formats.base import ReplyFormat
+from ..formats.messages import MessageFormat, Outlets, Purpose
 from ..request import Schema, Tool
 from ..tools.offer import OfferedTools
 from .markers import StopStrings
 from .scanner import Parse, Scanner
 from .thinking import read_thought
 
-# The prompt has opened a think block; the reply must open one; it may; or it has none.
-ThinkState = Literal["open", "forced", "possible", "none"]
+# The prompt has opened a think block; the reply must open one; it may; the prompt has closed one, and left
+# the gap after it to the reply; or there is none.
+ThinkState = Literal["open", "forced", "possible", "closed", "none"]
+LINE_BREAKS = re.compile(r"\n*")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,6 +82,8 @@ class ReplyParser:
 
     def _read_whole(self, scanner: Scanner) -> Parse[None]:
         config = self._config
+        if isinstance(config.reply_format, MessageFormat):
+            return (yield from self._read_messages(scanner, config.reply_format))
         marks = config.reply_format.think if config.reply_format else None
         may_open = config.thought in ("forced", "possible")
         if marks and may_open and (yield from scanner.attempt(scanner.after_spaces(marks.start))):
@@ -93,17 +99,40 @@ class ReplyParser:
                 yield from scanner.match("\n")
             if not config.formatted:  # some models close the block twice
                 yield from scanner.match(marks.end + marks.gap)
+            if not (config.formatted or marks.gap):
+                yield from scanner.run(LINE_BREAKS)
+        elif marks and config.thought == "closed" and not config.formatted:
+            yield from scanner.match(marks.gap)
         if config.content_header and (yield from scanner.attempt(_skip(scanner, config.content_header))):
             self._calls_in = None
         elif config.content_header and self._calls_in:  # this header can only be a call's
             yield from scanner.attempt(_cut_in(scanner, self._calls_in.opener))
         yield from scanner.rest(self.stops.feed)
 
+    def _read_messages(self, scanner: Scanner, reply_format: MessageFormat) -> Parse[None]:
+        """Here headers tell calls from content, so only content meets the stop strings."""
+        config, self._calls_in = self._config, None
+
+        def emit(event: Event) -> None:
+            if self.stops.met is None:
+                self.stops.flush()
+                self._emit(event)
+
+        def set_thinking(thinking: bool) -> None:
+            self.thinking = thinking
+
+        begun: Purpose | None = "thinking" if self.thinking else None if config.content_header else "content"
+        outlets = Outlets(self._offer, config.formatted, self.stops.feed, emit, set_thinking)
+        yield from reply_format.read_messages(scanner, outlets, begun)
+
     def _read_answer(self, scanner: Scanner) -> Parse[None]:
+        reply_format = self._config.reply_format
         if self._calls_in and self._config.formatted:
             yield from self._calls_in.read_leading_calls(scanner, self._offer, self._emit)
         elif self._calls_in:
             yield from self._calls_in.read_answer(scanner, self._offer, self._emit)
+        elif reply_format and reply_format.has_asides and not self._config.formatted:
+            yield from reply_format.read_answer(scanner, self._offer, self._emit)
         yield from scanner.rest(lambda text: self._emit(Text(text)))
 
 

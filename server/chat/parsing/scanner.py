@@ -55,6 +55,17 @@ class Scanner:
         """Whether a limit ended the text here."""
         return not (yield from self.peek()) and self.cut_short
 
+    def cut_in(self, *literals: str) -> Parse[bool]:
+        """Whether a limit ended the text here, or inside one of the literals. If so, the rest is read."""
+        while True:
+            left = len(self._text) - self._at
+            if not any(left < len(each) and each.startswith(self._text[self._at :]) for each in literals):
+                return False
+            if self._ended:
+                self._take(left * self.cut_short)
+                return self.cut_short
+            yield
+
     def match(self, *literals: str) -> Parse[str | None]:
         """Reads the first of the literals that comes next, if any does."""
         for literal in literals:

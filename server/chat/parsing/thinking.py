@@ -31,12 +31,17 @@ def read_thought(
                     emit(event)
                 return
         yield from scanner.match(marker)
-        if marker == marks.end and (
-            not code.open or (yield from scanner.look_ahead(scanner.match(marks.gap))) is not None
-        ):
+        if marker == marks.end and (yield from ends_thought(scanner, marks, code)):
             return
         think(marker)
     reasoning.flush()
+
+
+def ends_thought(scanner: Scanner, marks: ThinkMarks, code: Code) -> Parse[bool]:
+    """Whether the closing mark that was just read, after this code, is no quotation."""
+    if not marks.gap:
+        return not code.just_opened
+    return not code.open or bool((yield from scanner.look_ahead(scanner.match(marks.gap))))
 
 
 def _read_final_calls(

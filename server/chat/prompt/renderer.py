@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -10,12 +11,15 @@ from typing import Any
 from ....engine.text.prefixes import common_prefix
 from ..errors import RequestError
 from ..formats.base import ReplyFormat, ThinkMarks
+from ..formats.generic import GenericFormat
 from ..parsing.reply import ThinkState
 from ..request import ChatRequest, Message, Thinking, Tool
 from .history import normalised, system_prompt, unfinished_thought, with_user_first
 from .template import Template, mark, unmarked
 from .traits import EFFORTS, find_reply_format, find_think_marks, find_traits
 from .variables import template_variables
+
+log = logging.getLogger(__name__)
 
 CUT = "\ud801"  # stands for the end of a message that is to be continued; see MARK
 # What an effort means to a template that does not read `reasoning_effort`. Higher ones have no limit.
@@ -45,6 +49,9 @@ class Renderer:
         self._default_kwargs = default_kwargs
         self._default_budget = default_budget
         self._control_tokens = control_tokens
+        self._warned = False
+        if "tool_calls" in template.source:
+            self._warn_if_generic(self.traits.reply_format)
 
     def render(self, request: ChatRequest, constrained: bool) -> Prompt:
         """`constrained` says that a grammar will hold the answer."""
@@ -55,6 +62,10 @@ class Renderer:
         reply_format = self.traits.reply_format
         if kwargs != self._default_kwargs:
             reply_format = find_reply_format(self.template, kwargs)
+        if request.tools:
+            self._warn_if_generic(reply_format)
+        if not enabled and reply_format.efforts:
+            kwargs.setdefault("reasoning_effort", reply_format.efforts[0])
         marks = find_think_marks(self.template, reply_format)
         messages, ending, begun = request.messages, request.ending, None
         if ending == "continue" and enabled and marks:
@@ -77,7 +88,9 @@ class Renderer:
         if ending == "reply":
             others.append(list(messages))
         if marks and ending == "reply":
-            text, thought = self._with_thought(text, marks, enabled, constrained, budget is not None)
+            expected = kwargs.get("enable_thinking", not self.traits.off_by_default)
+            held = bool(expected) and (constrained or budget is not None)
+            text, thought = self._with_thought(text, marks, enabled, constrained, held)
         if marks and begun is not None:
             opening = "" if thought == "open" else mark(marks.opening, self._control_tokens)
             text, thought = text + opening + begun, "open"
@@ -89,6 +102,14 @@ class Renderer:
         budget = budget if thought in ("open", "forced") else None
         return Prompt(text, thought, reply_format, header, budget, tuple(shared))
 
+    def _warn_if_generic(self, reply_format: ReplyFormat) -> None:
+        if isinstance(reply_format, GenericFormat) and not self._warned:
+            self._warned = True
+            log.warning(
+                "the chat template has no known format for tool calls, so tools are offered in a generic "
+                "one, which the model may not follow"
+            )
+
     def _write(
         self,
         reply_format: ReplyFormat,
@@ -99,7 +120,8 @@ class Renderer:
     ) -> str:
         def render(messages: Sequence[Message]) -> str:
             variables = {**kwargs, **template_variables(messages, tools, reply)}
-            return self.template.render(reply_format.template_variables(variables))
+            text = self.template.render(reply_format.template_variables(variables))
+            return reply_format.mended_prompt(text, reply)
 
         try:
             return render(messages)
@@ -107,17 +129,22 @@ class Renderer:
             return render(with_user_first(messages))
 
     def _with_thought(
-        self, text: str, marks: ThinkMarks, enabled: bool, constrained: bool, limited: bool
+        self, text: str, marks: ThinkMarks, enabled: bool, constrained: bool, held: bool
     ) -> tuple[str, ThinkState]:
-        """The prompt, with any mark that it still needs, and the state that the reply starts in."""
+        """The prompt, with any mark that it still needs, and the state that the reply starts in.
+
+        `held` says that thinking is expected, and that a grammar or a budget must know where it ends.
+        """
         tail = unmarked(text[-64:]).rstrip()
         if tail.endswith(marks.end):
-            return text, "none"
+            return text, "closed" if marks.gap and text.endswith(marks.end) else "none"
         if tail.endswith(marks.start):
             closing = mark(marks.padding + marks.end + marks.gap, self._control_tokens)
             return (text, "open") if enabled else (text + closing, "none")
+        if not enabled and marks.by_default and not self.traits.thinking_switch:
+            return text + mark(marks.opening + marks.end + marks.gap, self._control_tokens), "none"
         # The engine must know whether the reply starts in thought, so the model does not get to choose.
-        if enabled and (self.traits.thinking_switch or marks.by_default) and (constrained or limited):
+        if held and (self.traits.thinking_switch or marks.by_default):
             return text, "forced"
         return text, "none" if constrained else "possible"
 

@@ -64,8 +64,10 @@ def _tojson(
 
 
 class Template:
-    def __init__(self, source: str, control_tokens: Collection[str], variables: Mapping[str, str]) -> None:
-        """`variables` are the trusted ones, such as `bos_token`."""
+    def __init__(
+        self, source: str, control_tokens: Collection[str], variables: Mapping[str, str], opening: str = ""
+    ) -> None:
+        """`variables` are the trusted ones, such as `bos_token`. Every prompt starts with one `opening`."""
         self.source = source
         environment = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, GenerationTag]
@@ -85,15 +87,17 @@ class Template:
             raise SamebitError(
                 f"the chat template is invalid at line {error.lineno}: {error.message}"
             ) from None
+        self._opening = mark(opening, control_tokens)
         self._variables = {name: mark(text, control_tokens) for name, text in variables.items()}
 
     def render(self, variables: Mapping[str, Any]) -> str:
         """Text with MARK before each control token."""
         try:
-            return self._template.render({**variables, **self._variables})
+            text = self._template.render({**variables, **self._variables})
         except Exception as error:  # a template is a program, and may fail in any way
             reason = unmarked(str(error))[:300].encode(errors="replace").decode()
             raise RequestError(f"the chat template refused this request: {reason}", "messages") from None
+        return self._opening + text.removeprefix(self._opening)
 
 
 def mark(text: str, control_tokens: Collection[str]) -> str:

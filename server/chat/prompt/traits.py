@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..errors import RequestError
@@ -25,6 +25,7 @@ class Traits:
     reply_format: ReplyFormat  # unless a request's variables choose another
     must_think: bool  # it refuses to render with thinking off
     thinking_switch: bool  # `enable_thinking` changes the prompt
+    off_by_default: bool  # and leaving it out is the same as turning it off
     efforts: tuple[str, ...]  # the values of `reasoning_effort` that it takes; none if it does not read it
 
 
@@ -43,7 +44,7 @@ def find_reply_format(template: Template, variables: Mapping[str, Any]) -> Reply
     schema = {"type": "object", "properties": {PROBE_PARAMETER: {"type": "string"}}}
     call = ToolCall("probecall", PROBE_TOOL, {PROBE_PARAMETER: "value"})
     turns = [Message("user", "probe-question"), Message("assistant", tool_calls=(call,))]
-    turns.append(Message("tool", "result", tool_call_id=call.id))
+    turns.append(Message("tool", "result", tool_call_id=call.id, name=PROBE_TOOL))
     tools = [Tool.of(PROBE_TOOL, "A tool.", schema, False, "tools")]
     with_call = _probe(template, variables, turns, tools) or _probe(
         template, {"enable_thinking": True}, turns, tools
@@ -54,7 +55,9 @@ def find_reply_format(template: Template, variables: Mapping[str, Any]) -> Reply
 def find_think_marks(template: Template, reply_format: ReplyFormat) -> ThinkMarks | None:
     """The format's, if the template knows of think blocks."""
     marks = reply_format.think
-    return marks if marks and (marks.start in template.source or marks.end in template.source) else None
+    if marks is None or marks.start in template.source:
+        return marks
+    return replace(marks, by_default=False) if marks.end in template.source else None
 
 
 def find_traits(template: Template, defaults: Mapping[str, Any]) -> Traits:
@@ -68,8 +71,9 @@ def find_traits(template: Template, defaults: Mapping[str, Any]) -> Traits:
     user, answer = Message("user", "probe-question"), Message("assistant", "probe-answer")
     system, late = Message("system", "probe-rules"), Message("system", "probe-late")
     thinking, not_thinking = (render([user], enable_thinking=on) for on in (True, False))
-    efforts: tuple[str, ...] = ()
-    if "reasoning_effort" in template.source:
+    reply_format = find_reply_format(template, defaults)
+    efforts = reply_format.efforts
+    if not efforts and "reasoning_effort" in template.source:
         named = [effort for effort in EFFORTS if re.search(f"[\"']{effort}[\"']", template.source)]
         candidates = named if len(named) > 1 else EFFORTS
         efforts = tuple(effort for effort in candidates if render([user], reasoning_effort=effort))
@@ -78,8 +82,9 @@ def find_traits(template: Template, defaults: Mapping[str, Any]) -> Traits:
         system=system.content in render([system, user]),
         late_system=bool(re.search(in_place, render([system, user, answer, late, user]))),
         alternating=not render([user, user]),
-        reply_format=find_reply_format(template, defaults),
+        reply_format=reply_format,
         must_think=bool(thinking and not not_thinking),
         thinking_switch=thinking != not_thinking,
+        off_by_default=thinking != not_thinking == render([user]),
         efforts=efforts,
     )

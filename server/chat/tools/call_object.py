@@ -1,4 +1,4 @@
-"""Reads a call that is written as one JSON object."""
+"""Reads calls that are written as JSON objects, and arguments that are."""
 
 from __future__ import annotations
 
@@ -6,9 +6,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ..events import Arguments, CallStart, Emit
+from ..events import Arguments, CallStart, Emit, Event
 from ..json_text import parse_arguments, to_json
-from ..parsing.loose_json import GAP, QUOTES, Ending, mended, pass_json, read_json
+from ..parsing.loose_json import GAP, QUOTES, Ending, end_of_text, mended, pass_json, read_json
+from ..parsing.markers import Markers
 from ..parsing.scanner import Parse, Scanner
 from ..request import Tool
 from .argument_types import ArgumentTypes
@@ -58,9 +59,63 @@ def read_call_object(
         if (yield from scanner.at_cut()):
             return False
         emit(Arguments(_as_object(_beside(others, tools[name]) if arguments is None else arguments)))
+    yield from _skip_brackets(scanner)
+    return True
+
+
+def read_call_list(scanner: Scanner, emit: Emit, tools: Mapping[str, Tool]) -> Parse[bool]:
+    """Reads one such object or a list of them, and says whether any call started."""
+    yield from scanner.match("[")
+    called = False
+    while (yield from scanner.attempt(read_listed_call(scanner, emit, tools, end_of_text))):
+        called = True
+    return called
+
+
+def read_listed_call(scanner: Scanner, emit: Emit, tools: Mapping[str, Tool], ending: Ending) -> Parse[bool]:
+    """Reads the next object of a list, and says whether a call started."""
+    seen = False
+
+    def pass_on(event: Event) -> None:
+        nonlocal seen
+        seen = True
+        emit(event)
+
+    yield from scanner.after_spaces(",")
+    if scanner.can_backtrack:
+        yield from read_call_object(scanner, pass_on, tools, ending, any_keys=False)
+    return seen
+
+
+def pass_arguments(scanner: Scanner, emit: Emit, ending: Ending) -> Parse[bool]:
+    """Passes on the object that should come next, and says whether it was whole."""
+    yield from scanner.spaces()
+    first = yield from scanner.peek()
+    if first == "{":
+        if not (yield from pass_json(scanner, lambda text: emit(Arguments(text)), ending)):
+            return False
+        yield from _skip_brackets(scanner)
+        return True
+    arguments = (yield from read_json(scanner, ending)) if first == '"' else None
+    if (yield from scanner.at_cut()):
+        return False
+    emit(Arguments(_as_object(arguments)))
+    return True
+
+
+def pass_text_as_arguments(scanner: Scanner, emit: Emit, tool: Tool, end: str) -> Parse[None]:
+    """Text that is no JSON, such as a patch, is the argument of a tool that takes only one."""
+    pieces: list[str] = []
+    yield from scanner.until(Markers(end), pieces.append)
+    text, names = "".join(pieces), ArgumentTypes(tool.parameters).names
+    if not (yield from scanner.at_cut()):
+        arguments = dict.fromkeys(names, text) if len(names) == 1 and text.strip() else parse_arguments(text)
+        emit(Arguments(to_json(arguments)))
+
+
+def _skip_brackets(scanner: Scanner) -> Parse[None]:
     brackets = yield from scanner.run(CLOSING)
     scanner.unread(brackets[len(brackets.rstrip()) :])
-    return True
 
 
 def _beside(others: dict[str, Any], tool: Tool) -> Any:

@@ -9,8 +9,8 @@ from ..parsing.markers import Markers, Sink
 from ..parsing.scanner import Parse, Scanner
 from .argument_types import ArgumentTypes
 from .offer import OfferedTools
-from .tags import PARAMETER, PARAMETER_END, CallTags, Tag, Tags
-from .xml_parameters import is_quoted
+from .tags import CallTags, Tag, Tags
+from .xml_parameters import CDATA, CDATA_END, is_quoted
 from .xml_value import BareValue, Follower
 
 TAG_STARTS = Markers("\n", "<")
@@ -20,6 +20,7 @@ NULLS = ("null", "None")
 class XmlCall:
     def __init__(self, scanner: Scanner, outer: CallTags, offer: OfferedTools, name: str, emit: Emit) -> None:
         self._scanner, self._offer, self._name, self._emit = scanner, offer, name, emit
+        self._outer = outer
         self._schema = offer.tools[name].parameters
         self._types = ArgumentTypes(offer.declared.get(name, self._schema))
         self._tags = Tags(scanner, outer, self._types.names)
@@ -65,7 +66,9 @@ class XmlCall:
             return None
         tag = found[1]
         repeated = tag.opens("function") and tag.key == self._name and not (closed or self._written)
-        return tag if tag.closing or tag.kind == "parameter" or repeated or _lost_its_slash(tag) else None
+        return (
+            tag if tag.closing or tag.kind == "parameter" or repeated or self._lost_its_slash(tag) else None
+        )
 
     def _key_tag(self) -> Parse[Tag | None]:
         tags = {f"<{key}>": key for key in sorted(self._types.names - self._written.keys())}
@@ -98,10 +101,15 @@ class XmlCall:
         """Strings flow as they come."""
         scanner, key, enforced = self._scanner, tag.key, self._offer.enforced
         self._tags.aliases = {self._name: "function", key: "parameter"}
-        newline = (yield from scanner.match("\n", "\r\n")) or ""
-        while not enforced and (yield from scanner.match(f"{tag.text}\n")):
-            newline = "\n"
-        if enforced and is_quoted(self._schema, key):
+        newline = ""
+        if self._outer.frame:
+            newline = (yield from scanner.match("\n", "\r\n")) or ""
+            while not enforced and (yield from scanner.match(f"{tag.text}\n")):
+                newline = "\n"
+        else:
+            while not enforced and (yield from scanner.match(tag.text, f"\n{tag.text}")):
+                pass
+        if enforced and is_quoted(self._schema, key, self._outer):
             return (yield from pass_json(scanner, write))
         allowed = self._types.of(key)
         pieces: list[str] = []
@@ -143,28 +151,56 @@ class XmlCall:
 
     def _read_text(self, sink: Sink, newline: str) -> Parse[bool]:
         """Reads a value up to its closing tags, and says whether it was whole. `newline` came before it."""
+        if self._outer.cdata and (yield from self._scanner.cut_in(CDATA)):
+            return False
+        if self._outer.cdata and (yield from self._scanner.match(CDATA)):
+            return (yield from self._read_cdata(sink))
         if not self._offer.enforced:
             sink = _without_last_return(sink) if newline == "\r\n" else sink
-            return (yield from self._read_loose_text(BareValue(self._scanner, sink), bool(newline)))
+            return (
+                yield from self._read_loose_text(BareValue(self._scanner, self._outer, sink), bool(newline))
+            )
         while found := (yield from self._next_tag(sink)):
-            if found[1].text == PARAMETER_END or found[1].kind == "stump":
+            if found[1].text == self._outer.parameter_end or found[1].kind == "stump":
+                if found[0] and found[1].kind != "stump" and not self._outer.frame:
+                    sink(found[0])
                 return found[1].kind != "stump"
             sink(found[0] + found[1].text)
         return False
+
+    def _read_cdata(self, sink: Sink) -> Parse[bool]:
+        """The template escapes nothing, so only a tag after it shows which `]]>` is the last."""
+        scanner, pauses = self._scanner, Markers("]")
+
+        def ends() -> Parse[bool]:
+            if not (yield from scanner.match(CDATA_END)):
+                return False
+            return not (yield from scanner.peek()) or bool(
+                (yield from scanner.look_ahead(self._tags.after_spaces()))
+            )
+
+        while (yield from scanner.until(pauses, sink)) and not (yield from scanner.cut_in(CDATA_END)):
+            if (yield from scanner.attempt(ends())):
+                return True
+            sink((yield from scanner.character()))
+        return not scanner.cut_short
 
     def _read_loose_text(self, value: BareValue, framed: bool) -> Parse[bool]:
         scanner = self._scanner
         while found := (yield from self._next_tag(value.feed)):
             lead, tag = found
-            if tag.closing or (lead and _lost_its_slash(tag)):
+            if tag.closing or (lead and self._lost_its_slash(tag)):
                 if (yield from self._read_closers(value, found)):
                     break
                 continue
             if tag.opens("function") and tag.key in self._offer.tools and value.call_may_have_ended:
                 value.feed(lead + tag.text)
                 break
-            on_own_line = lead and (yield from scanner.peek()) == "\n"
-            value.opened(lead, tag, may_be_next=self._is_expected(tag) and bool(on_own_line or not framed))
+            if framed:
+                in_place = bool(lead) and (yield from scanner.peek()) == "\n"
+            else:
+                in_place = bool(lead or self._outer.frame or not self._outer.gap)
+            value.opened(lead, tag, may_be_next=in_place and self._is_expected(tag))
             if value.waiting and not scanner.can_backtrack:
                 break
         else:
@@ -187,15 +223,21 @@ class XmlCall:
         if self._key_as_tag and (yield from self._scanner.attempt(self._key_tag())):
             return "parameter"
         opened = yield from self._tags.openers()
+        if (yield from self._scanner.match(*self._outer.breaks)):
+            return "call"
         tag = yield from self._tags.read()
         if tag and tag.opens("function") and tag.key in self._offer.tools:
             return "call"
-        if tag and not opened and (tag.text.startswith(PARAMETER) or self._is_expected(tag)):
+        if tag and not opened and (tag.text.startswith(self._outer.parameter[0]) or self._is_expected(tag)):
             return "parameter"
         if opened and (yield from self._scanner.match('{"name"')):
             return "call"
         at_end = tag.kind == "stump" if tag else not (yield from self._scanner.peek())
         return "end" if at_end else "text"
+
+    def _lost_its_slash(self, tag: Tag) -> bool:
+        closers = (self._outer.parameter_end, self._outer.function_end)
+        return tag.text.replace("<", "</") in closers and tag.text != self._outer.opener
 
     def _is_expected(self, tag: Tag) -> bool:
         return tag.opens("parameter") and tag.key not in self._written and self._types.admits(tag.key)
@@ -213,7 +255,3 @@ def _without_last_return(sink: Sink) -> Sink:
             sink(text.removesuffix(held))
 
     return pass_on
-
-
-def _lost_its_slash(tag: Tag) -> bool:
-    return tag.text in ("<parameter>", "<function>")

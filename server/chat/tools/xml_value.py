@@ -11,7 +11,7 @@ from typing import Literal
 
 from ..parsing.markers import Sink
 from ..parsing.scanner import Scanner
-from .tags import PARAMETER_END, Tag
+from .tags import CallTags, Tag
 
 Run = list[tuple[str, Tag]]  # closing tags, each with the white space before it
 Follower = Literal["end", "parameter", "call", "text"]  # what comes after such a run
@@ -20,8 +20,8 @@ Follower = Literal["end", "parameter", "call", "text"]  # what comes after such 
 class BareValue:
     """The text of a value, and the place where it may have ended."""
 
-    def __init__(self, scanner: Scanner, sink: Sink) -> None:
-        self._scanner, self._sink = scanner, sink
+    def __init__(self, scanner: Scanner, outer: CallTags, sink: Sink) -> None:
+        self._scanner, self._outer, self._sink = scanner, outer, sink
         self._held: list[str] | None = None  # all that was read after that place
         self._firm = False  # markup follows that place, and not text
         self._open = 0  # parameters that the value's own text has opened
@@ -54,7 +54,7 @@ class BareValue:
             self.may_end(firm=True)
         self.feed(lead + tag.text)
         self.quotes_call |= tag.opens("function")
-        own_kind = tag.text.startswith(("<parameter=", "<parameter ", "<parameter>"))
+        own_kind = tag.text.startswith(self._outer.parameter_starts)
         self._open += may_be_next or (own_kind and not tag.text.endswith("/>"))
 
     def closed(self, run: Run, follower: Follower) -> bool:
@@ -62,10 +62,10 @@ class BareValue:
         if len(run) == 1 and not run[0][1].closing and follower == "text":
             self.opened(*run[0])
             return False
-        exact = [at for at, (_, tag) in enumerate(run) if tag.text == PARAMETER_END]
+        exact = [at for at, (_, tag) in enumerate(run) if tag.text == self._outer.parameter_end]
         inner, own = exact[: self._open], exact[self._open :]
         self._open -= len(inner)
-        place = _first_of_repeats(run, own) if own else inner[-1] if inner else 0
+        place = _first_of_repeats(run, own, bool(self._outer.frame)) if own else inner[-1] if inner else 0
         ends_call = any(tag.ends_call for _, tag in run[place:])
         closes_all = any(tag.is_closer for _, tag in run[place:])
         self.feed(_text(run[:place]))
@@ -79,9 +79,10 @@ class BareValue:
         if not self._held and run[place][1].kind == "stump":
             self._whole = not self._scanner.cut_short
         self.call_may_have_ended |= self.waiting and ends_call and not self.quotes_call
-        # Of the white space before a tag, only one line break is framing.
+        # Of the white space before a tag, at most one line break is framing.
         space, tag = run[place]
-        if self._held == [] and (blank := space.removesuffix("\n")):
+        framing = "" if tag.kind == "parameter" and not self._outer.frame else "\n"
+        if self._held == [] and (blank := space.removesuffix(framing)):
             self._sink(blank)
             space = space[len(blank) :]
         self.feed(space + tag.text + _text(run[place + 1 :]))
@@ -93,10 +94,12 @@ class BareValue:
         self._held = []
 
 
-def _first_of_repeats(run: Run, own: list[int]) -> int:
+def _first_of_repeats(run: Run, own: list[int], framed: bool) -> int:
     """The last of these closers ends the value, unless it only repeats the one before it."""
     at = len(own) - 1
-    while at and own[at - 1] == own[at] - 1 and ("\n" in run[own[at - 1]][0] or "\n" not in run[own[at]][0]):
+    while at and own[at - 1] == own[at] - 1:
+        if framed and "\n" not in run[own[at - 1]][0] and "\n" in run[own[at]][0]:
+            break
         at -= 1
     return own[at]
 
