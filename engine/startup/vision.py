@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from ...kernels.errors import SamebitError
+from ...kernels.errors import SamebitError, Unsupported
 from ..files.model_file import ModelFile
 from ..models.attention import AttentionSpec
 from ..models.images import Ahead, ImageSpec, read_sections
 from ..models.model import Model
+from ..models.streams import StreamEnds
 from ..options import EngineOptions
 from ..step.limits import Limits
 from ..vision.projector import Projector, read_projector
@@ -51,6 +52,8 @@ def _image_spec(file: ModelFile, projector: Projector, model: Model) -> ImageSpe
         raise foreign("it is Qwen's, and the model has no rope.dimension_sections")
     if projector.deepstack_levels > config.layers:
         raise foreign(f"it feeds {projector.deepstack_levels} layers, and the model has {config.layers}")
+    if projector.deepstack_levels and isinstance(config.ends, StreamEnds):
+        raise Unsupported(f"{file.path} has v.deepstack layers, which cannot feed several residual streams")
     ropes = {spec.mixer.rope.frequencies for spec in config.specs if isinstance(spec.mixer, AttentionSpec)}
     return ImageSpec(config.width, projector.deepstack_levels, sections, ropes, _ahead(projector))
 

@@ -22,7 +22,6 @@ from .playback import (
     SLOTS,
     Array,
     Subject,
-    at_once,
     in_steps,
     judge,
     normal_rows,
@@ -33,7 +32,8 @@ from .rig import Operands
 
 # Rounding to f16 may swap two blocks whose scores nearly tie. A wrong rope or mean gives over 0.2.
 NEAR_TIES = 0.03
-LONG_LENGTHS = (1400, 9)  # more blocks than a workgroup has threads, and more pages than waves
+LONG_LENGTHS = (2150, 9)  # more blocks than a workgroup has threads, and more pages than one task scores
+LONG_STEP = 500
 
 
 def _pages(lengths: Sequence[int], *sizes: int) -> list[Buffer]:
@@ -48,7 +48,7 @@ def _chosen(rows: int, keep: int) -> Buffer:
 
 class _Indexer:
     def __init__(self, heads: int, dim: int, keep: int, lengths: Sequence[int]) -> None:
-        make, rows = Operands(), bucket_for(sum(lengths))
+        make, rows = Operands(), bucket_for(min(sum(lengths), LONG_STEP))
         self.make, self.chosen = make, _chosen(rows, keep)
         self.q, self.k, self.angles = (make.activations(rows, w) for w in (heads * dim, dim, dim // 2))
         self.keys = BlockKeys(*_pages(lengths, BlockKeys.page_bytes(dim)), dim, max(lengths) + 16)
@@ -87,7 +87,10 @@ def _exact_choice(backend: Backend) -> CheckResult:
         layer.q: [np.eye(dim)[rng.integers(dim, size=length)] for length in lengths],
     }
     program = partial(layer.program, turns=[0.0] * (dim // 4), norms=[None, None])
-    schedules = {"at once": at_once(lengths), "steps": in_steps(lengths, (1, 500, 4, 30), DRAFTS, 1)}
+    schedules = {
+        "large steps": in_steps(lengths, (LONG_STEP,), DRAFTS, 1),
+        "mixed steps": in_steps(lengths, (1, LONG_STEP, 4, 30), DRAFTS, 2),
+    }
     return judge(backend, Subject(program, inputs, [layer.chosen], lengths), schedules, 0.0)
 
 
@@ -138,7 +141,7 @@ def _attention(
 def checks() -> Iterator[Check]:
     yield Check("choose-blocks-4x128", partial(_choice, 4, 128, 9))
     yield Check("choose-blocks-5x32", partial(_choice, 5, 32, 12))
-    yield Check("choose-blocks-350-exactly", _exact_choice)
+    yield Check("choose-blocks-537-exactly", _exact_choice)
     cases: list[tuple[int, int, int, tuple[CacheType, CacheType], int, int, Sequence[int]]] = [
         (12, 1, 256, ("f16", "f16"), 6, 0, (70, 9)),
         (4, 2, 64, ("q8_0", "q8_0"), 5, 1, (70, 9)),

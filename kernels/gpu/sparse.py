@@ -25,7 +25,6 @@ TILE_ROWS = 16
 SPLIT_ROWS = 32  # a larger bucket fills the GPU without being split
 SCORES_BYTES = 128 << 20  # past this, a step's rows take turns to choose
 FINISH_THREADS = 128
-_UNMASKED = {"FIRST_PAGES": 8, "TOP_LEVEL": 0, "WINDOW": 0, "CAUSAL": 1, "IMAGES": 0}  # for segments.h
 
 
 @dataclass(frozen=True)
@@ -73,7 +72,7 @@ def _lower_choice(lowering: Lowering, op: ops.ChooseBlocks) -> None:
     macros = _head_macros(op) | {"HEADS": op.q.width // op.keys.dim, "BLOCK_THREADS": THREADS}
     score = Kernel.of("sparse/score_blocks.hip", "score_blocks", **macros)
     threads = 4 * THREADS if count <= SPLIT_ROWS else THREADS
-    select = Kernel.of("sparse/select_blocks.hip", "select_blocks", BLOCK_THREADS=threads, **_UNMASKED)
+    select = Kernel.of("sparse/select_blocks.hip", "select_blocks", BLOCK_THREADS=threads)
     for first in range(0, count, at_once):
         rows = min(at_once, count - first)
         arguments = (ChooseArguments(op, scores, blocks, first, rows, spread),)
@@ -90,7 +89,7 @@ def _lower_attend(lowering: Lowering, op: ops.SparseAttend) -> None:
     softmax = lowering.scratch.take("attention softmax", count * places * op.heads * SOFTMAX_BYTES)
     arguments = SparseArguments(op, sums, softmax, places, 1 / math.sqrt(cache.head_dim) / log(2))
     macros = _head_macros(op) | {"GROUP": op.heads // cache.heads, "SEGMENTS": segments}
-    macros |= _UNMASKED | {"BLOCK_THREADS": THREADS, "FINISH_THREADS": FINISH_THREADS}
+    macros |= {"BLOCK_THREADS": THREADS, "FINISH_THREADS": FINISH_THREADS}
     attend, finish = (
         Kernel.of("sparse/attend.hip", entry, **macros) for entry in ("sparse_attend", "sparse_finish")
     )

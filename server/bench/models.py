@@ -17,9 +17,10 @@ from ...engine.models.attention import AttentionSpec
 from ...engine.models.config import read_config
 from ...engine.models.delta_net import DeltaNetSpec
 from ...engine.models.source import Source
+from ...engine.models.sparse_attention import SparseAttentionSpec
 from ...engine.text.vocabulary import Vocabulary
 from ...kernels.errors import SamebitError
-from ...kernels.ops import DELTA_DIM
+from ...kernels.ops import DELTA_DIM, KEY_BLOCK
 from ...kernels.storage import cache_dir
 from .cases import Case
 
@@ -61,15 +62,24 @@ class BenchModel:
             return None
         tensors, layers = self.file.tensors, len(mixers)
         unread = (f"blk.{layers}.", "token_embd") if "output.weight" in tensors else (f"blk.{layers}.",)
+        unread += ("per_layer_token_embd",)  # a step reads a few rows of it
         idle_experts = (1 - self.number("expert_used_count") / max(self.number("expert_count"), 1)) ** clients
         weights = sum(
             tensor.nbytes * (1 - idle_experts if "_exps" in name else 1)
             for name, tensor in tensors.items()
             if not name.startswith(unread)
         )
-        kv = sum(2 * each.kv_heads * each.head_dim for each in mixers if isinstance(each, AttentionSpec))
+        kv = sum(_cached_values(each, context) for each in mixers if isinstance(each, AttentionSpec))
         state = sum(each.value_heads * DELTA_DIM**2 for each in mixers if isinstance(each, DeltaNetSpec))
-        return weights + clients * (context * kv * KV_VALUE_BYTES + state * STATE_VALUE_BYTES)
+        return weights + clients * (kv * KV_VALUE_BYTES + state * STATE_VALUE_BYTES)
+
+
+def _cached_values(spec: AttentionSpec, context: int) -> int:
+    """Those that one row reads."""
+    seen, indexed = min(context, spec.window or context), 0
+    if isinstance(spec, SparseAttentionSpec) and context // KEY_BLOCK > spec.blocks:
+        seen, indexed = spec.blocks * KEY_BLOCK, context // KEY_BLOCK * spec.index_dim
+    return 2 * seen * spec.kv_heads * spec.head_dim + indexed
 
 
 @contextmanager

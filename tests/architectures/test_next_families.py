@@ -1,5 +1,6 @@
 """What is particular to Qwen3-Next, Flash-Next and LFM2. test_families.py compares them with transformers."""
 
+import os
 from contextlib import closing
 
 import numpy as np
@@ -7,20 +8,23 @@ import pytest
 
 from samebit.engine.core import Engine
 from samebit.engine.files.model_file import ModelFile
+from samebit.engine.files.synthetic import write_header_only, write_mmproj
 from samebit.engine.models.model import Model
 from samebit.engine.models.support import check_supported
+from samebit.engine.models.workspace import Pass
 from samebit.engine.options import EngineOptions
 from samebit.engine.protocol import Job, Sampling
 from samebit.engine.verify.hardware import check_layers
 from samebit.engine.verify.probes import complete
 from samebit.kernels.devices import open_backend
 from samebit.kernels.errors import Unsupported
-from samebit.kernels.ops import Gather
+from samebit.kernels.ops import Gather, weights_of
 from samebit.kernels.reference.backend import ReferenceBackend
 from tests.architectures import qwen35_gguf
 from tests.architectures import test_families as families
 from tests.architectures.family_gguf import arrays, write
-from tests.architectures.running import outcome, recorded
+from tests.architectures.running import outcome, recorded, started
+from tests.engine import pictures
 from tests.engine.test_oracle import SMALL, errors, oracle
 from tests.engine.wrapping import Intercepted
 from tests.files.refusals import refused
@@ -120,6 +124,16 @@ def test_flash_nexts_mtp_head_matches_its_oracle(shared, device):
     assert max(found) < 0.03
 
 
+def test_past_its_top_k_flash_next_decodes_the_bits_that_it_scores(tmp_path, device):
+    """Cheap enough for the emulated GPU. The reply crosses the top-k and a page's end."""
+    path, prompt = write(tmp_path / "model.gguf", "qwen4exp"), recorded("qwen4exp")["tokens"][:55]
+    job = Job(prompt=prompt, max_tokens=14, sampling=Sampling(temperature=1), use_cache=False)
+    with started(path, device, context=128) as engine:
+        decoded = complete(engine, [job])[0].tokens
+        whole = Job(prompt=prompt + [token.id for token in decoded], max_tokens=0, prompt_logprobs=True)
+        assert len(decoded) == 14 and complete(engine, [whole])[0].prompt_logprobs[-14:] == decoded
+
+
 def test_each_layer_of_flash_next_can_be_verified(tmp_path, device):
     path = write(tmp_path / "model.gguf", "qwen4exp")
     options = EngineOptions(model=str(path))
@@ -127,10 +141,41 @@ def test_each_layer_of_flash_next_can_be_verified(tmp_path, device):
     assert finding.verdict == "pass", finding
 
 
+def test_the_real_table_stays_on_disk_and_is_read_past_4_gib(tmp_path):
+    write_header_only("flash-next", path := tmp_path / "hollow.gguf")
+    model = Model(ModelFile(path))
+    table = model.ngram_table
+    rows = table.rows([5, 248_000, 77], 2, 3)
+    tensor, last = table.tensor, int(rows[0, -1])
+    size = tensor.nbytes // tensor.rows
+    assert last * size > 2**34
+    with path.open("r+b") as file:  # Q5_0 blocks with a scale of 2, and every code at -16
+        file.seek(tensor.offset + last * size)
+        file.write((np.float16(2).tobytes() + bytes(20)) * 5)
+    assert table.values(rows).tolist() == [[0] * 2400 + [-32] * 160]
+
+    names = {weight.name for branch in model.layer(Pass.measuring(), 1).values() for weight in weights_of(branch)}
+    assert "blk.1.ple_key.weight" in names and TABLE not in names
+    os.truncate(path, tensor.offset + last * size + 1)
+    with refused("truncated"):
+        table.values(rows)
+
+
 def test_rows_of_an_image_hash_as_the_image_token(tmp_path):
     path = write(tmp_path / "model.gguf", "qwen4exp", keys={".ple.image_token_id": 9})
     table = Model(ModelFile(path)).ngram_table
     assert (table.rows([4, 2**200, 2**200, 6], 0, 4) == table.rows([4, 9, 9, 6], 0, 4)).all()
+
+
+def test_a_prompt_with_an_image_has_the_same_bits_in_chunks_with_drafts(generated, tmp_path, device):
+    write_mmproj("tiny-flash-next", tower := tmp_path / "mmproj.gguf")
+    files = {"model": str(generated("tiny-flash-next", True)), "mmproj": str(tower)}
+    job, replies = pictures.job_of(list(range(300, 341)), pictures.noise(3, 5), [7, 8], max_tokens=8), []
+    for draft, rows in (("none", 128), ("mtp", 7)):
+        options = EngineOptions(**files, device=device, context=128, parallel=1, draft=draft, batch_tokens=rows)
+        with closing(Engine.start(options)) as engine:
+            replies += complete(engine, [job])
+    assert replies[1].drafted and len(replies[0].tokens) == 8 and replies[0].tokens == replies[1].tokens
 
 
 @pytest.mark.parametrize(

@@ -49,6 +49,7 @@ def models(generated, tmp_path_factory, device):
     write_safetensors_model(source, "llama")
     paths = {"plain": locate_model(str(source)), "hybrid": generated("tiny"), "deep": generated("tiny-deep")}
     paths["sliding"] = generated("tiny-gpt-oss")
+    paths["sparse"] = generated("tiny-flash-next", True)
     common = {"device": device, "threads": 1, "context": CONTEXT, "parallel": 3, "cache_disk": AMPLE}
     return {kind: EngineOptions(model=str(path), **common) for kind, path in paths.items()}
 
@@ -175,6 +176,7 @@ def serve_overlapping(rng, engine, jobs, damage):
         ("deep", "mtp", "f16", "f16"),
         ("hybrid", "mtp", "q8_0", "q8_0"),
         ("hybrid", "none", "f16", "q8_0"),
+        ("sparse", "mtp", "q8_0", "f16"),
         ("plain", "ngram", "f16", "f16"),
         ("plain", "none", "q8_0", "q8_0"),
         ("sliding", "ngram", "f16", "f16"),

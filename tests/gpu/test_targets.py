@@ -23,7 +23,7 @@ pytestmark = pytest.mark.slow
 
 CASES = [("gfx1151", shape) for shape in ("4b", "27b", "35b-a3b")]
 CASES += [("gfx1150", "tiny"), ("gfx1100", "tiny"), ("gfx1201", "tiny-moe"), ("sm_90", "tiny-moe")]
-CASES += [("gfx1103", "tiny-moe")]
+CASES += [("gfx1103", "tiny-moe"), ("gfx1151", "tiny-flash-next"), ("sm_90", "tiny-flash-next")]
 # VGPRs for each lane of a SIMD, and the step in which a wave gets them. A workgroup has four SIMDs.
 REGISTER_FILES = dict.fromkeys(("gfx1100", "gfx1101", "gfx1151", "gfx1200", "gfx1201"), (1536, 24))
 REGISTER_FILES |= dict.fromkeys(("gfx1102", "gfx1103", "gfx1150", "gfx1152", "gfx1153"), (1024, 16))

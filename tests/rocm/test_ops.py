@@ -61,7 +61,7 @@ SLOW_BY_HIPRTC = [
     ("project-heads-Q5_0", "project-heads-F16", "angles-ahead-heated"),
     ("delta-net-4over2-grouped", "delta-net-2over1-sigmoid"),
     ("streams-4x1184", "streams-handoff", "ring-convolve-4by3", "ring-convolve-3by1-gated"),
-    ("choose-blocks-4x128", "choose-blocks-5x32", "choose-blocks-350-exactly"),
+    ("choose-blocks-4x128", "choose-blocks-5x32", "choose-blocks-537-exactly"),
     (
         "sparse-attention-12over1x256-f16-f16-top6",
         "sparse-attention-4over2x64-q8_0-q8_0-top5-from1",

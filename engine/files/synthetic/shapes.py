@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-HEAD_DIM, ROPE_DIM, GDN_DIM, CONV_KERNEL, ATTENTION_INTERVAL = 256, 64, 128, 4, 4
+HEAD_DIM, ROPE_DIM, GDN_DIM, CONV_KERNEL = 256, 64, 128, 4
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,22 @@ class ModelShape:
     experts: int = 0
     experts_used: int = 0
     vocab: int = 248_320
+    interval: int = 4  # every so many layers, one has attention
+
+
+@dataclass(frozen=True)
+class Qwen3NextShape(ModelShape):
+    vocab: int = 151_936
+
+
+@dataclass(frozen=True)
+class FlashNextShape(ModelShape):
+    experts: int = 512
+    experts_used: int = 10
+    low_rank: int = 320
+    top_k: int = 2048
+    ngram_layer: int = 1
+    ngram_rows: int = 20_000_000  # about as many for each of the table's 16 heads
 
 
 @dataclass(frozen=True)
@@ -51,7 +67,18 @@ class GptOssShape:
     vocab: int = 201_088
 
 
-Shape = ModelShape | Gemma4Shape | GptOssShape
+@dataclass(frozen=True)
+class Lfm2Shape:
+    layers: int
+    attention: tuple[int, ...]  # the layers that have it
+    ffn: int
+    experts: int = 0
+    expert_ffn: int = 0
+    hidden: int = 2048
+    vocab: int = 65_536
+
+
+Shape = ModelShape | Lfm2Shape | Gemma4Shape | GptOssShape
 
 SHAPES: dict[str, Shape] = {
     "tiny": ModelShape(4, 256, 512, 4, 2, 2, 6, tied=True, vocab=1024),
@@ -65,6 +92,16 @@ SHAPES: dict[str, Shape] = {
     "9b": ModelShape(32, 4096, 12288, 16, 4, 16, 32),
     "27b": ModelShape(64, 5120, 17408, 24, 4, 16, 48),
     "35b-a3b": ModelShape(40, 2048, 512, 16, 2, 16, 32, experts=256, experts_used=8),
+    "tiny-qwen3next": Qwen3NextShape(4, 256, 256, 4, 2, 2, 6, False, 16, 4, vocab=1024, interval=2),
+    "qwen3next-80b-a3b": Qwen3NextShape(48, 2048, 512, 16, 2, 16, 32, experts=512, experts_used=10),
+    "tiny-flash-next": FlashNextShape(
+        4, 512, 64, 4, 2, 1, 2, False, 8, 2, 1024, 2, low_rank=32, top_k=32, ngram_layer=2, ngram_rows=500
+    ),
+    "flash-next": FlashNextShape(48, 2560, 640, 24, 2, 16, 48),
+    "flash-next-32": FlashNextShape(32, 2560, 640, 24, 2, 16, 48, ngram_rows=1_000_000),  # fits 78 GB
+    "tiny-lfm2": Lfm2Shape(4, (1,), 256, experts=8, expert_ffn=256, hidden=256, vocab=1024),
+    "lfm2-1.2b": Lfm2Shape(16, (2, 5, 8, 10, 12, 14), 8192),
+    "lfm2-8b-a1b": Lfm2Shape(24, (2, 6, 10, 14, 18, 21), 7168, experts=32, expert_ffn=1792),
     "tiny-gemma4": Gemma4Shape(4, 2, 256, 512, 4, 2, 1, 48, vocab=1024),
     "tiny-gemma4-e": Gemma4Shape(
         6, 2, 256, 256, 4, 1, 1, 48, 2, 512, layer_input=32, head_dim=64, vocab=1024

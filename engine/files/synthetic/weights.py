@@ -12,7 +12,7 @@ import numpy as np
 from gguf import GGMLQuantizationType as Quant
 from numpy.typing import NDArray
 
-from .shapes import ATTENTION_INTERVAL, CONV_KERNEL, GDN_DIM, HEAD_DIM, ModelShape
+from .shapes import CONV_KERNEL, GDN_DIM, HEAD_DIM, ModelShape
 
 EMBEDDING_STD, CONTEXT_SHARE = 8.0, 0.25  # in draftable files; a larger share lowers the acceptance
 CHUNK_BLOCKS = 4096  # quant blocks generated at a time: small enough to stay in cache
@@ -50,7 +50,7 @@ def block_recipes(shape: ModelShape, layer: int) -> Iterator[Recipe]:
     prefix, hidden, wide = f"blk.{layer}.", shape.hidden, sensitive_quant(layer, shape.layers + 1)
     is_mtp = layer == shape.layers
     yield norm(prefix + "attn_norm", hidden)
-    if is_mtp or (layer + 1) % ATTENTION_INTERVAL == 0:
+    if is_mtp or (layer + 1) % shape.interval == 0:
         yield matrix(prefix + "attn_q", 2 * shape.heads * HEAD_DIM, hidden)
         yield matrix(prefix + "attn_k", shape.kv_heads * HEAD_DIM, hidden)
         yield matrix(prefix + "attn_v", shape.kv_heads * HEAD_DIM, hidden, quant=wide)
@@ -123,6 +123,10 @@ def make_draftable(recipe: Recipe, shape: ModelShape) -> Recipe:
         signs = np.random.default_rng(0).choice([-3.0, 3.0], shape.hidden).astype(np.float32)
         return replace(recipe, data=signs / (EMBEDDING_STD * shape.hidden**0.5) if shape.tied else signs)
     return recipe
+
+
+def qwen_recipes(shape: ModelShape, draftable: bool) -> Iterator[Recipe]:
+    return (make_draftable(each, shape) if draftable else each for each in model_recipes(shape))
 
 
 def random_blocks(quant: Quant, count: int, std: float, rng: np.random.Generator) -> NDArray[Any]:

@@ -9,19 +9,21 @@ import gguf
 
 from ....kernels.storage import replacing
 from ..writer import PendingTensor, write_gguf, write_header
-from . import gemma4, gpt_oss
+from . import gemma4, gpt_oss, lfm2, qwen_next
 from .shapes import (
-    ATTENTION_INTERVAL,
     CONV_KERNEL,
     GDN_DIM,
     HEAD_DIM,
     ROPE_DIM,
     SHAPES,
+    FlashNextShape,
     Gemma4Shape,
     GptOssShape,
+    Lfm2Shape,
     ModelShape,
+    Qwen3NextShape,
 )
-from .weights import make_draftable, model_recipes, tensor_chunks
+from .weights import qwen_recipes, tensor_chunks
 
 CHAT_TEMPLATE = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
@@ -42,16 +44,27 @@ def write_header_only(shape: str, path: str | Path) -> None:
 
 def _contents(name: str, seed: int, draftable: bool) -> tuple[gguf.GGUFWriter, list[PendingTensor]]:
     """Only a model with an MTP head can be made draftable."""
+    title = f"synthetic-{name}"
     match shape := SHAPES[name]:
         case Gemma4Shape():
             header, recipes = gemma4.header(shape), gemma4.recipes(shape)
-            header.add_name(f"synthetic-{name}")
+            header.add_name(title)
         case GptOssShape():
             header, recipes = gpt_oss.header(shape), gpt_oss.recipes(shape)
-            header.add_name(f"synthetic-{name}")
+            header.add_name(title)
+        case Lfm2Shape():
+            header, recipes = lfm2.header(shape), lfm2.recipes(shape)
+            header.add_name(title)
+        case Qwen3NextShape():
+            header = _qwen_header("qwen3next", title, shape)
+            recipes = qwen_next.next_recipes(shape, draftable)
+        case FlashNextShape():
+            header = _qwen_header("qwen4exp", title, shape)
+            recipes = qwen_next.flash_recipes(shape, draftable)
+            qwen_next.add_flash_keys(header, shape)
         case ModelShape():
-            header = _qwen_header(name, shape)
-            recipes = (make_draftable(each, shape) if draftable else each for each in model_recipes(shape))
+            header = _qwen_header("qwen35moe" if shape.experts else "qwen35", title, shape)
+            recipes = qwen_recipes(shape, draftable)
     add_tokenizer(header, shape.vocab)
     return header, [
         PendingTensor(recipe.name, recipe.quant, recipe.dims, partial(tensor_chunks, recipe, seed))
@@ -59,9 +72,9 @@ def _contents(name: str, seed: int, draftable: bool) -> tuple[gguf.GGUFWriter, l
     ]
 
 
-def _qwen_header(name: str, shape: ModelShape) -> gguf.GGUFWriter:
-    header = gguf.GGUFWriter(None, "qwen35moe" if shape.experts else "qwen35")
-    header.add_name(f"synthetic-{name}")
+def _qwen_header(architecture: str, title: str, shape: ModelShape) -> gguf.GGUFWriter:
+    header = gguf.GGUFWriter(None, architecture)
+    header.add_name(title)
     add_hyperparameters(header, shape)
     return header
 
@@ -80,8 +93,9 @@ def add_hyperparameters(header: gguf.GGUFWriter, shape: ModelShape) -> None:
     header.add_layer_norm_rms_eps(1e-6)
     header.add_rope_freq_base(1e7)
     header.add_rope_dimension_count(ROPE_DIM)
-    header.add_rope_dimension_sections([11, 11, 10, 0])
-    header.add_full_attention_interval(ATTENTION_INTERVAL)
+    if not isinstance(shape, Qwen3NextShape):
+        header.add_rope_dimension_sections([11, 11, 10, 0])
+    header.add_full_attention_interval(shape.interval)
     header.add_ssm_conv_kernel(CONV_KERNEL)
     header.add_ssm_state_size(GDN_DIM)
     header.add_ssm_group_count(shape.gdn_k_heads)

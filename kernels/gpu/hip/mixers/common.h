@@ -11,3 +11,14 @@ DEV int divide_up(int value, int divisor) { return (value + divisor - 1) / divis
 DEV void leave_idle() {
   if (blockIdx.x == 0 && blockIdx.y == 0) await_inputs();
 }
+
+// The sum of this lane's value and all before it, in this round and earlier ones.
+DEV int running_sum(int value, int& carried, int lane) {
+  UNROLL for (int distance = 1; distance < WAVE; distance *= 2) {
+    const int before = shuffle(value, (lane - distance) & (WAVE - 1));
+    if (lane >= distance) value += before;
+  }
+  value += carried;
+  carried = broadcast(value, WAVE - 1);
+  return value;
+}

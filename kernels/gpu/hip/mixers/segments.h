@@ -8,7 +8,7 @@
 // Pages that lie wholly before a window are skipped, which equals passing them masked.
 // Macros: FIRST_PAGES, TOP_LEVEL, the op's WINDOW and CAUSAL, and IMAGES if its rows may see ahead.
 #pragma once
-#include "mixers/common.h"
+#include "mixers/softmax.h"
 
 // The first FIRST_PAGES pages are a segment each. After them, segments double in size each time
 // that the position quadruples: short contexts still spread out, and long ones have few partials.
@@ -27,36 +27,6 @@ DEV int segment_of(int page) {
 DEV int segment_boundary(int page) {
   const int size = 1 << segment_level(page);
   return (page + size - 1) & -size;
-}
-
-#define NO_SCORE -1e30f  // finite, so that the difference of two is not a NaN
-
-// The greatest score, as a power of two, and the sum of the weights relative to it.
-struct alignas(8) Softmax { float top, weight; };
-static_assert(sizeof(Softmax) == SOFTMAX_BYTES, "segments.py reserves this much");
-
-struct Fold {
-  float earlier, later;
-  DEV float operator()(float total, float next) const { return fused(total, earlier, next * later); }
-};
-
-// Takes the next segment into `total`, and tells how to take in its sums. One with no keys changes nothing.
-DEV Fold fold_in(Softmax& total, Softmax next) {
-  const float rise = next.top - total.top, shrink = power_of_two(-magnitude(rise));
-  const Fold fold = {rise > 0 ? shrink : 1.f, rise > 0 ? 1.f : shrink};
-  total = {larger(total.top, next.top), fold(total.weight, next.weight)};
-  return fold;
-}
-
-// The sum of this lane's value and all before it, in this round and earlier ones.
-DEV int running_sum(int value, int& carried, int lane) {
-  UNROLL for (int distance = 1; distance < WAVE; distance *= 2) {
-    const int before = shuffle(value, (lane - distance) & (WAVE - 1));
-    if (lane >= distance) value += before;
-  }
-  value += carried;
-  carried = broadcast(value, WAVE - 1);
-  return value;
 }
 
 DEV int rows_ahead(const ImageRow* images, int row) { return IMAGES ? images[row].ahead : 0; }

@@ -11,7 +11,7 @@
 // a masked key with a live one (tiles.h), that partner is the same zero in every step.
 // Macros: those of blocks.h, GROUP, SEGMENTS (of the longest list), BLOCK_THREADS and FINISH_THREADS.
 #include "matmul/operand.h"
-#include "mixers/segments.h"
+#include "mixers/softmax.h"
 #include "sparse/blocks.h"
 
 constexpr int WAVES = BLOCK_THREADS / WAVE;

@@ -4,7 +4,7 @@
 // time, by counting. Waves then take consecutive runs of blocks, and a block's place in the list is the
 // number that are chosen before it. Atomics only count, so their order cannot show.
 // Macros: BLOCK_THREADS.
-#include "mixers/segments.h"
+#include "mixers/common.h"
 
 constexpr int WAVES = BLOCK_THREADS / WAVE;
 constexpr int DIGITS = 256, LANE_DIGITS = DIGITS / WAVE;

@@ -1,0 +1,22 @@
+// A softmax over some keys, and how the next keys join it.
+#pragma once
+#include "mixers/common.h"
+
+#define NO_SCORE -1e30f  // finite, so that the difference of two is not a NaN
+
+// The greatest score, as a power of two, and the sum of the weights relative to it.
+struct alignas(8) Softmax { float top, weight; };
+static_assert(sizeof(Softmax) == SOFTMAX_BYTES, "segments.py reserves this much");
+
+struct Fold {
+  float earlier, later;
+  DEV float operator()(float total, float next) const { return fused(total, earlier, next * later); }
+};
+
+// Takes the next segment into `total`, and tells how to take in its sums. One with no keys changes nothing.
+DEV Fold fold_in(Softmax& total, Softmax next) {
+  const float rise = next.top - total.top, shrink = power_of_two(-magnitude(rise));
+  const Fold fold = {rise > 0 ? shrink : 1.f, rise > 0 ? 1.f : shrink};
+  total = {larger(total.top, next.top), fold(total.weight, next.weight)};
+  return fold;
+}
