@@ -19,17 +19,22 @@ from typing import Annotated, Literal
 
 from .encoder_ops import ENCODER_CONSTANTS, EncoderOp
 from .memory import Buffer, Matrix, Region, Vector, Weight
+from .op_parts import CacheType as CacheType
+from .op_parts import KvCache as KvCache
+from .op_parts import LiveCount as LiveCount
+from .op_parts import RmsNorm as RmsNorm
+from .op_parts import Rope as Rope
+from .sparse_ops import SPARSE_CONSTANTS, SparseOp
+from .sparse_ops import StoreSparseKv as StoreSparseKv
+from .stream_ops import StreamOp
 from .structs import HOST_ONLY, Pointer
 from .table import MAX_DRAFTS, MAX_LOGGED_ROWS, MAX_TOP_LOGPROBS, PAGE_TOKENS, StepTable
 
-CacheType = Literal["f16", "q8_0"]
 # How a gate g scales its up value v: silu(g) v; gelu(g) v, with the tanh approximation; sigmoid(g) v; or
 # gpt-oss's h sigmoid(1.702 h) (clamp(v, -7, 7) + 1), with h = min(g, 7).
 Activation = Literal["silu", "gelu", "sigmoid", "clamped"]
 Gating = Literal["softmax", "sigmoid"]
 ACTIVATION_BLOCK = 32  # values that share one int8 scale
-KEY_BLOCK = 4  # positions that sparse attention chooses together
-MAX_SPARSE_GROUP = 16
 CONV_TAPS = 4
 DELTA_DIM = 128
 DELTA_RECORD = 2 * DELTA_DIM + 4  # floats, padded to 16 bytes
@@ -43,61 +48,16 @@ CONSTANTS = {
     "MAX_DRAFTS": MAX_DRAFTS,
     "MAX_LOGGED_ROWS": MAX_LOGGED_ROWS,
     "ACTIVATION_BLOCK": ACTIVATION_BLOCK,
-    "KEY_BLOCK": KEY_BLOCK,
-    "MAX_SPARSE_GROUP": MAX_SPARSE_GROUP,
     "CONV_TAPS": CONV_TAPS,
     "DELTA_DIM": DELTA_DIM,
     "DELTA_RECORD": DELTA_RECORD,
     "MAX_HEAD_DIM": max(*HEAD_DIMS, LATENT_KEY),
+    **SPARSE_CONSTANTS,
     **ENCODER_CONSTANTS,
 }
 
-LiveCount = Annotated[Buffer, Pointer("const int")]  # how many rows are live
 SampledTokens = Annotated[Buffer, Pointer("int")]
 ImageRows = Annotated[Buffer | None, Pointer("const ImageRow")]  # a record for each row of the table
-
-
-@dataclass(frozen=True)
-class RmsNorm:
-    weight: Vector
-    eps: float
-
-
-@dataclass(frozen=True)
-class Rope:
-    """Rotates a head's first `angles.width` values, in pairs (2i, 2i+1) or (i, i + width/2)."""
-
-    angles: Buffer
-    adjacent_pairs: bool
-
-
-@dataclass(frozen=True)
-class KvCache:
-    """One layer's keys and values: uint8 buffers with a row for each page.
-
-    A row is `page_bytes` long, and its inner layout is the backend's. Writing one position leaves
-    the page's others as they were. Unwritten positions hold anything, and never reach a result.
-    """
-
-    keys: Buffer
-    values: Buffer
-    key_type: CacheType
-    value_type: CacheType
-    heads: int
-    head_dim: int
-    context: int  # no position reaches this
-    narrow_values: Annotated[int, HOST_ONLY] = 0  # a value's size, unless it is `head_dim`
-
-    DERIVED = ("value_dim",)
-
-    @property
-    def value_dim(self) -> int:
-        return self.narrow_values or self.head_dim
-
-    @staticmethod
-    def page_bytes(cache_type: CacheType, heads: int, head_dim: int) -> int:
-        head_bytes = 2 * head_dim if cache_type == "f16" else head_dim // 32 * 34
-        return PAGE_TOKENS * heads * head_bytes
 
 
 @dataclass(frozen=True)
@@ -505,151 +465,6 @@ class RingConvolve:
 
 
 @dataclass(frozen=True)
-class Silu:
-    live: LiveCount
-    x: Buffer
-    out: Buffer
-
-
-@dataclass(frozen=True)
-class NormalizeStreams:
-    """A row is several streams side by side, each a multiple of 32 wide, and each is normalised alone.
-
-    The norm has a weight for every column of the row.
-    """
-
-    live: LiveCount
-    x: Buffer
-    norm: RmsNorm
-    streams: int
-    out: Buffer
-
-
-@dataclass(frozen=True)
-class MixStreams:
-    """out = the sum over the streams s, in order, of sigmoid(gates_s) * x_s."""
-
-    live: LiveCount
-    x: Buffer
-    gates: Buffer
-    out: Buffer
-
-
-@dataclass(frozen=True)
-class AddToStreams:
-    """x_s += 2 sigmoid(gates[s]) * y, for each stream s."""
-
-    live: LiveCount
-    x: Buffer
-    gates: Buffer
-    y: Buffer
-
-
-@dataclass(frozen=True)
-class GateStreams:
-    """out_s = sigmoid(sign(a) sqrt(max(|a|, 1e-6))) * value, with a = keys_s . queries_s / sqrt(width)."""
-
-    live: LiveCount
-    keys: Buffer
-    queries: Buffer
-    value: Buffer  # as wide as one stream
-    out: Buffer
-
-
-@dataclass(frozen=True)
-class BlockKeys:
-    """A key in f16 for each block of KEY_BLOCK positions: a uint8 buffer with a row for each page.
-
-    A row is `page_bytes` long, in the backend's layout. A key belongs to its block's last position.
-    """
-
-    pages: Buffer
-    dim: int
-    context: int  # no position reaches this
-
-    @staticmethod
-    def page_bytes(dim: int) -> int:
-        return PAGE_TOKENS // KEY_BLOCK * dim * 2
-
-    @property
-    def most_blocks(self) -> int:
-        """Of one sequence, in whole pages."""
-        return -(-self.context // PAGE_TOKENS) * PAGE_TOKENS // KEY_BLOCK
-
-
-@dataclass(frozen=True)
-class StoreBlockKeys:
-    """For each block that a row completes, writes rope(norm(the mean of its k)), at its first row's angles.
-
-    `ring` has a row for each slot, in which k and the angles are kept by position: at least
-    KEY_BLOCK - 1 entries, and one for each draft.
-    """
-
-    table: StepTable
-    k: Buffer
-    norm: RmsNorm | None
-    rope: Rope
-    keys: BlockKeys
-    ring: Buffer
-
-    DERIVED = ("entry_width", "ring_length")
-
-    @property
-    def entry_width(self) -> int:
-        return self.k.width + self.rope.angles.width
-
-    @property
-    def ring_length(self) -> int:
-        return self.ring.width // self.entry_width
-
-
-@dataclass(frozen=True)
-class ChooseBlocks:
-    """Lists in `chosen`, in ascending order, the best blocks that are complete at each row's position.
-
-    A block's score is the sum over q's heads of relu(rope(norm(q)) . its key), with the queries rounded
-    to f16. Ties go to the lower block. With too few blocks, a row of `chosen` ends in zeros.
-    """
-
-    table: StepTable
-    q: Buffer
-    norm: RmsNorm | None
-    rope: Rope
-    keys: BlockKeys
-    chosen: Buffer  # int32
-
-
-@dataclass(frozen=True)
-class StoreSparseKv:
-    """As StoreKv, but in the layout that SparseAttend reads, where a block's positions lie together."""
-
-    table: StepTable
-    k: Buffer
-    v: Buffer
-    norm: RmsNorm | None
-    rope: Rope
-    cache: KvCache
-
-
-@dataclass(frozen=True)
-class SparseAttend:
-    """As a gated Attend, over a row's `chosen` blocks and its unfinished one, up to its own position.
-
-    A KV head has at most MAX_SPARSE_GROUP query heads, and `first_key` lies in the first block.
-    """
-
-    table: StepTable
-    q: Buffer
-    norm: RmsNorm | None
-    rope: Rope
-    cache: KvCache
-    heads: int
-    chosen: Buffer  # as ChooseBlocks leaves it
-    out: Buffer
-    first_key: int = 0
-
-
-@dataclass(frozen=True)
 class Gather:
     """out[i] = x[samples[i].row], for the live logit rows."""
 
@@ -699,17 +514,10 @@ Op = (
     | PairWithPrevious
     | Convolve
     | RingConvolve
-    | Silu
-    | NormalizeStreams
-    | MixStreams
-    | AddToStreams
-    | GateStreams
-    | StoreBlockKeys
-    | ChooseBlocks
-    | StoreSparseKv
-    | SparseAttend
     | Gather
     | Sample
+    | StreamOp
+    | SparseOp
     | EncoderOp
 )
 

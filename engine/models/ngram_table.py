@@ -2,7 +2,7 @@
 
 With e those rows side by side, and X the residual's streams:
 
-    Y = ops.GateStreams of ple_norm_key(ple_key e), ple_norm_query(X) and ple_value e
+    Y = GateStreams of ple_norm_key(ple_key e), ple_norm_query(X) and ple_value e
     X += Y + silu(conv(ple_norm_conv(Y)))
 """
 
@@ -15,7 +15,7 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
-from ...kernels import ops
+from ...kernels import ops, stream_ops
 from ...kernels.memory import Buffer
 from ...kernels.ops import Op
 from ..files.model_file import Tensor
@@ -85,12 +85,12 @@ class NgramTable:
         ring = run.workspace.ring("n-gram ring", (self.taps - 1) * dilation, x.width)
 
         def normalize(part: str, given: Buffer, out: Buffer) -> Op:
-            return ops.NormalizeStreams(run.live, given, block.norm(part, x.width), streams, out)
+            return stream_ops.NormalizeStreams(run.live, given, block.norm(part, x.width), streams, out)
 
         yield ops.Project(run.live, rows, None, targets)
         yield normalize("ple_norm_key", keys, normed)
         yield normalize("ple_norm_query", x, queries)
-        yield ops.GateStreams(run.live, normed, queries, value, gated)
+        yield stream_ops.GateStreams(run.live, normed, queries, value, gated)
         yield ops.AddRows(run.live, x, gated, None, x)
         yield normalize("ple_norm_conv", gated, normed)
         yield ops.RingConvolve(run.table, normed, weights, dilation, ring, x, activated=True, accumulate=True)

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from ...kernels import ops
+from ...kernels import ops, sparse_ops
 from ...kernels.memory import I32, U8, Buffer
-from ...kernels.ops import KEY_BLOCK, MAX_SPARSE_GROUP, BlockKeys, Op
+from ...kernels.ops import Op
+from ...kernels.sparse_ops import KEY_BLOCK, MAX_SPARSE_GROUP, BlockKeys
 from .attention import AttentionSpec, read_attention, rope_of
 from .block import Block
 from .source import Source
@@ -22,7 +23,7 @@ MOST_KEYS = 16384
 class SparseAttentionSpec(AttentionSpec):
     """Gated attention with head norms, on x as it is given.
 
-    A row sees its unfinished block and the `blocks` best of the complete ones, as ops.ChooseBlocks says.
+    A row sees its unfinished block and the `blocks` best of the complete ones, as ChooseBlocks says.
     """
 
     index_heads: int
@@ -48,12 +49,18 @@ class SparseAttentionSpec(AttentionSpec):
         ring = workspace.ring(f"block ring {block.index}", KEY_BLOCK - 1, self.index_dim + rope.angles.width)
 
         yield ops.Project(run.live, x, None, tuple(targets))
-        yield ops.StoreSparseKv(table, k, v, block.norm("attn_k_norm", dim), rope, cache)
-        yield ops.StoreBlockKeys(table, index_k, block.norm("indexer.k_norm", keys.dim), rope, keys, ring)
+        yield sparse_ops.StoreSparseKv(table, k, v, block.norm("attn_k_norm", dim), rope, cache)
+        yield sparse_ops.StoreBlockKeys(
+            table, index_k, block.norm("indexer.k_norm", keys.dim), rope, keys, ring
+        )
         if not store_only:
             chosen, q_norm = replace(chosen, dtype=I32), block.norm("attn_q_norm", dim)
-            yield ops.ChooseBlocks(table, index_q, block.norm("indexer.q_norm", keys.dim), rope, keys, chosen)
-            yield ops.SparseAttend(table, q, q_norm, rope, cache, self.heads, chosen, mixed, self.first_key)
+            yield sparse_ops.ChooseBlocks(
+                table, index_q, block.norm("indexer.q_norm", keys.dim), rope, keys, chosen
+            )
+            yield sparse_ops.SparseAttend(
+                table, q, q_norm, rope, cache, self.heads, chosen, mixed, self.first_key
+            )
             yield block.add(x, "attn_output", mixed)
 
 

@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from ...kernels import ops
+from ...kernels import ops, stream_ops
 from ...kernels.memory import Buffer
 from ...kernels.ops import Op, Target
 from .block import Block
@@ -48,11 +48,13 @@ class Streams:
         # Every use of N divides it by S, so the norm's weights do that.
         norm = source.norm(f"{name}_norm", streams.width)
         weights = source.derived(f"{name}_norm / streams", lambda: norm.weight.values / self.count)
-        yield ops.NormalizeStreams(run.live, streams, replace(norm, weight=weights), self.count, normed)
+        yield stream_ops.NormalizeStreams(
+            run.live, streams, replace(norm, weight=weights), self.count, normed
+        )
         yield ops.Project(run.live, normed, None, down)
-        yield ops.Silu(run.live, down[0].out, active)
+        yield stream_ops.Silu(run.live, down[0].out, active)
         yield ops.Project(run.live, active, None, (up,))
-        yield ops.MixStreams(run.live, normed, gates, out)
+        yield stream_ops.MixStreams(run.live, normed, gates, out)
 
     def branch_input(self, block: Block, part: str, u: Buffer) -> Iterator[Op]:
         """Also leaves the gates through which the branch writes."""
@@ -68,7 +70,7 @@ class Streams:
         u, y = run.buffer("x", block.width), run.buffer("branch", block.width)
         yield from self.branch_input(block, part, u)
         yield from branch.ops(replace(block, out=y), u)
-        yield ops.AddToStreams(run.live, self.residual(run, block.width), self._shares(block), y)
+        yield stream_ops.AddToStreams(run.live, self.residual(run, block.width), self._shares(block), y)
 
     def _shares(self, block: Block) -> Buffer:
         return block.run.buffer("stream shares", self.count)

@@ -8,11 +8,12 @@ from functools import partial
 
 import numpy as np
 
-from .. import ops
+from .. import ops, sparse_ops
 from ..arithmetic import rope_frequencies
 from ..backend import Backend, Program
 from ..memory import I32, U8, Buffer, round_up
-from ..ops import KEY_BLOCK, BlockKeys, CacheType, KvCache
+from ..ops import CacheType, KvCache
+from ..sparse_ops import KEY_BLOCK, BlockKeys
 from ..table import StepTable, bucket_for
 from .check import Check, CheckResult
 from .mixers import ATTENTION_TOLERANCE
@@ -62,8 +63,8 @@ class _Indexer:
         rope = ops.Rope(self.angles.take(n), False)
         return [
             ops.Angles(table, tuple(turns), rope.angles),
-            ops.StoreBlockKeys(table, self.k.take(n), norms[0], rope, self.keys, self.ring),
-            ops.ChooseBlocks(table, self.q.take(n), norms[1], rope, self.keys, self.chosen.take(n)),
+            sparse_ops.StoreBlockKeys(table, self.k.take(n), norms[0], rope, self.keys, self.ring),
+            sparse_ops.ChooseBlocks(table, self.q.take(n), norms[1], rope, self.keys, self.chosen.take(n)),
         ]
 
 
@@ -125,8 +126,8 @@ def _attention(
         rope = ops.Rope(angles.take(n), False)
         return [
             ops.Angles(table, tuple(rope_frequencies(1e4, dim // 8)), rope.angles),
-            ops.StoreSparseKv(table, k.take(n), v.take(n), k_norm, rope, cache),
-            ops.SparseAttend(
+            sparse_ops.StoreSparseKv(table, k.take(n), v.take(n), k_norm, rope, cache),
+            sparse_ops.SparseAttend(
                 table, q.take(n), q_norm, rope, cache, heads, chosen.take(n), out.take(n), first_key
             ),
         ]

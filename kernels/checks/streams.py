@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
-from .. import ops
+from .. import ops, stream_ops
 from ..backend import Backend, Program
 from ..memory import Buffer, TensorType
 from ..table import StepTable, bucket_for
@@ -25,15 +25,15 @@ def _streams(count: int, width: int, backend: Backend) -> CheckResult:
 
     def program(table: StepTable) -> Program:
         n, live = table.rows.rows, table.live_rows
-        add = ops.AddToStreams(live, x.take(n), shares.take(n), y.take(n))
+        add = stream_ops.AddToStreams(live, x.take(n), shares.take(n), y.take(n))
         return [
             add,
-            ops.NormalizeStreams(live, x.take(n), norm, count, normed.take(n)),
+            stream_ops.NormalizeStreams(live, x.take(n), norm, count, normed.take(n)),
             add,
-            ops.MixStreams(live, normed.take(n), gates.take(n), mixed.take(n)),
-            ops.Silu(live, mixed.take(n), active.take(n)),
-            ops.NormalizeStreams(live, gates.take(n), norm, count, again.take(n)),
-            ops.GateStreams(live, normed.take(n), again.take(n), y.take(n), gated.take(n)),
+            stream_ops.MixStreams(live, normed.take(n), gates.take(n), mixed.take(n)),
+            stream_ops.Silu(live, mixed.take(n), active.take(n)),
+            stream_ops.NormalizeStreams(live, gates.take(n), norm, count, again.take(n)),
+            stream_ops.GateStreams(live, normed.take(n), again.take(n), y.take(n), gated.take(n)),
         ]
 
     inputs = {buffer: normal_rows(make.rng, buffer.width, SHORT) for buffer in (x, gates, y, shares)}
@@ -54,9 +54,9 @@ def _handoffs(backend: Backend) -> CheckResult:
     def program(table: StepTable) -> Program:
         n, live = table.rows.rows, table.live_rows
         givers: list[ops.Op] = [
-            ops.NormalizeStreams(live, x.take(n), norm, count, normed.take(n)),
-            ops.Silu(live, low.take(n), active.take(n)),
-            ops.MixStreams(live, normed.take(n), gates.take(n), mixed.take(n)),
+            stream_ops.NormalizeStreams(live, x.take(n), norm, count, normed.take(n)),
+            stream_ops.Silu(live, low.take(n), active.take(n)),
+            stream_ops.MixStreams(live, normed.take(n), gates.take(n), mixed.take(n)),
             ops.RingConvolve(table, y.take(n), taps, 1, ring, convolved.take(n)),
         ]
         takers = [

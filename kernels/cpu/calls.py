@@ -6,7 +6,7 @@ from array import array
 from dataclasses import dataclass, field, replace
 from typing import Annotated
 
-from .. import encoder_ops, ops
+from .. import encoder_ops, ops, sparse_ops, stream_ops
 from ..memory import Buffer, Matrix, Region, Weight
 from ..structs import SPLICED, Dialect, Member, Pointer, address, number, pointer, structure
 
@@ -131,7 +131,7 @@ class DeltaNetCall:
 
 @dataclass(frozen=True)
 class ChooseBlocksCall:
-    op: Annotated[ops.ChooseBlocks, SPLICED]
+    op: Annotated[sparse_ops.ChooseBlocks, SPLICED]
     queries: FloatsAt  # [SPARSE_ROWS][q's width], as they meet the keys
     scores: FloatsAt  # [SPARSE_ROWS][most_blocks]
     most_blocks: int
@@ -139,7 +139,7 @@ class ChooseBlocksCall:
 
 @dataclass(frozen=True)
 class SparseAttendCall:
-    op: Annotated[ops.SparseAttend, SPLICED]
+    op: Annotated[sparse_ops.SparseAttend, SPLICED]
     partials: FloatsAt  # [SPARSE_ROWS][heads][segments] softmax states
     segments: int
 
@@ -195,14 +195,14 @@ FUNCTIONS: dict[str, type] = {
     "attend": AttendCall,
     "delta_net": DeltaNetCall,
     "ring_convolve": ops.RingConvolve,
-    "silu": ops.Silu,
-    "normalize_streams": ops.NormalizeStreams,
-    "mix_streams": ops.MixStreams,
-    "add_to_streams": ops.AddToStreams,
-    "gate_streams": ops.GateStreams,
-    "store_block_keys": ops.StoreBlockKeys,
+    "silu": stream_ops.Silu,
+    "normalize_streams": stream_ops.NormalizeStreams,
+    "mix_streams": stream_ops.MixStreams,
+    "add_to_streams": stream_ops.AddToStreams,
+    "gate_streams": stream_ops.GateStreams,
+    "store_block_keys": sparse_ops.StoreBlockKeys,
     "choose_blocks": ChooseBlocksCall,
-    "store_sparse_kv": ops.StoreSparseKv,
+    "store_sparse_kv": sparse_ops.StoreSparseKv,
     "sparse_attend": SparseAttendCall,
     "remember": ops.Remember,
     "pair_with_previous": ops.PairWithPrevious,

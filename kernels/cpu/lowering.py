@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import ops
+from .. import ops, sparse_ops
 from ..encoder_ops import AttendWithin
 from ..memory import Region, Vector
 from . import calls, scratch
@@ -67,9 +67,9 @@ class CpuLowering:
                     ring_length=op.state.ring_length(drafts),
                     log_length=op.state.log_length(drafts),
                 )
-            case ops.ChooseBlocks():
+            case sparse_ops.ChooseBlocks():
                 return calls.ChooseBlocksCall(op, areas["queries"], areas["scores"], op.keys.most_blocks)
-            case ops.SparseAttend():
+            case sparse_ops.SparseAttend():
                 return calls.SparseAttendCall(op, areas["partials"], scratch.sparse_segments(op))
             case ops.Sample():
                 return calls.SampleCall(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from .. import ops
+from .. import ops, sparse_ops
 from ..encoder_ops import BLOCK_ROWS, AttendWithin
 from ..memory import ALIGNMENT, FLOAT_TYPES, Matrix, TensorType, round_up
 from .calls import panels
@@ -63,8 +63,8 @@ def attention_split(op: ops.Attend) -> tuple[int, int]:
     return min(op.q.rows, SPLIT_ROWS), min(-(-op.cache.context // SEGMENT), WAVE_SEGMENTS)
 
 
-def sparse_segments(op: ops.SparseAttend) -> int:
-    return -(-(op.chosen.width + 1) * ops.KEY_BLOCK // SEGMENT)
+def sparse_segments(op: sparse_ops.SparseAttend) -> int:
+    return -(-(op.chosen.width + 1) * sparse_ops.KEY_BLOCK // SEGMENT)
 
 
 def padded_vocabulary(op: ops.Sample) -> int:
@@ -102,10 +102,10 @@ def _areas(op: ops.Op, threads: int) -> Areas:
             return {
                 "partials": rows * op.heads * (1 + wave) * (SOFTMAX_HEADER_FLOATS + op.cache.value_dim) * 4
             }
-        case ops.ChooseBlocks():
+        case sparse_ops.ChooseBlocks():
             rows = min(op.q.rows, SPARSE_ROWS)
             return {"queries": rows * op.q.width * 4, "scores": rows * op.keys.most_blocks * 4}
-        case ops.SparseAttend():
+        case sparse_ops.SparseAttend():
             states = min(op.q.rows, SPARSE_ROWS) * op.heads * sparse_segments(op)
             return {"partials": states * (SOFTMAX_HEADER_FLOATS + op.cache.head_dim) * 4}
         case ops.Sample():

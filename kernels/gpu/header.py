@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import cache
 
-from .. import ops, table
+from .. import ops, sparse_ops, stream_ops, table
 from . import encoder, small_ops, sparse
 from .arguments import HIP
 from .matmul import experts, heads, layout, operand, parts, products, shapes
@@ -29,13 +29,13 @@ STRUCTS = (
     attention.MergeArguments,
     delta_net.DeltaArguments,
     ops.RingConvolve,
-    ops.Silu,
-    ops.NormalizeStreams,
-    ops.MixStreams,
-    ops.AddToStreams,
-    ops.GateStreams,
-    ops.StoreBlockKeys,
-    ops.StoreSparseKv,
+    stream_ops.Silu,
+    stream_ops.NormalizeStreams,
+    stream_ops.MixStreams,
+    stream_ops.AddToStreams,
+    stream_ops.GateStreams,
+    sparse_ops.StoreBlockKeys,
+    sparse_ops.StoreSparseKv,
     sparse.ChooseArguments,
     sparse.SparseArguments,
     experts.RoutingArguments,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import assert_never
 
-from .. import ops
+from .. import ops, sparse_ops, stream_ops
 from ..backend import Program
 from ..encoder_ops import EncoderOp
 from . import encoder, matmul, mixers, pointwise, small_ops, sparse, streams
@@ -45,9 +45,20 @@ def _lower_op(lowering: Lowering, op: ops.Op) -> None:
             mixers.lower_delta_net(lowering, op)
         case ops.RingConvolve():
             streams.lower_ring_convolve(lowering, op)
-        case ops.Silu() | ops.NormalizeStreams() | ops.MixStreams() | ops.AddToStreams() | ops.GateStreams():
+        case (
+            stream_ops.Silu()
+            | stream_ops.NormalizeStreams()
+            | stream_ops.MixStreams()
+            | stream_ops.AddToStreams()
+            | stream_ops.GateStreams()
+        ):
             streams.lower(lowering, op)
-        case ops.StoreBlockKeys() | ops.ChooseBlocks() | ops.StoreSparseKv() | ops.SparseAttend():
+        case (
+            sparse_ops.StoreBlockKeys()
+            | sparse_ops.ChooseBlocks()
+            | sparse_ops.StoreSparseKv()
+            | sparse_ops.SparseAttend()
+        ):
             sparse.lower(lowering, op)
         case ops.StoreKv():
             mixers.lower_store_kv(lowering, op)

@@ -6,18 +6,16 @@ import math
 from dataclasses import dataclass
 from typing import Annotated
 
-from .. import ops
+from .. import sparse_ops
 from ..arithmetic import log
 from ..memory import F32, Buffer
-from ..ops import KEY_BLOCK
+from ..sparse_ops import KEY_BLOCK, SparseOp
 from ..structs import SPLICED, Pointer
 from ..table import PAGE_TOKENS
 from .launch import Kernel, Launch, Lowering
 from .matmul.operand import operand_for_next
 from .mixers.common import WAVE, divide_up
 from .mixers.segments import SOFTMAX_BYTES
-
-SparseOp = ops.StoreBlockKeys | ops.ChooseBlocks | ops.StoreSparseKv | ops.SparseAttend
 
 THREADS = 256  # with 16 keys for each wave, it fixes the segments, and so the bits
 SEGMENT_KEYS = THREADS // WAVE * 16
@@ -29,7 +27,7 @@ FINISH_THREADS = 128
 
 @dataclass(frozen=True)
 class ChooseArguments:
-    op: Annotated[ops.ChooseBlocks, SPLICED]
+    op: Annotated[sparse_ops.ChooseBlocks, SPLICED]
     scores: Annotated[Buffer, Pointer("float")]  # [rows][most_blocks]
     most_blocks: int
     first_row: int  # of those whose turn it is
@@ -39,7 +37,7 @@ class ChooseArguments:
 
 @dataclass(frozen=True)
 class SparseArguments:
-    op: Annotated[ops.SparseAttend, SPLICED]
+    op: Annotated[sparse_ops.SparseAttend, SPLICED]
     sums: Annotated[Buffer, Pointer("float")]  # [row][place][head][dimension]
     softmax: Annotated[Buffer, Pointer("struct Softmax")]  # [row][place][head]
     places: int  # one for each segment, or if unsplit 1
@@ -48,19 +46,19 @@ class SparseArguments:
 
 def lower(lowering: Lowering, op: SparseOp) -> None:
     match op:
-        case ops.StoreBlockKeys():
+        case sparse_ops.StoreBlockKeys():
             kernel = Kernel.of("sparse/store_block_keys.hip", "store_block_keys", **_head_macros(op))
             lowering.emit(Launch(kernel, (1, op.k.rows, 1), WAVE, (op,)))
-        case ops.StoreSparseKv():
+        case sparse_ops.StoreSparseKv():
             kernel = Kernel.of("sparse/store_kv.hip", "store_sparse_kv", **_head_macros(op))
             lowering.emit(Launch(kernel, (op.cache.heads, op.k.rows, 1), 2 * WAVE, (op,)))
-        case ops.ChooseBlocks():
+        case sparse_ops.ChooseBlocks():
             _lower_choice(lowering, op)
-        case ops.SparseAttend():
+        case sparse_ops.SparseAttend():
             _lower_attend(lowering, op)
 
 
-def _lower_choice(lowering: Lowering, op: ops.ChooseBlocks) -> None:
+def _lower_choice(lowering: Lowering, op: sparse_ops.ChooseBlocks) -> None:
     blocks, count = op.keys.most_blocks, op.q.rows
     at_once = min(count, max(SCORES_BYTES // (blocks * F32.itemsize), TILE_ROWS))
     scores = lowering.scratch.take("block scores", at_once * blocks * F32.itemsize)
@@ -81,7 +79,7 @@ def _lower_choice(lowering: Lowering, op: ops.ChooseBlocks) -> None:
         lowering.emit(Launch(select, (1, rows, 1), threads, arguments))
 
 
-def _lower_attend(lowering: Lowering, op: ops.SparseAttend) -> None:
+def _lower_attend(lowering: Lowering, op: sparse_ops.SparseAttend) -> None:
     cache, count = op.cache, op.out.rows
     segments = divide_up((op.chosen.width + 1) * KEY_BLOCK, SEGMENT_KEYS)
     places = segments if count <= SPLIT_ROWS else 1
@@ -102,7 +100,7 @@ def _lower_attend(lowering: Lowering, op: ops.SparseAttend) -> None:
 
 def _head_macros(op: SparseOp) -> dict[str, int]:
     """Those of hip/mixers/heads.h."""
-    if isinstance(op, ops.StoreSparseKv | ops.SparseAttend):
+    if isinstance(op, sparse_ops.StoreSparseKv | sparse_ops.SparseAttend):
         dim, types = op.cache.head_dim, (op.cache.key_type, op.cache.value_type)
     else:
         dim, types = op.keys.dim, ("f16", "f16")

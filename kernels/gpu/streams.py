@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from .. import ops
+from .. import ops, stream_ops
+from ..stream_ops import StreamOp
 from .launch import Argument, Kernel, Launch, Lowering
 from .matmul.operand import operand_for_next
 from .matmul.products import ROW_THREADS
 from .mixers.common import divide_up
-
-StreamOp = ops.Silu | ops.NormalizeStreams | ops.MixStreams | ops.AddToStreams | ops.GateStreams
 
 
 def lower(lowering: Lowering, op: StreamOp) -> None:
@@ -17,22 +16,25 @@ def lower(lowering: Lowering, op: StreamOp) -> None:
         lowering.emit(Launch(kernel, (parts, rows, 1), ROW_THREADS, (op, *others)))
 
     match op:
-        case ops.Silu() | ops.MixStreams():
-            entry = "apply_silu" if isinstance(op, ops.Silu) else "mix_streams"
+        case stream_ops.Silu() | stream_ops.MixStreams():
+            entry = "apply_silu" if isinstance(op, stream_ops.Silu) else "mix_streams"
             emit(entry, _parts(op.out.width), op.out.rows, operand_for_next(lowering, op.out))
-        case ops.AddToStreams():
+        case stream_ops.AddToStreams():
             after = lowering.following
-            if isinstance(after, ops.NormalizeStreams) and (after.x, after.streams) == (op.x, op.gates.width):
+            if isinstance(after, stream_ops.NormalizeStreams) and (after.x, after.streams) == (
+                op.x,
+                op.gates.width,
+            ):
                 lowering.handoffs["add to streams", lowering.index + 1] = op
             else:
                 emit("add_to_streams", op.gates.width, op.x.rows)
-        case ops.NormalizeStreams():
+        case stream_ops.NormalizeStreams():
             operand = operand_for_next(lowering, op.out)
             if added := lowering.handoffs.pop(("add to streams", lowering.index), None):
                 emit("add_and_normalize_streams", op.streams, op.x.rows, operand, added)
             else:
                 emit("normalize_streams", op.streams, op.x.rows, operand)
-        case ops.GateStreams():
+        case stream_ops.GateStreams():
             emit("gate_streams", op.out.width // op.value.width, op.out.rows)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import ops
+from .. import ops, sparse_ops, stream_ops
 from ..backend import DeviceMemory, KernelCall, Plan, Program, StagingBlock
 from ..memory import Buffer, Matrix, Region, Weight
 from ..staging import HostStaging
@@ -33,15 +33,15 @@ _RUN: dict[type, Callable[[Host, Any], None]] = {
     ops.Attend: attention.attend,
     ops.DeltaNet: recurrent.delta_net,
     ops.RingConvolve: recurrent.ring_convolve,
-    ops.Silu: streams.apply_silu,
-    ops.NormalizeStreams: streams.normalize,
-    ops.MixStreams: streams.mix,
-    ops.AddToStreams: streams.add,
-    ops.GateStreams: streams.gate,
-    ops.StoreBlockKeys: sparse.store_block_keys,
-    ops.ChooseBlocks: sparse.choose_blocks,
-    ops.StoreSparseKv: sparse.store_kv,
-    ops.SparseAttend: sparse.attend,
+    stream_ops.Silu: streams.apply_silu,
+    stream_ops.NormalizeStreams: streams.normalize,
+    stream_ops.MixStreams: streams.mix,
+    stream_ops.AddToStreams: streams.add,
+    stream_ops.GateStreams: streams.gate,
+    sparse_ops.StoreBlockKeys: sparse.store_block_keys,
+    sparse_ops.ChooseBlocks: sparse.choose_blocks,
+    sparse_ops.StoreSparseKv: sparse.store_kv,
+    sparse_ops.SparseAttend: sparse.attend,
     ops.Remember: recurrent.remember,
     ops.PairWithPrevious: recurrent.pair_with_previous,
     ops.Sample: sampling.sample,

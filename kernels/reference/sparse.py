@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from .. import ops
+from .. import ops, sparse_ops
 from ..memory import Buffer
-from ..ops import KEY_BLOCK
+from ..sparse_ops import KEY_BLOCK
 from ..table import PAGE_TOKENS, StepTable
 from . import attention
 from .host import Array, Host, normalized, rows_of, sigmoid, softmax
@@ -24,11 +24,11 @@ def _rows(host: Host, table: StepTable) -> Iterator[tuple[int, int, Array]]:
         yield number, int(row["position"]), pages[sequences[row["sequence"]]["first_page"] :]
 
 
-def _block_keys(host: Host, keys: ops.BlockKeys) -> Array:
+def _block_keys(host: Host, keys: sparse_ops.BlockKeys) -> Array:
     return host.view(keys.pages).view(np.float16).reshape(-1, PAGE_BLOCKS, keys.dim)
 
 
-def store_block_keys(host: Host, op: ops.StoreBlockKeys) -> None:
+def store_block_keys(host: Host, op: sparse_ops.StoreBlockKeys) -> None:
     for sequence in host.sequences(op.table):
         ring, rows = host.view(op.ring)[sequence["slot"]].reshape(op.ring_length, -1), rows_of(sequence)
         entries = np.hstack([host.view(op.k)[rows], host.view(op.rope.angles)[rows]])
@@ -44,7 +44,7 @@ def store_block_keys(host: Host, op: ops.StoreBlockKeys) -> None:
                 _block_keys(host, op.keys)[row["page"], position % PAGE_TOKENS // KEY_BLOCK] = key[0, 0]
 
 
-def choose_blocks(host: Host, op: ops.ChooseBlocks) -> None:
+def choose_blocks(host: Host, op: sparse_ops.ChooseBlocks) -> None:
     count, chosen = host.count(op.table, "rows"), host.view(op.chosen)
     heads = host.view(op.q)[:count].reshape(count, -1, op.keys.dim)
     q = attention._rotated(host, normalized(heads, op.norm), op.rope).astype(np.float16).astype(np.float64)
@@ -56,11 +56,11 @@ def choose_blocks(host: Host, op: ops.ChooseBlocks) -> None:
         chosen[row] = np.pad(best, (0, op.chosen.width - len(best)))
 
 
-def store_kv(host: Host, op: ops.StoreSparseKv) -> None:
+def store_kv(host: Host, op: sparse_ops.StoreSparseKv) -> None:
     attention.store_kv(host, ops.StoreKv(op.table, op.k, op.v, op.norm, op.rope, op.cache))
 
 
-def attend(host: Host, op: ops.SparseAttend) -> None:
+def attend(host: Host, op: sparse_ops.SparseAttend) -> None:
     cache, count, dim = op.cache, host.count(op.table, "rows"), op.cache.head_dim
 
     def cached(side: Buffer, kind: ops.CacheType, pages: Array, positions: Array) -> Array:

@@ -20,7 +20,8 @@ from ...engine.models.source import Source
 from ...engine.models.sparse_attention import SparseAttentionSpec
 from ...engine.text.vocabulary import Vocabulary
 from ...kernels.errors import SamebitError
-from ...kernels.ops import DELTA_DIM, KEY_BLOCK
+from ...kernels.ops import DELTA_DIM
+from ...kernels.sparse_ops import KEY_BLOCK
 from ...kernels.storage import cache_dir
 from .cases import Case
 

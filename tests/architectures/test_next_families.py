@@ -154,7 +154,9 @@ def test_the_real_table_stays_on_disk_and_is_read_past_4_gib(tmp_path):
         file.write((np.float16(2).tobytes() + bytes(20)) * 5)
     assert table.values(rows).tolist() == [[0] * 2400 + [-32] * 160]
 
-    names = {weight.name for branch in model.layer(Pass.measuring(), 1).values() for weight in weights_of(branch)}
+    names = {
+        weight.name for branch in model.layer(Pass.measuring(), 1).values() for weight in weights_of(branch)
+    }
     assert "blk.1.ple_key.weight" in names and TABLE not in names
     os.truncate(path, tensor.offset + last * size + 1)
     with refused("truncated"):
@@ -172,7 +174,9 @@ def test_a_prompt_with_an_image_has_the_same_bits_in_chunks_with_drafts(generate
     files = {"model": str(generated("tiny-flash-next", True)), "mmproj": str(tower)}
     job, replies = pictures.job_of(list(range(300, 341)), pictures.noise(3, 5), [7, 8], max_tokens=8), []
     for draft, rows in (("none", 128), ("mtp", 7)):
-        options = EngineOptions(**files, device=device, context=128, parallel=1, draft=draft, batch_tokens=rows)
+        options = EngineOptions(
+            **files, device=device, context=128, parallel=1, draft=draft, batch_tokens=rows
+        )
         with closing(Engine.start(options)) as engine:
             replies += complete(engine, [job])
     assert replies[1].drafted and len(replies[0].tokens) == 8 and replies[0].tokens == replies[1].tokens

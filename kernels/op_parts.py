@@ -1,0 +1,56 @@
+"""What ops of several files are made of. Other code takes these from ops.py."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from .memory import Buffer, Vector
+from .structs import HOST_ONLY, Pointer
+from .table import PAGE_TOKENS
+
+CacheType = Literal["f16", "q8_0"]
+LiveCount = Annotated[Buffer, Pointer("const int")]  # how many rows are live
+
+
+@dataclass(frozen=True)
+class RmsNorm:
+    weight: Vector
+    eps: float
+
+
+@dataclass(frozen=True)
+class Rope:
+    """Rotates a head's first `angles.width` values, in pairs (2i, 2i+1) or (i, i + width/2)."""
+
+    angles: Buffer
+    adjacent_pairs: bool
+
+
+@dataclass(frozen=True)
+class KvCache:
+    """One layer's keys and values: uint8 buffers with a row for each page.
+
+    A row is `page_bytes` long, and its inner layout is the backend's. Writing one position leaves
+    the page's others as they were. Unwritten positions hold anything, and never reach a result.
+    """
+
+    keys: Buffer
+    values: Buffer
+    key_type: CacheType
+    value_type: CacheType
+    heads: int
+    head_dim: int
+    context: int  # no position reaches this
+    narrow_values: Annotated[int, HOST_ONLY] = 0  # a value's size, unless it is `head_dim`
+
+    DERIVED = ("value_dim",)
+
+    @property
+    def value_dim(self) -> int:
+        return self.narrow_values or self.head_dim
+
+    @staticmethod
+    def page_bytes(cache_type: CacheType, heads: int, head_dim: int) -> int:
+        head_bytes = 2 * head_dim if cache_type == "f16" else head_dim // 32 * 34
+        return PAGE_TOKENS * heads * head_bytes
