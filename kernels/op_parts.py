@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from .memory import Buffer, Vector
-from .structs import HOST_ONLY, Pointer
+from .structs import Pointer
 from .table import PAGE_TOKENS
 
 CacheType = Literal["f16", "q8_0"]
@@ -42,13 +42,13 @@ class KvCache:
     heads: int
     head_dim: int
     context: int  # no position reaches this
-    narrow_values: Annotated[int, HOST_ONLY] = 0  # a value's size, unless it is `head_dim`
+    latent: int = 0  # a key's last so many dimensions are its value, and `values` is `keys`; or 0
 
     DERIVED = ("value_dim",)
 
     @property
     def value_dim(self) -> int:
-        return self.narrow_values or self.head_dim
+        return self.latent or self.head_dim
 
     @staticmethod
     def page_bytes(cache_type: CacheType, heads: int, head_dim: int) -> int:

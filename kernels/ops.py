@@ -39,7 +39,7 @@ CONV_TAPS = 4
 DELTA_DIM = 128
 DELTA_RECORD = 2 * DELTA_DIM + 4  # floats, padded to 16 bytes
 HEAD_DIMS = (32, 64, 96, 128, 256, 512)
-LATENT_KEY, LATENT_VALUE = 576, 512  # the one shape of head whose values are narrower than its keys
+LATENT_KEY, LATENT_VALUE = 576, 512  # the one shape of a latent cache
 
 # Every kernel sees these.
 CONSTANTS = {
@@ -268,6 +268,7 @@ class StoreKv:
     """Writes rope(norm(k)) and v, head by head, at each row's position, rounded to the cache types.
 
     With a `value_eps`, v is first normalised, with no weight. `k` and `v` may be one buffer.
+    A latent cache takes no `v`.
     """
 
     table: StepTable

@@ -42,8 +42,8 @@ class LatentAttentionSpec(AttentionSpec):
         if not store_only:
             targets.append(block.target("attn_q_a", narrow))
         rope = rope_of(block, self.rope)
-        cache = run.workspace.kv_cache(block.index, 1, LATENT_KEY, value_dim=LATENT_VALUE)
-        store = ops.StoreKv(run.table, key, latent, None, rope, cache)
+        cache = run.workspace.latent_cache(block.index, LATENT_KEY, LATENT_VALUE)
+        store = ops.StoreKv(run.table, key, key, None, rope, cache)
 
         yield ops.Project(run.live, x, block.norm("attn_norm"), tuple(targets))
         yield ops.AddRows(run.live, None, latent, block.norm("attn_kv_a_norm", LATENT_VALUE), latent)

@@ -37,14 +37,17 @@ class Workspace:
             self._buffers[name, width] = padded.columns(width)
         return self._buffers[name, width]
 
-    def kv_cache(
-        self, layer: int | str, heads: int, head_dim: int, window: int = 0, value_dim: int = 0
-    ) -> KvCache:
+    def kv_cache(self, layer: int | str, heads: int, head_dim: int, window: int = 0) -> KvCache:
         types = self.capacity.key_type, self.capacity.value_type
         pool = self.pools.windows if self.capacity.slides(window) else self.pools.pages
         keys = pool.claim(f"keys {layer}", KvCache.page_bytes(types[0], heads, head_dim), U8)
-        values = pool.claim(f"values {layer}", KvCache.page_bytes(types[1], heads, value_dim or head_dim), U8)
-        return KvCache(keys, values, *types, heads, head_dim, self.capacity.context, value_dim)
+        values = pool.claim(f"values {layer}", KvCache.page_bytes(types[1], heads, head_dim), U8)
+        return KvCache(keys, values, *types, heads, head_dim, self.capacity.context)
+
+    def latent_cache(self, layer: int, key_dim: int, value_dim: int) -> KvCache:
+        kind = self.capacity.key_type
+        keys = self.pools.pages.claim(f"keys {layer}", KvCache.page_bytes(kind, 1, key_dim), U8)
+        return KvCache(keys, keys, kind, kind, 1, key_dim, self.capacity.context, value_dim)
 
     def delta_state(self, layer: int, channels: int, heads: int) -> DeltaState:
         drafts = self.capacity.logged_rows

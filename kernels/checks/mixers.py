@@ -57,8 +57,8 @@ class Heads:
     magnitude: float = 1.0  # of the angles; 0 for no rope
 
     @property
-    def value_dim(self) -> int:
-        return ops.LATENT_VALUE if self.dim == ops.LATENT_KEY else self.dim
+    def latent(self) -> int:
+        return ops.LATENT_VALUE if self.dim == ops.LATENT_KEY else 0
 
     def __str__(self) -> str:
         options = "-gated" * self.gated + "-from1" * self.first_key + f"-by{self.scale}" * bool(self.scale)
@@ -77,21 +77,20 @@ class AttentionLayer:
     def __init__(self, shape: Heads, lengths: Sequence[int], rows: int) -> None:
         make, dim = Operands(), shape.dim
         self.shape, self.rng = shape, make.rng
-        sides = (shape.key_type, dim), (shape.value_type, shape.value_dim)
-        sizes = [KvCache.page_bytes(kind, shape.kv_heads, size) for kind, size in sides]
+        types, latent = (shape.key_type, shape.value_type), shape.latent
+        sizes = [KvCache.page_bytes(kind, shape.kv_heads, dim) for kind in types]
         pool = Buffer.new(
             "pages", pages_needed(lengths), 256 + sum(round_up(size, 256) for size in sizes), U8
         )
         keys, values = pool.columns(sizes[0], 256), pool.columns(sizes[1], 256 + round_up(sizes[0], 256))
         context = max(lengths) + 16
-        types, narrow = (shape.key_type, shape.value_type), shape.value_dim if shape.value_dim < dim else 0
-        self.cache = KvCache(keys, values, *types, shape.kv_heads, dim, context, narrow)
+        self.cache = KvCache(keys, keys if latent else values, *types, shape.kv_heads, dim, context, latent)
         self.q = make.activations(rows, shape.heads * dim * (1 + shape.gated))
-        self.k, self.v = (make.activations(rows, shape.kv_heads * size) for _, size in sides)
-        if shape.keys_as_values:
+        self.k, self.v = (make.activations(rows, shape.kv_heads * dim) for _ in range(2))
+        if shape.keys_as_values or latent:
             self.v = self.k
-        self.out = make.activations(rows, shape.heads * shape.value_dim)
-        self.angles = make.activations(rows, dim // 4 if shape.gated else dim - narrow)
+        self.out = make.activations(rows, shape.heads * self.cache.value_dim)
+        self.angles = make.activations(rows, dim // 4 if shape.gated else dim - latent)
         # The gain makes a few keys matter, so that losing one shows.
         self.q_norm = make.norm(dim, 2.0) if shape.gated else None
         self.k_norm = make.norm(dim) if shape.gated else None

@@ -55,7 +55,8 @@ def store_kv(host: Host, op: ops.StoreKv) -> None:
         v = v / np.sqrt(np.square(v, dtype=np.float64).mean(-1, keepdims=True) + op.value_eps)
     places = rows["page"], rows["position"] % PAGE_TOKENS
     _pages(host, cache.keys)[places] = _encoded(k, cache.key_type)
-    _pages(host, cache.values)[places] = _encoded(v, cache.value_type)
+    if not cache.latent:
+        _pages(host, cache.values)[places] = _encoded(v, cache.value_type)
 
 
 def _shares(scores: Array, sinks: Vector | None) -> Array:
@@ -76,7 +77,7 @@ def attend(host: Host, op: ops.Attend) -> None:
         places, shape = (pages, positions % PAGE_TOKENS), (len(positions), cache.heads)
         k = _decoded(_pages(host, cache.keys)[places], cache.key_type).reshape(*shape, dim).transpose(1, 2, 0)
         v = _decoded(_pages(host, cache.values)[places], cache.value_type)
-        v = v.reshape(*shape, cache.value_dim).transpose(1, 0, 2)
+        v = v.reshape(*shape, dim)[..., -cache.value_dim :].transpose(1, 0, 2)
         for position, row in enumerate(range(count)[rows_of(sequence)], sequence["start"]):
             end = position + 1 - first
             ahead = host.records(op.images, IMAGE_ROW)["ahead"][row] if op.images else 0

@@ -140,7 +140,7 @@ def _threads(dim: int) -> int:
 def _shared_bytes(gpu: Gpu, op: Attend, queries: int) -> int:
     """The size of `Shared` in phases.h."""
     cache = op.cache
-    page = (cache.keys.width + cache.values.width) // cache.heads
+    page = (cache.keys.width + (0 if cache.latent else cache.values.width)) // cache.heads
     staged, padding = (32, 4) if gpu.vendor == "amd" else (page, 16)
     halves = cache.head_dim + PAGE_TOKENS
     floats = _threads(cache.head_dim) // 128 * (PAGE_TOKENS + padding) + 8 + bool(op.images)
@@ -170,7 +170,7 @@ def _store_macros(op: StoreKv | None) -> dict[str, int]:
 def _head_macros(op: StoreKv | Attend) -> dict[str, int]:
     return {
         "DIM": op.cache.head_dim,
-        **({"VALUE_DIM": op.cache.narrow_values} if op.cache.narrow_values else {}),
+        **({"VALUE_DIM": op.cache.latent} if op.cache.latent else {}),
         "NORMED": int(op.norm is not None),
         "ROTATED": op.rope.angles.width if op.rope else 0,
         "ADJACENT_PAIRS": int(bool(op.rope and op.rope.adjacent_pairs)),

@@ -3,6 +3,7 @@
 
 #include "../float_panel.h"
 #include "kv_cache.h"
+#include "latent_values.h"
 
 #define TILE 32
 
@@ -144,8 +145,9 @@ static void weigh(float *scores, long first, long end, float scale, Softmax *sta
 static void sum_values(const AttendCall *op, const Tile *tile, float weights[][SCORE_STRIDE], long start,
                        long end, float *sums, long stride) {
   const CacheSide *side = VALUES(op->cache);
-  const long strips = side->size / PANEL, panel_bytes = 2 * square_bytes(side);
+  const long strips = op->cache.value_dim / PANEL, panel_bytes = 2 * square_bytes(side);
   float expanded[PAGE_TOKENS * PANEL] ALIGNED;
+  uint8_t transposed[PAGE_TOKENS * PANEL * 2] ALIGNED;
   for (long base = first_read(op, tile, start, PAGE_TOKENS); base < end; base += PAGE_TOKENS) {
     const long page_end = base + PAGE_TOKENS;
     const long last_first = max_of(base, first_key_of(op, tile, tile->count - 1));
@@ -161,6 +163,10 @@ static void sum_values(const AttendCall *op, const Tile *tile, float weights[][S
           .out_stride = stride,
           .accumulate = true,
       };
+      if (op->cache.latent) {
+        latent_values(&op->cache, page, strip, transposed);
+        panel = transposed;
+      }
       if (side->quantized) {
         expand(panel, 2, false, product.upcoming, expanded);
         panel = product.upcoming = (const uint8_t *)expanded;

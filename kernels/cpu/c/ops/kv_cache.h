@@ -2,7 +2,7 @@
 //
 // One head's part of a page is a run of float panels, so that attention is two panel products.
 // Keys are [2 halves of the page][head_dim][32 positions]: each lane scores a position. Values are
-// [value_dim / 32][64 positions][32 dimensions]: each lane sums a dimension. Both are cut into
+// [head_dim / 32][64 positions][32 dimensions]: each lane sums a dimension. Both are cut into
 // squares of 32 x 32; a q8_0 square is its codes, followed by an f16 scale for each position.
 #pragma once
 
@@ -16,7 +16,7 @@ typedef struct {
 } CacheSide;
 
 #define KEYS(cache) (&(CacheSide){(cache).keys, (cache).key_type == KEY_TYPE_Q8_0, (cache).head_dim})
-#define VALUES(cache) (&(CacheSide){(cache).values, (cache).value_type == VALUE_TYPE_Q8_0, (cache).value_dim})
+#define VALUES(cache) (&(CacheSide){(cache).values, (cache).value_type == VALUE_TYPE_Q8_0, (cache).head_dim})
 
 INLINE long square_bytes(const CacheSide *side) { return side->quantized ? SQUARE + 2 * PANEL : 2 * SQUARE; }
 

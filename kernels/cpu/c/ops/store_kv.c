@@ -22,14 +22,14 @@ static void store_task(const void *context, long index, int thread) {
   const StoreKv *op = context;
   const KvCache *cache = &op->cache;
   const long head = index % cache->heads, first = index / cache->heads * STORE_ROWS;
-  const long size = cache->head_dim, strips = size / PANEL, value_size = cache->value_dim;
+  const long size = cache->head_dim, strips = size / PANEL;
   for (long row = first; row < min_of(first + STORE_ROWS, op->table.counts->rows); row++) {
     float key[MAX_HEAD_DIM] ALIGNED, value[MAX_HEAD_DIM] ALIGNED;
     normalize_and_rotate(op->norm, &op->rope, row, (float *)row_at(op->k, row) + head * size, size, key);
-    memcpy(value, (float *)row_at(op->v, row) + head * value_size, value_size * sizeof(float));
+    if (!cache->latent) memcpy(value, (float *)row_at(op->v, row) + head * size, size * sizeof(float));
     if (op->value_eps) {
-      const float factor = 1.0f / sqrtf(sum_of_squares(value, value_size) / value_size + (float)op->value_eps);
-      for (long i = 0; i < value_size; i += LANES) store(value + i, load(value + i) * factor);
+      const float factor = 1.0f / sqrtf(sum_of_squares(value, size) / size + (float)op->value_eps);
+      for (long i = 0; i < size; i += LANES) store(value + i, load(value + i) * factor);
     }
     Row at = op->table.rows[row];
     long half = at.position % PAGE_TOKENS / PANEL, position = at.position % PANEL;
@@ -37,10 +37,9 @@ static void store_task(const void *context, long index, int thread) {
     uint8_t *values = head_in_page(VALUES(*cache), at.page, head);
     for (long strip = 0; strip < strips; strip++) {
       uint8_t *key_square = keys + (half * strips + strip) * square_bytes(KEYS(*cache));
-      store_in_square(KEYS(*cache), key_square, position, true, key + strip * PANEL);
-    }
-    for (long strip = 0; strip < value_size / PANEL; strip++) {
       uint8_t *value_square = values + (2 * strip + half) * square_bytes(VALUES(*cache));
+      store_in_square(KEYS(*cache), key_square, position, true, key + strip * PANEL);
+      if (cache->latent) continue;
       store_in_square(VALUES(*cache), value_square, position, false, value + strip * PANEL);
     }
   }

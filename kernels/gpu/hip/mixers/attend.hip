@@ -26,7 +26,7 @@ DEV void store_new_rows(const StoreKv& store, const Task& task, const int* pages
   __syncthreads();
 }
 
-template <class Side> DEV void prefetch_page(const Side& pool, int page, int kv_head) {
+template <bool Q8> DEV void prefetch_page(const Pages<Q8>& pool, int page, int kv_head) {
   NO_UNROLL for (int at = threadIdx.x * 128; at < pool.HEAD_BYTES; at += BLOCK_THREADS * 128)
     prefetch(pool.head(page, kv_head) + at);
 }

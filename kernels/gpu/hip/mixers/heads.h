@@ -6,9 +6,9 @@
 // Dimension 32 i + lane of a head, for each i.
 struct Head { float at[DIM_BLOCKS]; };
 
-template <int BLOCKS = DIM_BLOCKS> DEV Head load_head(const float* x, int lane) {
+DEV Head load_head(const float* x, int lane) {
   Head head;
-  UNROLL for (int i = 0; i < BLOCKS; i++) head.at[i] = x[i * WAVE + lane];
+  UNROLL for (int i = 0; i < DIM_BLOCKS; i++) head.at[i] = x[i * WAVE + lane];
   return head;
 }
 
@@ -67,17 +67,16 @@ DEV void store_key(const StoreKv& op, int row, Row place, int kv_head, int lane)
 }
 
 DEV void store_value(const StoreKv& op, int row, Row place, int kv_head, int lane) {
-  Head value = load_head<VALUE_BLOCKS>(op.v[row] + kv_head * VALUE_DIM, lane);
+  if constexpr (LATENT) return;
+  Head value = load_head(op.v[row] + kv_head * DIM, lane);
   if constexpr (VALUES_NORMED) {
     float squares = 0;
-    UNROLL for (int i = 0; i < VALUE_BLOCKS; i++) squares = fused(value.at[i], value.at[i], squares);
-    const float scale = rms_scale(wave_sum(squares), VALUE_DIM, op.value_eps);
-    UNROLL for (int i = 0; i < VALUE_BLOCKS; i++) value.at[i] *= scale;
+    UNROLL for (int i = 0; i < DIM_BLOCKS; i++) squares = fused(value.at[i], value.at[i], squares);
+    const float scale = rms_scale(wave_sum(squares), DIM, op.value_eps);
+    UNROLL for (int i = 0; i < DIM_BLOCKS; i++) value.at[i] *= scale;
   }
   const int position = (u32)place.position % PAGE_TOKENS;
   u8* head = Cache(op.cache).values.head(place.page, kv_head);
-  UNROLL for (int i = 0; i < VALUE_BLOCKS; i++) {
-    const int element = value_element(position, i * WAVE + lane);
-    store_dims<VALUES_Q8, VALUE_DIM>(head, position, i, element, value.at[i], lane);
-  }
+  UNROLL for (int i = 0; i < DIM_BLOCKS; i++)
+    store_dims<VALUES_Q8>(head, position, i, value_element(position, i * WAVE + lane), value.at[i], lane);
 }

@@ -1,4 +1,4 @@
-// The layout of the KV cache. Macros: DIM, VALUE_DIM if that differs, and KEYS_Q8 and VALUES_Q8 (0 for f16).
+// The layout of the KV cache. Macros: DIM, KEYS_Q8 and VALUES_Q8 (0 for f16), and for latent.h VALUE_DIM.
 //
 // A page holds one head after another, as the cache side of matrix tiles (tiles.h): keys as blocks
 // of 16 positions by 32 dimensions, values as blocks of 16 dimensions by 32 positions. In q8_0 the
@@ -10,25 +10,22 @@
 #ifndef VALUE_DIM
 #define VALUE_DIM DIM
 #endif
+#define LATENT (VALUE_DIM != DIM)
 
 constexpr int DIM_BLOCKS = DIM / DEPTH;
-constexpr int VALUE_BLOCKS = VALUE_DIM / DEPTH;
 constexpr int POSITION_BLOCKS = PAGE_TOKENS / DEPTH;
 constexpr int BLOCK_PIECES = TILE * DEPTH / PIECE;
 
-template <bool Q8, int BLOCKS = DIM_BLOCKS> struct Pages {
-  static constexpr int HEAD_BYTES = PAGE_TOKENS * BLOCKS * (Q8 ? 34 : 64);
+template <bool Q8> struct Pages {
+  static constexpr int HEAD_BYTES = PAGE_TOKENS * DIM_BLOCKS * (Q8 ? 34 : 64);
   u8* first;
   int stride;
   DEV u8* head(int page, int kv_head) const { return first + (i64)page * stride + kv_head * HEAD_BYTES; }
 };
 
-typedef Pages<KEYS_Q8> KeyPages;
-typedef Pages<VALUES_Q8, VALUE_BLOCKS> ValuePages;
-
 struct Cache {
-  KeyPages keys;
-  ValuePages values;
+  Pages<KEYS_Q8> keys;
+  Pages<VALUES_Q8> values;
 
   DEV Cache(const KvCache& cache)
       : keys{(u8*)cache.keys.first, 4 * cache.keys.stride},
@@ -45,17 +42,17 @@ DEV int value_element(int position, int dim) {
   return (block * BLOCK_PIECES + piece_place(dim % TILE, position % DEPTH)) * PIECE + position % PIECE;
 }
 
-template <int SIZE = DIM> DEV u16* scales_of(u8* head, int dim_block) {
-  return (u16*)(head + PAGE_TOKENS * SIZE) + dim_block * PAGE_TOKENS;
+DEV u16* scales_of(u8* head, int dim_block) {
+  return (u16*)(head + PAGE_TOKENS * DIM) + dim_block * PAGE_TOKENS;
 }
 
 // A wave stores 32 dimensions of one position, a value a lane.
-template <bool Q8, int SIZE = DIM>
+template <bool Q8>
 DEV void store_dims(u8* head, int position, int dim_block, int element, float value, int lane) {
   if constexpr (Q8) {
     const float top = as_float(wave_max(as_bits(value) & 0x7fffffffu));  // as integers, so that a NaN wins
     head[element] = (u8)((int)nearest_even(top > 1e-35f ? value * (127.f / top) : 0.f) + 128);
-    if (lane == 0) scales_of<SIZE>(head, dim_block)[position] = rounded_half(top / 127.f);
+    if (lane == 0) scales_of(head, dim_block)[position] = rounded_half(top / 127.f);
   } else {
     ((u16*)head)[element] = rounded_half(value);
   }
@@ -117,7 +114,7 @@ template <> struct ValueBlock<true> {
   Words4 scales[2];
   DEV void fetch(u8* head, int dim_tile, int position_block, int lane) {
     const Words2* block = (const Words2*)head + (dim_tile * POSITION_BLOCKS + position_block) * BLOCK_PIECES;
-    const u16* block_scales = scales_of<VALUE_DIM>(head, dim_tile / 2) + position_block * DEPTH;
+    const u16* block_scales = scales_of(head, dim_tile / 2) + position_block * DEPTH;
     UNROLL for (int i = 0; i < 2; i++) {
       codes[i] = block[i * WAVE + lane];
       scales[i] = *(const Words4*)(block_scales + piece_depth(lane, i));

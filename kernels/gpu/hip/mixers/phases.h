@@ -6,6 +6,7 @@
 // Macros: those of heads.h and tasks.h, BLOCK_THREADS and SHARED_BYTES.
 #pragma once
 #include "mixers/heads.h"
+#include "mixers/latent.h"
 #include "mixers/tasks.h"
 
 constexpr int WAVES = BLOCK_THREADS / WAVE;
@@ -21,10 +22,10 @@ constexpr int PASSES = QUERIES / PASS_QUERIES;
 // A page of the widest heads fits in registers only one side at a time, so none is requested a page ahead.
 constexpr bool SIDES_IN_TURN = !ASYNC_COPIES && DIM > 256;
 
-template <class Side> struct Staged { Words4 at[ASYNC_COPIES ? Side::HEAD_BYTES / 16 : 1]; };
+template <bool Q8> struct Staged { Words4 at[ASYNC_COPIES ? Pages<Q8>::HEAD_BYTES / 16 : 1]; };
 
-template <class Side> DEV void stage(Staged<Side>& staged, const u8* head) {
-  constexpr int COUNT = Side::HEAD_BYTES / 16;
+template <bool Q8> DEV void stage(Staged<Q8>& staged, const u8* head) {
+  constexpr int COUNT = Pages<Q8>::HEAD_BYTES / 16;
   UNROLL for (int first = 0; first < COUNT; first += BLOCK_THREADS) {
     const int i = first + threadIdx.x;
     if (first + BLOCK_THREADS <= COUNT || i < COUNT) copy_async(&staged.at[i], (const Words4*)head + i);
@@ -32,8 +33,10 @@ template <class Side> DEV void stage(Staged<Side>& staged, const u8* head) {
 }
 
 struct Shared {
-  Staged<KeyPages> keys;
-  Staged<ValuePages> values;
+  Staged<KEYS_Q8> keys;
+#if !LATENT
+  Staged<VALUES_Q8> values;
+#endif
   QueryBlock queries[QUERY_TILES][DIM_BLOCKS];
   QueryBlock weights[QUERY_TILES][POSITION_BLOCKS];
   float scores[SCORE_PARTS][QUERIES][PAGE_TOKENS + SCORE_PADDING];
@@ -71,6 +74,7 @@ struct Attention {
   DEV int key_tile() const { return wave % KEY_TILES; }
   DEV int score_part() const { return wave / KEY_TILES; }
   DEV int dim_tile(int i) const { return wave * WAVE_DIM_TILES + i; }
+  DEV int sum_start(int i) const { return LATENT ? dim_tile(0) * TILE + 4 * i : dim_tile(i) * TILE; }
   DEV bool has_dim_tile(int i) const { return DIM_TILES % WAVES == 0 || dim_tile(i) < DIM_TILES; }
 
   DEV void stage_queries(const AttendArguments& op, int kv_head, int heads) {
@@ -109,6 +113,24 @@ struct Attention {
       keys[i].fetch(head, key_tile(), score_part() * PART_BLOCKS + i, lane);
   }
 
+#if LATENT
+  DEV void load_values(u8* head) {
+    const int lane = unhoisted(this->lane);
+    UNROLL for (int block = 0; block < POSITION_BLOCKS; block++) {
+      ValueBlock<VALUES_Q8> tiles[WAVE_DIM_TILES];
+      UNROLL for (int piece = 0; piece < 2; piece++) {
+        const int dim = DIM - VALUE_DIM + dim_tile(0) * TILE + LATENT_TILES * piece_output(lane, piece);
+        gather_values(tiles, piece, head, dim, block * DEPTH + piece_depth(lane, piece));
+      }
+      UNROLL for (int i = 0; i < WAVE_DIM_TILES; i++) values[i][block] = tiles[i];
+    }
+  }
+
+  // Where pages are staged, `score` takes the values along with the keys.
+  DEV void request_values(u8* head) {
+    if (!ASYNC_COPIES) load_values(head);
+  }
+#else
   DEV void load_values(u8* head) {
     const int lane = SIDES_IN_TURN ? unhoisted(this->lane) : this->lane;
     UNROLL for (int i = 0; i < WAVE_DIM_TILES; i++) {
@@ -117,8 +139,10 @@ struct Attention {
     }
   }
 
-  DEV void request_keys(u8* head) { ASYNC_COPIES ? stage(shared.keys, head) : load_keys(head); }
   DEV void request_values(u8* head) { ASYNC_COPIES ? stage(shared.values, head) : load_values(head); }
+#endif
+
+  DEV void request_keys(u8* head) { ASYNC_COPIES ? stage(shared.keys, head) : load_keys(head); }
 
   DEV void start_segment() {
     UNROLL for (int pass = 0; pass < PASSES; pass++) softmax[pass] = {NO_SCORE, 0.f};
@@ -141,6 +165,7 @@ struct Attention {
         *(Floats4*)(row + key_tile() * TILE + run_output(lane, run)) = scores[tile].run[run];
       }
     }
+    if (LATENT && ASYNC_COPIES) load_values((u8*)shared.keys.at);
   }
 
   DEV void weigh(const AttendArguments& op, int page) {
@@ -195,7 +220,9 @@ struct Attention {
     // Only the page's positions in [low, high) are known to have been written.
     const int start = page * PAGE_TOKENS, low = op.first_key - start;
     const int high = task.last_position + 1 - start;
+#if !LATENT
     if (ASYNC_COPIES) load_values((u8*)shared.values.at);
+#endif
     UNROLL for (int tile = 0; tile < QUERY_TILES; tile++) {
       UNROLL for (int run = 0; run < 2; run++) {
         const float shrink = shared.shrinks[tile * TILE + run_query(lane, run)];
@@ -240,15 +267,21 @@ struct Attention {
   // An unsplit task's total stays in memory, where only the lane that wrote an element reads it.
   DEV void close_sums(const Partials& partials, const Ending& ending) {
     const int lane = unhoisted(this->lane);
+    // A run of sums[tile][i] lies at `spread` times its first output, plus sum_start(i).
+    constexpr int spread = LATENT ? LATENT_TILES : 1;
+#if LATENT
+    UNROLL for (int tile = 0; tile < QUERY_TILES; tile++) sums_in_order(sums[tile]);
+#endif
     if (ending.folds) {
       UNROLL for (int tile = 0; tile < QUERY_TILES; tile++) {
         UNROLL for (int run = 0; run < 2; run++) {
           const int query = smaller(tile * TILE + run_query(lane, run), task.queries - 1);
           const Fold fold = shared.folds[query];
-          const float* row = partials.sums + (i64)shared.partials[query] * VALUE_DIM + run_output(lane, run);
+          const float* row =
+              partials.sums + (i64)shared.partials[query] * VALUE_DIM + spread * run_output(lane, run);
           UNROLL for (int i = 0; i < WAVE_DIM_TILES; i++) {
             if (!has_dim_tile(i)) continue;
-            const Floats4 total = load4(row + dim_tile(i) * TILE);
+            const Floats4 total = load4(row + sum_start(i));
             Floats4& own = sums[tile][i].run[run];
             UNROLL for (int j = 0; j < 4; j++) own.at[j] = fold(total.at[j], own.at[j]);
           }
@@ -259,10 +292,10 @@ struct Attention {
       UNROLL for (int run = 0; run < 2; run++) {
         const int query = tile * TILE + run_query(lane, run);
         if (query >= task.queries) continue;
-        float* row =
-            partials.sums + (i64)(shared.partials[query] + ending.offset) * VALUE_DIM + run_output(lane, run);
+        float* row = partials.sums + (i64)(shared.partials[query] + ending.offset) * VALUE_DIM +
+                     spread * run_output(lane, run);
         UNROLL for (int i = 0; i < WAVE_DIM_TILES; i++)
-          if (has_dim_tile(i)) store4(row + dim_tile(i) * TILE, sums[tile][i].run[run]);
+          if (has_dim_tile(i)) store4(row + sum_start(i), sums[tile][i].run[run]);
       }
     }
   }
