@@ -39,6 +39,8 @@ class Settings:
     template_kwargs: Mapping[str, Any] = field(default_factory=dict)  # a request's own override these
     thinking_budget: int | None = None  # for requests with none; 0 turns thinking off
     pooling: Literal["last", "mean", "first"] | None = None  # in place of the file's
+    image_max_tokens: int | None = None  # of one image with all its tiles; None is the tower's usual
+    image_min_tokens: int | None = None
     llama_mode: bool = False  # where llama-server and OpenAI answer differently, answer as llama-server does
     prefill_assistant: bool = True  # whether a final assistant message may be continued unasked
     precise: bool = False  # every request is recorded

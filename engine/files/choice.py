@@ -16,6 +16,7 @@ PREFERRED = (
     *("Q4_K_M", "UD-Q4_K_M", "UD-Q4_K_XL", "Q4_K_S", "IQ4_XS", "IQ4_NL", "Q4_0", "MXFP4_MOE"),
     *("Q5_K_M", "UD-Q5_K_XL", "Q5_K_S", "Q6_K", "UD-Q6_K_XL", "Q8_0", "UD-Q8_K_XL", "BF16", "F16", "F32"),
 )
+PREFERRED_TOWERS = ("F16", "BF16", "F32", "Q8_0")  # a tower is small, and suffers more from rounding
 MAX_LISTED = 12
 
 _QUANT = re.compile(
@@ -89,6 +90,13 @@ def candidates(names: Iterable[str], heads: bool = False) -> list[OfferedModel]:
 def drafters(names: list[str]) -> list[OfferedModel]:
     """The separate MTP heads, or else the DFlash drafters."""
     return candidates(names, heads=True) or _offered(names, lambda name: "dflash" in name.lower())
+
+
+def projectors(names: Iterable[str]) -> list[OfferedModel]:
+    """The mmproj files, the best default first."""
+    ranks = {quant: rank for rank, quant in enumerate(PREFERRED_TOWERS)}
+    offered = _offered(names, lambda name: "mmproj" in name.lower())
+    return sorted(offered, key=lambda each: ranks.get(each.quant, len(ranks)))
 
 
 def _offered(names: Iterable[str], suits: Callable[[str], bool]) -> list[OfferedModel]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from ...kernels.errors import SamebitError
-from .choice import OfferedModel, candidates, choose, drafters
+from .choice import OfferedModel, candidates, choose, drafters, projectors
 from .importer import layout
 from .locate import IMPORTED_QUANT, declares_companion, names_in, wants_import
 
@@ -22,6 +22,7 @@ class LocalModel:
     head: Path | None = None  # a separate MTP head that lies beside it
     aliases: tuple[str, ...] = ()
     dflash: Path | None = None  # a DFlash drafter that lies beside it
+    mmproj: Path | None = None  # and a vision tower
 
 
 def downloaded_models() -> list[LocalModel]:
@@ -118,15 +119,21 @@ def _models(folder: Path, names: list[str]) -> list[OfferedModel]:
     return [model for model in candidates(names) if not declares_companion(folder / model.files[0])]
 
 
-def _drafter_of(
+def companion_of(
     model: OfferedModel, models: list[OfferedModel], offered: list[OfferedModel], beside: dict[str, Path]
 ) -> Path | None:
-    """One that is named for the model or, where there is no other model, any. Its own quant is best."""
+    """The first that is named for the model or, where there is no other model, the first of all."""
     whole = [each for each in offered if set(each.files) <= beside.keys()]
     alone = len({each.title for each in models}) == 1
     suited = [each for each in whole if each.title == model.title] or (whole if alone else [])
-    best = min(suited, key=lambda each: each.quant != model.quant, default=None)
-    return beside[best.files[0]] / best.files[0] if best else None
+    return beside[suited[0].files[0]] / suited[0].files[0] if suited else None
+
+
+def _drafter_of(
+    model: OfferedModel, models: list[OfferedModel], offered: list[OfferedModel], beside: dict[str, Path]
+) -> Path | None:
+    """The model's own quant is best."""
+    return companion_of(model, models, sorted(offered, key=lambda each: each.quant != model.quant), beside)
 
 
 def _gguf(
@@ -138,7 +145,8 @@ def _gguf(
     dflash = _drafter_of(
         model, models, drafters([each for each in beside if "dflash" in each.lower()]), beside
     )
-    return LocalModel(name, files[0], files, head, dflash=dflash)
+    mmproj = companion_of(model, models, projectors(beside), beside)
+    return LocalModel(name, files[0], files, head, dflash=dflash, mmproj=mmproj)
 
 
 def _safetensors(name: str, folder: Path, *aliases: str) -> LocalModel:

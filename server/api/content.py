@@ -1,4 +1,4 @@
-"""The parts of a message, as text. What a text model cannot read becomes a note, or is refused."""
+"""A message's parts, as text and images' marks. What the model cannot read becomes a note, or is refused."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from ..chat.errors import RequestError
+from ..images.attachments import Attachment, attach
 from .fields import first_given
 from .wire import convert
 
@@ -23,6 +24,7 @@ MEDIA = {
 }
 # Claude Code joins the user's next message to one that was refused. These words make it drop the media.
 REJECTIONS = {"image": "Could not process image", "document": "Could not process PDF"}
+BY_FILE_ID = "is given by a file id, and this server keeps no files: send its data instead, in base64"
 
 
 class ContentPart(Struct, kw_only=True):
@@ -35,8 +37,13 @@ class ContentPart(Struct, kw_only=True):
     reasoning: Any = None
     name: Any = None
     tool_name: Any = None
+    image_url: Any = None
+    detail: Any = None
+    file_id: Any = None
+    source: Any = None
 
 
+Images = list[Attachment] | None  # a request's so far; None where the model can be shown none
 Content = str | list[ContentPart | str] | None
 
 
@@ -52,19 +59,24 @@ def final_user_turn(roles: Sequence[str | None]) -> int | None:
     return None
 
 
-def texts(content: Content, param: str, final: bool = False) -> list[str]:
+def images_in(role: str, images: Images) -> Images:
+    """Templates take images only from the user and from tools."""
+    return images if role in ("user", "tool") else None
+
+
+def texts(content: Content, param: str, final: bool = False, images: Images = None) -> list[str]:
     """`final` says that this is the final user turn."""
     if content is None or isinstance(content, str):
         return [content or ""]
     return [
-        part if isinstance(part, str) else _text(part, f"{param}[{number}]", final)
+        part if isinstance(part, str) else _text(part, f"{param}[{number}]", final, images)
         for number, part in enumerate(content)
     ]
 
 
-def loose_texts(content: Any, param: str, final: bool = False) -> list[str]:
+def loose_texts(content: Any, param: str, final: bool = False, images: Images = None) -> list[str]:
     """For content that its body's type leaves open."""
-    return texts(convert(content, Content, param), param, final)  # type: ignore[arg-type]
+    return texts(convert(content, Content, param), param, final, images)  # type: ignore[arg-type]
 
 
 def referenced_tool(part: ContentPart | str) -> str | None:
@@ -75,21 +87,42 @@ def referenced_tool(part: ContentPart | str) -> str | None:
     return None if name is None else str(name)
 
 
-def _text(part: ContentPart, param: str, final: bool) -> str:
+def _text(part: ContentPart, param: str, final: bool, images: Images) -> str:
     kind = (part.type or "text").lower()
+    if images is not None and MEDIA.get(kind) == IMAGE:
+        return attach(images, image_in(part, param, final))
     if kind == "tool_reference":
         return required(referenced_tool(part), f"{param}.name")
     if kind not in TEXT_PARTS:
-        return media_note(kind, param, final)
+        return media_note(kind, param, final, images is not None)
     return required(first_given(part.text, part.refusal), f"{param}.text")
 
 
-def media_note(kind: str, param: str, final: bool) -> str:
+def image_in(part: ContentPart, param: str, final: bool) -> Attachment:
+    """Any dialect's form of an image does in the others, since routers pass them on as they are."""
+    given = first_given(part.image_url, part.source)
+    fields = given if isinstance(given, dict) else {"url": given}
+    data, fault = fields.get("url") or fields.get("data"), ""
+    if not (data and isinstance(data, str)):
+        by_id = part.file_id or fields.get("file_id")
+        data, fault = "", BY_FILE_ID if by_id else "has no data: it needs an image_url, or a source"
+    words = REJECTIONS.get((part.type or "").lower())
+    return Attachment(
+        data=data,
+        fault=fault,
+        low_detail=str(fields.get("detail") or part.detail).strip().lower() == "low",
+        param=param,
+        final=final,
+        heading=f"{words}: " if words else "",
+    )
+
+
+def media_note(kind: str, param: str, final: bool, sees: bool = False) -> str:
     """What stands in for a part that is not text."""
     if kind in MEDIA and not final:
         return left_out(MEDIA[kind])
-    reason = f"this model reads only text, not {kind[:40]!r}"
-    if MEDIA.get(kind) in (IMAGE, VIDEO):
+    reason = f"this model reads only text{' and images' * sees}, not {kind[:40]!r}"
+    if MEDIA.get(kind) in (IMAGE, VIDEO) and not sees:
         reason = f"this model is loaded without vision, so it cannot read {MEDIA[kind]} ({kind!r})"
     if kind in REJECTIONS:
         reason = f"{REJECTIONS[kind]}: {reason}"

@@ -11,7 +11,7 @@ from ..chat import limits
 from ..chat.errors import RequestError
 from ..chat.model import ChatModel
 from ..chat.prompt.encoder import check_length, check_size
-from .content import ContentPart, texts
+from .content import IMAGE, MEDIA, ContentPart, texts
 
 TEXT_PIECES = 20_000
 
@@ -26,9 +26,12 @@ class PromptObject(Struct, kw_only=True):
     content: list[ContentPart] | None = None
 
     def text(self, param: str) -> str:
+        reason = "this route reads only text; a model that sees takes images in a chat"
         if self.multimodal_data:
-            reason = "this model reads only text"
             raise RequestError(reason, f"{param}.multimodal_data", code="unsupported_content")
+        for number, part in enumerate(self.content or ()):
+            if MEDIA.get((part.type or "").lower()) == IMAGE and self.prompt_string is None:
+                raise RequestError(reason, f"{param}.content[{number}]", code="unsupported_content")
         if self.prompt_string is not None:
             return self.prompt_string
         if self.content is None:

@@ -33,7 +33,9 @@ def family(kind: str) -> str:
 def check_hosted(kind: str, param: str) -> None:
     """For a tool that the model will not be shown. Unless it is a hosted one, its client would miss it."""
     if family(kind) in VISUAL:
-        raise RequestError(f"{kind!r} needs vision, and this model is loaded without it", param)
+        raise RequestError(
+            f"{kind!r} needs vision, and a model trained for that tool; offer a function", param
+        )
     if family(kind) not in HOSTED:
         raise RequestError(f"{kind[:40]!r} is not a type of tool that this route can offer", param)
 

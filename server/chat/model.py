@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
 import msgspec
 
-from ...engine.protocol import ConstraintSpec, ReplyTokens, ThoughtSpec
+from ...engine.protocol import MOST_IMAGE_BYTES, ConstraintSpec, PromptImage, ReplyTokens, ThoughtSpec
 from ...kernels.errors import SamebitError
+from ..images.attachments import IMAGE_MARK
+from ..images.markers import MARKERS
 from . import limits
 from .cancellation import stop_if_abandoned
 from .errors import RequestError
@@ -19,7 +22,7 @@ from .grammar.trial import require_grammar_thread
 from .jobs import Work, check_tokens, new_job, new_work
 from .parsing.decoder import Echo
 from .parsing.reply import ParserConfig
-from .prompt.encoder import Encoder, check_length, check_message_count, check_size
+from .prompt.encoder import Encoded, Encoder, check_length, check_message_count, check_size
 from .prompt.renderer import Prompt, Renderer
 from .prompt.template import Template, unmarked
 from .request import ChatRequest, CompletionRequest, OutputFormat
@@ -27,6 +30,9 @@ from .tools.choice import callable_tools, enforces_calls
 
 if TYPE_CHECKING:
     from ...engine.sampling.constraint import Constraints
+    from ..images.pictures import Picture
+    from ..images.prompting import ImagePrompter
+    from ..images.reader import ImageReader
     from ..serving.service import Service
 
 CHATML = (
@@ -57,29 +63,35 @@ class ChatModel:
         self._vocabulary_fault = lru_cache(VOUCHED_GRAMMARS)(self._find_vocabulary_fault)
 
     def chat_text(self, request: ChatRequest) -> str:
-        return unmarked(self._prompt(request).text)
+        prompt, pictures = self._prompt(request)
+        return unmarked(self._prompter.as_text(prompt) if pictures else prompt.text)
 
     def count_chat(self, request: ChatRequest) -> int:
-        text = self._prompt(request).text
-        check_size(text, "messages")
-        return len(self.encoder.marked(text).tokens)
+        prompt, pictures = self._prompt(request)
+        check_size(prompt.text, "messages")
+        return len(self._encoded(replace(prompt, shared=()), pictures)[0].tokens)
 
     def chat(self, request: ChatRequest) -> Work:
         context = self.service.ready.context
         # Templates may drop parts of the assistant's turns, but they keep the rest.
         kept = "\n".join(message.content for message in request.messages if message.role != "assistant")
-        self.encoder.refuse_oversized(kept, context, "messages")
-        prompt = self._prompt(request)
-        self.encoder.refuse_oversized(prompt.text, context, "messages")
+        self.encoder.refuse_oversized(IMAGE_MARK.sub("", kept), context, "messages")
+        prompt, pictures = self._prompt(request, context)
+        text = self._prompter.as_text(prompt) if pictures else prompt.text
+        self.encoder.refuse_oversized(text, context, "messages")
         stop_if_abandoned()
-        encoded = self.encoder.marked(prompt.text, prompt.shared)
+        encoded, images = self._encoded(prompt, pictures)
         check_length(encoded.tokens, context, "messages")
+        if request.options.choices * sum(len(image.pixels) for image in images) > MOST_IMAGE_BYTES:
+            raise RequestError(
+                "each choice takes a copy of the images, and these are too large for so many", "n"
+            )
         reply = reply_tokens(prompt.reply_format, self.service.tokenizer)
         config, constraint = self._shape_of_reply(request, prompt, reply)
         max_tokens = self.service.settings.max_tokens
         job = new_job(self.service, encoded.tokens, request.options, reply, constraint, max_tokens)
         job = msgspec.structs.replace(
-            job, checkpoints=worthwhile_checkpoints(encoded.lengths, len(encoded.tokens))
+            job, images=images, checkpoints=worthwhile_checkpoints(encoded.lengths, len(encoded.tokens))
         )
         job = msgspec.structs.replace(job, thought=_thought_spec(prompt, bool(config.tools)))
         return new_work(self.service, [(job, None)], request.options, config)
@@ -157,12 +169,38 @@ class ChatModel:
         check_tokens(self.service, prompt, param)
         return prompt
 
-    def _prompt(self, request: ChatRequest) -> Prompt:
+    def _prompt(self, request: ChatRequest, context: int | None = None) -> tuple[Prompt, list[Picture]]:
+        """With no `context`, the images come without their pixels."""
         check_message_count(len(request.messages), "messages")
         if len(request.tools) > limits.TOOLS:
             raise RequestError(f"there may be at most {limits.TOOLS}", "tools")
         constrained = enforces_calls(request) or request.options.format is not None
-        return self.renderer.render(request, constrained)
+        if not request.images:
+            return self.renderer.render(request, constrained), []
+        request, pictures = self.image_reader.admit(request, context)
+        request = replace(request, messages=self._prompter.for_template(request.messages))
+        return self._prompter.expanded(self.renderer.render(request, constrained), pictures), pictures
+
+    def _encoded(self, prompt: Prompt, pictures: list[Picture]) -> tuple[Encoded, tuple[PromptImage, ...]]:
+        if pictures:
+            return self._prompter.encoded(prompt, pictures)
+        return self.encoder.marked(prompt.text, prompt.shared), ()
+
+    @cached_property
+    def image_reader(self) -> ImageReader:
+        """For a model that sees. Others never import Pillow."""
+        from ..images.reader import ImageReader
+
+        assert self.service.projector
+        return ImageReader(self.service.projector, self.service.ready, self.service.settings)
+
+    @cached_property
+    def _prompter(self) -> ImagePrompter:
+        from ..images.prompting import ImagePrompter
+
+        assert self.service.projector
+        markers = MARKERS[self.service.projector.kind]
+        return ImagePrompter(markers, self.renderer, self.encoder, self.service.tokenizer)
 
     def _echo(self, prompt: str | list[int], tokens: list[int]) -> Echo:
         tokenizer = self.service.tokenizer

@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from ..images.attachments import Attachment
+
 Role = Literal["system", "user", "assistant", "tool"]
 Schema = dict[str, Any]
 
@@ -93,6 +95,7 @@ class Options:
 @dataclass(frozen=True, kw_only=True)
 class ChatRequest:
     messages: Sequence[Message]
+    images: Sequence[Attachment] = ()  # by the numbers in the marks that the messages hold
     options: Options = Options()
     tools: Sequence[Tool] = ()
     tool_choice: ToolChoice = ToolChoice()

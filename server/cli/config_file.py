@@ -23,7 +23,8 @@ LARGEST_FILE = 2**24
 MODEL_TABLES = ("models", "model")
 DEFAULT_TABLES = ("*", "server", "defaults")  # whose keys are as the top level's
 ALIAS_KEYS, STARTUP_KEY = ("alias", "aliases"), "load-on-startup"
-OF_ONE_MODEL = ("model", "model_draft", "alias")
+FILES = ("model", "model_draft", "mmproj", "try_mmproj")
+OF_ONE_MODEL = (*FILES, "alias")
 TRUTHS = {
     "true": True,
     "on": True,
@@ -158,7 +159,7 @@ class _Reader:
                 log.warning("%s", self._error(model, f"ignoring the unknown key {key!r}{hint}"))
             elif model and action.dest in SERVER_WIDE:
                 raise self._error(model, f"{key} is for the whole server, so it goes above the first table")
-            elif not model and action.dest in OF_ONE_MODEL:
+            elif not model and action.dest in OF_ONE_MODEL and action.nargs != 0:
                 raise self._error(
                     model, f"{key} is for one model, so it goes in a table such as [models.coder]"
                 )
@@ -188,7 +189,7 @@ class _Reader:
         text = str(int(value) if isinstance(value, float) and value.is_integer() else value)
         if action.type is Path:
             return text if text.startswith("~") else str(self._path.parent / text)
-        if action.dest in ("model", "model_draft") and text.strip() and not text.startswith("~"):
+        if action.dest in FILES and text.strip() and not text.startswith("~"):
             beside = self._path.parent / text
             with_no_quant = self._path.parent / (text.rpartition(":")[0] or text)
             is_file = text.lower().endswith(".gguf") and "/" in text and ":" not in text

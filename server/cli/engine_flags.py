@@ -31,6 +31,15 @@ def add_engine_arguments(parser: ArgumentParser, model_required: bool = True) ->
         metavar="FILE",
         help="a GGUF file, or a repository, with an MTP head or a DFlash drafter",
     )
+    model("--mmproj", metavar="FILE", help="the vision tower (default: the folder's or repository's own)")
+    model("--no-mmproj", dest="mmproj", action="store_const", const="", help="load no vision tower")
+    model("--try-mmproj", metavar="FILE", help="as --mmproj, but serve text alone if it cannot run")
+    model(
+        "--image-max-tokens",
+        type=positive,
+        metavar="N",
+        help="a larger image is shrunk to this many tokens (default: by tower)",
+    )
     model("--device", type=str.lower, choices=DEVICES, default="auto", help="default: auto")
     model("-t", "--threads", type=positive, metavar="N", help="CPU threads (default: the physical cores)")
     model("--no-graphs", action="store_true", help="launch GPU kernels one by one, not as a graph")
@@ -70,11 +79,14 @@ def add_engine_arguments(parser: ArgumentParser, model_required: bool = True) ->
 def engine_options(args: Namespace) -> EngineOptions:
     """Downloads or imports the model first, if it is not yet a local GGUF file."""
     from ...engine.files.locate import locate_model
+    from ...engine.files.mmproj import locate_mmproj
     from ...engine.options import EngineOptions
 
     return EngineOptions(
         model=str(locate_model(args.model)),
         draft_model=str(locate_model(args.model_draft, head=True)) if args.model_draft else None,
+        mmproj=str(locate_mmproj(args.mmproj)) if args.mmproj else None,
+        image_tokens=args.image_max_tokens,
         device=args.device,
         threads=args.threads,
         graphs=not args.no_graphs,

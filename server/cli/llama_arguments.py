@@ -29,6 +29,7 @@ SAME_SETTING = {
     "--hf-repo-draft": "--model-draft",
     "--chat-template-file": "--chat-template",
     "--no-prefill-assistant": "--prefill-assistant",
+    "--no-mmproj": "--mmproj-auto",
     **dict.fromkeys(("--webui", "--no-ui", "--no-webui"), "--ui"),
 }
 
@@ -43,6 +44,7 @@ class Translation:
     chat_template: str | None = None
     prefill_assistant: bool = True
     page: bool = True
+    sees: bool = True
     repository: str | None = None
     repository_file: str | None = None
 
@@ -51,7 +53,8 @@ class Translation:
         model = self.repository
         if model and self.repository_file:
             model = f"{re.sub(r':[^/]*$', '', model)}:{self.repository_file}"
-        return [f"--model={model}"] * bool(model) + ["--no-ui"] * (not self.page) + self.implied + self.given
+        switches = ["--no-ui"] * (not self.page) + ["--no-mmproj"] * (not self.sees)
+        return [f"--model={model}"] * bool(model) + switches + self.implied + self.given
 
 
 Rule = Callable[[Translation, str, str], None]
@@ -70,6 +73,8 @@ def translate(argv: Sequence[str], environment: Mapping[str, str]) -> Translatio
             result.prefill_assistant = _switched_on(argument)
         elif SAME_SETTING.get(flag, flag) == "--ui":
             result.page = _switched_on(argument)
+        elif SAME_SETTING.get(flag, flag) == "--mmproj-auto":
+            result.sees = _switched_on(argument)
         elif flag in RULES and values:
             RULES[flag](result, flag, values[0])
         elif flag.startswith("--"):
@@ -232,10 +237,6 @@ def _chat_template(result: Translation, flag: str, value: str) -> None:
         log.warning("ignoring %s %s: samebit has no named templates, and uses the model's own", flag, value)
 
 
-def _vision(_: Translation, flag: str, value: str) -> None:
-    log.warning("ignoring %s %s: samebit serves text only", flag, value)
-
-
 RULES: dict[str, Rule] = {
     "--parallel": _unless(r"[01]|-\d+"),  # batching changes no reply, so one at a time buys nothing
     "--threads": _unless(r"0|-\d+"),
@@ -264,5 +265,7 @@ RULES: dict[str, Rule] = {
     "--reasoning-format": _reasoning_format,
     "--chat-template": _chat_template,
     "--chat-template-kwargs": _template_kwargs,
-    "--mmproj": _vision,
+    "--mmproj": _renamed("--try-mmproj"),  # Lemonade passes one for users who never send an image
+    "--image-min-tokens": _unless(r"0|-\d+"),
+    "--image-max-tokens": _unless(r"0|-\d+"),
 }

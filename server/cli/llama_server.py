@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import sys
 from argparse import Namespace
@@ -15,6 +16,8 @@ from .llama_arguments import translate, warn_unknown
 from .llama_fallback import add_fallback_argument, hand_over_if_needed
 from .main import Parser, run_command
 from .server_flags import KEY_VARIABLE
+
+log = logging.getLogger(__name__)
 
 
 def build_parser() -> Parser:
@@ -51,6 +54,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         args, overrides = parse(words)
         serve.prepare_process()
         hand_over_if_needed(args, words, build_parser())
+        if args.try_mmproj and args.model is None:
+            log.warning("ignoring --mmproj, which is for one model: each of many has its own beside it")
+            args.try_mmproj = None
         if args.model_draft:
             drop_missing_drafter(args)
         return serve.run(args, possible_drafts, **overrides)

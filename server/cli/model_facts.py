@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 class ModelFacts(Struct):
     name: str
     path: str
-    size: int  # bytes on disk, with its head and its import
+    size: int  # bytes on disk, with its head, its mmproj and its import
     device: str
     runs: bool = True
     context: int | None = None  # the longest that fits; unknown until safetensors are imported
@@ -65,7 +65,7 @@ def _facts(model: LocalModel, backend: Backend, device_memory: int | None) -> Mo
             check_importable(model.path, backend, device_memory)
     except (SamebitError, OSError) as error:
         facts.runs, facts.reason = False, str(error).replace(f"{model.path.parent}/", "")
-    for path in filter(None, {*model.files, model.head, gguf}):
+    for path in filter(None, {*model.files, model.head, model.mmproj, gguf}):
         with suppress(OSError):  # the reason names a missing shard
             facts.size += path.stat().st_size
     return facts

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import copy
 from functools import partial
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -18,12 +19,14 @@ from ...engine.files.model_file import ModelFile
 from ...engine.models.config import read_config
 from ...engine.models.source import Source
 from ...engine.options import EngineOptions
+from ...engine.vision.projector import Projector
 from ...kernels.errors import SamebitError
 from ..serving.catalogue import Offer, find_name
 from ..settings import Settings
 from .config_file import ConfiguredModel
 from .drafts import drop_missing_drafter, possible_drafts
 from .engine_flags import engine_options
+from .mmproj import with_tower
 from .sampling_flags import default_sampling
 
 log = logging.getLogger(__name__)
@@ -96,19 +99,24 @@ class Offers:
                 args.draft
             )
             args.model_draft = drafter and str(drafter)
+        if found and found.mmproj and not args.try_mmproj:
+            args.try_mmproj = str(found.mmproj)
+        tower = args.try_mmproj if args.mmproj is None else args.mmproj
         settings = dataclasses.replace(settings or self._settings, alias=model.name, one_of_many=True)
         return Offer(
             name=model.name,
             aliases=model.aliases + (found.aliases if found and found.name == model.name else ()),
             path=found.path if found else None,
-            size=_size(found) if found else 0,
+            size=_size(found, args.mmproj is None) if found else 0,
+            mmproj=Path(tower).expanduser() if tower else None,
+            imports_tower=args.mmproj is None,
             settings=settings,
             load_on_startup=model.load_on_startup,
             open=partial(_open, args, settings),
         )
 
 
-def _open(args: Namespace, settings: Settings) -> tuple[Settings, EngineOptions, ModelFile]:
+def _open(args: Namespace, settings: Settings) -> tuple[Settings, EngineOptions, ModelFile, Projector | None]:
     args = copy(args)
     if args.model_draft:
         drop_missing_drafter(args)
@@ -120,12 +128,16 @@ def _open(args: Namespace, settings: Settings) -> tuple[Settings, EngineOptions,
             options = replace(options, draft_model=None)
     file = ModelFile(options.model)
     read_config(Source(file))  # the commonest refusals then cost no process
-    return dataclasses.replace(settings, sampling=default_sampling(args, file.metadata)), options, file
+    options, projector = with_tower(args, options, file)
+    settings = dataclasses.replace(settings, sampling=default_sampling(args, file.metadata))
+    return settings, options, file, projector
 
 
-def _size(model: LocalModel) -> int:
+def _size(model: LocalModel, with_mmproj: bool) -> int:
     size = 0
-    for path in filter(None, (*model.files, model.head or model.dflash)):
+    for path in filter(
+        None, (*model.files, model.head or model.dflash, model.mmproj if with_mmproj else None)
+    ):
         with suppress(OSError):  # a missing shard is named when the model is loaded
             size += path.stat().st_size
     return size

@@ -8,6 +8,7 @@ from argparse import ArgumentParser, Namespace
 
 from ...kernels.errors import SamebitError
 from ..terminal.text import one_line
+from .mmproj import fetch_own_tower
 from .model_facts import add_device_arguments, facts_of
 
 
@@ -16,6 +17,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--with-head", action="store_true", help="also fetch the separate MTP head (mtp-*.gguf)"
     )
+    parser.add_argument("--no-mmproj", action="store_true", help="do not fetch the vision tower")
     add_device_arguments(parser)
 
 
@@ -35,6 +37,8 @@ def run(args: Namespace) -> int:
         path = from_hub(repository, quant, head=False)
         if args.with_head:
             from_hub(repository, None, head=True)
+        if not args.no_mmproj:
+            fetch_own_tower(repository, path)
         listed = (
             model
             for model in downloaded_models()

@@ -6,10 +6,12 @@ The exit status is 0 if all agrees, 1 if not, and 2 if it cannot be judged.
 
 from __future__ import annotations
 
+import base64
 import sys
 import traceback
 from argparse import ArgumentParser, Namespace
 from contextlib import closing
+from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
@@ -20,6 +22,7 @@ from ..replay.verdict import ReplayVerdict, judge
 from ..serving.records.record import Record
 from ..terminal.text import plain
 from .engine_flags import add_engine_arguments, engine_options
+from .mmproj import with_tower
 from .remote_flags import add_remote_arguments, is_response_id, load_record, remote_server
 
 CANNOT_JUDGE = 2
@@ -32,6 +35,14 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--any-fingerprint",
         action="store_true",
         help="replay a record with another fingerprint, such as an earlier release's; it may still agree",
+    )
+    parser.add_argument(
+        "--image",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="an image of the record's prompt, which holds only its hash; may repeat",
     )
     parser.add_argument("--json", action="store_true", help="print what /v1/replay would answer")
     add_engine_arguments(parser, model_required=False)
@@ -53,12 +64,13 @@ def run(args: Namespace) -> int:
 
 def _on_server(args: Namespace) -> ReplayVerdict:
     record = load_record(args.record, args)
+    body = msgspec.structs.asdict(replace(record, model=args.model or record.model))
     with closing(remote_server(args)) as server:
         answer = server.fetch(
             "POST",
             "/v1/replay",
             params={"any_fingerprint": args.any_fingerprint},
-            content=msgspec.json.encode(replace(record, model=args.model or record.model)),
+            content=msgspec.json.encode(body | {"image_files": _image_files(args)}),
             headers={"Content-Type": "application/json"},
         )
     try:
@@ -69,6 +81,7 @@ def _on_server(args: Namespace) -> ReplayVerdict:
 
 def _here(args: Namespace) -> ReplayVerdict:
     from ...engine.core import Engine
+    from ...engine.files.model_file import ModelFile
     from ...engine.text.vocabulary import Vocabulary
     from ...engine.verify.probes import complete
 
@@ -78,11 +91,21 @@ def _here(args: Namespace) -> ReplayVerdict:
     options = engine_options(args)
     # Nothing is drafted, but an engine that could draft samples more rows in a step, and this needs no head.
     options = replace(options, context=options.context or _longest(record), draft="ngram", draft_model=None)
+    projector = None
+    if record.images:
+        options = replace(options, image_tokens=max(1, *(image.tokens for image in record.images)))
+        options, projector = with_tower(args, options, ModelFile(options.model))
     with closing(Engine.start(options)) as engine:
         vocabulary = Vocabulary(engine.loaded.model.file)
-        jobs = replay_jobs(record, engine.ready, vocabulary, args.any_fingerprint)
+        jobs = replay_jobs(
+            record, engine.ready, vocabulary, args.any_fingerprint, projector, _image_files(args)
+        )
         outputs = complete(engine, list(jobs.values()))
     return judge(record, dict(zip(jobs, outputs, strict=True)), engine.ready.fingerprint, vocabulary)
+
+
+def _image_files(args: Namespace) -> list[str]:
+    return [base64.b64encode(path.expanduser().read_bytes()).decode() for path in args.image]
 
 
 def _longest(record: Record) -> int:

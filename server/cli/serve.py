@@ -21,6 +21,7 @@ from ...kernels.errors import SamebitError
 from ..serving.engine_process import EngineProcess
 from ..settings import Access, Settings
 from .engine_flags import add_engine_arguments, engine_options
+from .mmproj import with_tower
 from .sampling_flags import default_sampling
 from .server_flags import add_server_arguments, server_settings
 
@@ -85,7 +86,8 @@ def run(
 
 def _refuse_other_modes_flags(args: Namespace) -> None:
     if args.model is None:
-        for flag, given in (("--alias", args.alias), ("--model-draft", args.model_draft)):
+        of_one = {"--alias": args.alias, "--model-draft": args.model_draft}
+        for flag, given in (of_one | {"--mmproj": args.mmproj, "--try-mmproj": args.try_mmproj}).items():
             if given:
                 raise SamebitError(f"{flag} is for one model: give it with -m, or in a table of --config")
         return
@@ -104,6 +106,11 @@ def _serve_one(
 
     options = adapt(engine_options(args))
     file = ModelFile(options.model, refuse_zeros=True)
+    options, projector = with_tower(args, options, file)
+
+    def restore_files() -> None:
+        with_tower(args, engine_options(args), file)
+
     for module in BOTH_NEED:
         importlib.import_module(module)
     engine = EngineProcess(file, listener)
@@ -114,7 +121,7 @@ def _serve_one(
         from ..web.run import serve_one
 
         settings = dataclasses.replace(settings, sampling=default_sampling(args, file.metadata))
-        serve_one(settings, file, engine, lambda: engine_options(args), listener)
+        serve_one(settings, file, projector, engine, restore_files, listener)
     finally:
         engine.kill()
 

@@ -99,6 +99,12 @@ def _add_request_defaults(parser: ArgumentParser) -> None:
         metavar="JSON",
         help="the template's variables",
     )
+    add(
+        "--image-min-tokens",
+        type=positive,
+        metavar="N",
+        help="for Qwen, a smaller image is enlarged (default: 64)",
+    )
     add("--pooling", choices=("last", "mean", "first"), help="for embeddings (default: the model's own)")
 
 
@@ -173,6 +179,8 @@ def server_settings(args: Namespace, loopback: bool) -> Settings:
         template_kwargs=args.chat_template_kwargs,
         thinking_budget=None if args.reasoning_budget < 0 else args.reasoning_budget,
         pooling=args.pooling,
+        image_max_tokens=args.image_max_tokens,
+        image_min_tokens=args.image_min_tokens,
         precise=args.precise,
         log_prompts=args.log_prompts,
         watchdog=args.watchdog,

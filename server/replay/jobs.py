@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from ...engine.protocol import Job, Ready, ReplyTokens
-from ...kernels.errors import SamebitError
+from ...engine.protocol import Job, PromptImage, Ready, ReplyTokens
 from ..chat import limits
 from ..chat.formats.registry import FORMATS
 from ..chat.formats.tokens import reply_tokens
 from ..chat.grammar.trial import grammar_fault
 from ..serving.records.record import Record
+from .errors import CannotJudge
 
 if TYPE_CHECKING:
     from ...engine.text.vocabulary import Vocabulary
+    from ...engine.vision.projector import Projector
 
 INT32_MAX = 2**31 - 1
 MOST_BIAS = 100
@@ -33,12 +34,13 @@ SAMPLING_RANGES = {
 }
 
 
-class CannotJudge(SamebitError):
-    """The record may be true or false: this model, or this record, does not allow a verdict."""
-
-
 def replay_jobs(
-    record: Record, ready: Ready, vocabulary: Vocabulary, any_fingerprint: bool
+    record: Record,
+    ready: Ready,
+    vocabulary: Vocabulary,
+    any_fingerprint: bool,
+    projector: Projector | None = None,
+    image_files: Sequence[str] = (),
 ) -> dict[int, Job]:
     """By choice, for those that have tokens. This may take seconds, for a large grammar."""
     choices = record.choices
@@ -52,7 +54,12 @@ def replay_jobs(
         _check_fit(choice, ready)
         if fault := next(_faults(choice, ready, vocabulary), None):
             raise CannotJudge(f"the record is damaged: {fault}" + f" (choice {index})" * (len(choices) > 1))
-    jobs = {index: _job(choice) for index, choice in enumerate(choices) if choice.output_ids}
+    images: tuple[PromptImage, ...] = ()
+    if any(choice.images for choice in choices):
+        from .images import recorded_images  # it imports Pillow
+
+        images = recorded_images(record, image_files, projector, ready)
+    jobs = {index: _job(choice, images) for index, choice in enumerate(choices) if choice.output_ids}
     if not jobs:
         raise CannotJudge("the record holds no reply tokens, so there is nothing to check")
     return jobs
@@ -65,7 +72,7 @@ def other_fingerprint(record: Record, ours: str) -> str:
     )
 
 
-def _job(choice: Record) -> Job:
+def _job(choice: Record, images: tuple[PromptImage, ...]) -> Job:
     return Job(
         prompt=choice.prompt_ids,
         max_tokens=max(choice.max_tokens, 1),
@@ -76,6 +83,7 @@ def _job(choice: Record) -> Job:
         thought=choice.thought,
         use_cache=False,
         claimed=choice.output_ids,
+        images=images,
     )
 
 

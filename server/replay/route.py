@@ -3,22 +3,30 @@
 from __future__ import annotations
 
 import asyncio
+from typing import Any
 
 import msgspec
 from fastapi import Response
 
-from ...engine.protocol import Output
+from ...engine.protocol import Job, Output
 from ...kernels.errors import SamebitError
 from ..api.bulk import longest_list
-from ..api.wire import json_response, new_id
+from ..api.wire import convert, decode_object, json_response, new_id
 from ..chat.errors import RequestError
 from ..chat.grammar.trial import run_with_trials
 from ..serving.records.record import Record, decode_record
 from ..serving.registry import Registry
-from .jobs import MOST_STOPS, CannotJudge, replay_jobs
+from .errors import CannotJudge
+from .jobs import MOST_STOPS, replay_jobs
 from .verdict import judge
 
 ALWAYS_READ = 2**20  # bytes; a larger record's lists are counted before they are built
+
+
+class ReplayImages(msgspec.Struct):
+    """What a body may have beside the record's own fields."""
+
+    image_files: Any = None  # a list, in base64
 
 
 async def answer_replay(registry: Registry, body: bytes, any_fingerprint: bool) -> Response:
@@ -30,8 +38,14 @@ async def answer_replay(registry: Registry, body: bytes, any_fingerprint: bool) 
         raise RequestError(str(error), code="cannot_judge") from None
     service = (await registry.hold(record.model)).service
     ready, tokenizer = service.ready, service.tokenizer
+
+    def prepare() -> dict[int, Job]:
+        given = decode_object(body, ReplayImages).image_files if record.images else None
+        files = convert(given or [], list[str], "image_files")
+        return replay_jobs(record, ready, tokenizer, any_fingerprint, service.projector, files)
+
     try:
-        jobs = await run_with_trials(lambda: replay_jobs(record, ready, tokenizer, any_fingerprint))
+        jobs = await run_with_trials(prepare)
         totals = [Output(index) for index in jobs]
         with service.scheduler.submit(new_id("replay-"), list(jobs.values())) as request:
             async for index, output in request:

@@ -12,7 +12,8 @@ from ...engine.protocol import Output, Token
 from ...engine.text.reply import reply_bytes
 from ..chat.parsing.indentation import Indentation
 from ..serving.records.record import Record
-from .jobs import CannotJudge, other_fingerprint
+from .errors import CannotJudge
+from .jobs import other_fingerprint
 
 if TYPE_CHECKING:
     from ...engine.text.vocabulary import Vocabulary

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ...engine.files.importer.cache import imported_copy
+from ...engine.files.importer.config import has_tower
 from ...engine.files.model_file import ModelFile
 from ...engine.models.config import read_config
 from ...engine.models.source import Source
 from ...engine.text.vocabulary import Vocabulary
+from ...engine.vision.projector import read_projector
 from ...kernels.errors import SamebitError
 from ..chat.formats.registry import FORMATS
 from ..chat.pooling import POOLINGS, RANK_HEAD, RANK_TEMPLATE
 from ..settings import Settings
+from .catalogue import Offer
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +30,10 @@ class Facts:
     width: int | None = None
     parameters: int | None = None
     fault: str | None = None  # why it will not load
+
+    def seeing(self, sees: bool) -> Facts:
+        others = tuple(name for name in self.capabilities if name != "vision")
+        return replace(self, capabilities=others + ("vision",) * (sees and "chat" in others))
 
 
 def facts_of(file: ModelFile, vocabulary: Vocabulary, settings: Settings) -> Facts:
@@ -56,14 +63,23 @@ def facts_of(file: ModelFile, vocabulary: Vocabulary, settings: Settings) -> Fac
     )
 
 
-def read_facts(path: Path | None, settings: Settings) -> Facts:
+def read_facts(offer: Offer) -> Facts:
     try:
-        if path is None:
+        if (path := offer.path) is None:
             return Facts()
+        imports_tower = offer.imports_tower and path.is_dir() and has_tower(path)
         if path.is_dir() and not (path := imported_copy(path)):
-            return Facts(capabilities=("completion", "chat"))  # as any model is that can be imported
+            return Facts(capabilities=("completion", "chat")).seeing(imports_tower)  # as any that is imported
         file = ModelFile(path)
         read_config(Source(file))
-        return facts_of(file, Vocabulary(file), settings)
+        facts = facts_of(file, Vocabulary(file), offer.settings)
+        return facts.seeing(imports_tower or _suits(offer.mmproj, facts.width))
     except (SamebitError, OSError) as error:
         return Facts(fault=str(error))
+
+
+def _suits(mmproj: Path | None, width: int | None) -> bool:
+    try:
+        return mmproj is not None and read_projector(ModelFile(mmproj)).width == width
+    except SamebitError:
+        return False

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Protocol
 if TYPE_CHECKING:
     from ...engine.files.model_file import ModelFile
     from ...engine.options import EngineOptions
+    from ...engine.vision.projector import Projector
     from ..settings import Settings
 
 
@@ -22,7 +23,9 @@ class Offer:
     settings: Settings  # all but the sampling
     load_on_startup: bool
     # Downloads or imports it if need be, and reads its header. Slow; raises SamebitError.
-    open: Callable[[], tuple[Settings, EngineOptions, ModelFile]]
+    open: Callable[[], tuple[Settings, EngineOptions, ModelFile, Projector | None]]
+    mmproj: Path | None = None
+    imports_tower: bool = False  # if its safetensors have one
 
 
 Scan = Callable[[], list[Offer]]  # looks at the disk afresh

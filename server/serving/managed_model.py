@@ -201,7 +201,7 @@ class ManagedModel:
     async def _run_engine(self) -> None:
         log.info("%s: loading", self.name)
         began = time.monotonic()
-        settings, options, file = await asyncio.to_thread(self.offer.open)
+        settings, options, file, projector = await asyncio.to_thread(self.offer.open)
         scheduler = Scheduler(settings, self.metrics)
 
         async def pool_for(demand: Demand) -> int:
@@ -222,7 +222,8 @@ class ManagedModel:
             settle_collector()
 
         def build(file: ModelFile) -> ServedModel:
-            return ServedModel(Service(settings, file, Tokenizer(file), scheduler), supervisor, self._records)
+            service = Service(settings, file, Tokenizer(file), scheduler, projector)
+            return ServedModel(service, supervisor, self._records)
 
         with ExitStack() as starting:
             await self._arbiter.starts.acquire()

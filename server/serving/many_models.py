@@ -166,7 +166,7 @@ class ManyModelsRegistry(Registry):
             name=model.name,
             aliases=model.offer.aliases,
             state=stopping if model.phase == "stopping" else model.phase,  # type: ignore[arg-type]
-            facts=facts,
+            facts=facts.seeing(model.served.service.sees) if model.served and started else facts,
             size=model.offer.size,
             ready=model.served.service.ready if model.served and started else None,
             progress=model.progress,
@@ -178,15 +178,16 @@ class ManyModelsRegistry(Registry):
         """A large vocabulary takes a good part of a second to read, so each file is read once."""
         async with self._reading:
             offer, service = model.offer, model.served.service if model.served else None
-            stamp, known = _stamp(offer.path), self._facts.get(model.name)
+            stamp, known = (_stamp(offer.path), _stamp(offer.mmproj)), self._facts.get(model.name)
             if known and known[0] == stamp and (known[1].vocabulary or not service):
                 return known[1]
             if known and known[0] != stamp:
                 model.failure = None  # it was another file's
             if service:
                 facts = facts_of(service.file, service.tokenizer, service.settings)
+                facts = facts.seeing(service.projector is not None)
             else:
-                facts = await asyncio.to_thread(read_facts, offer.path, offer.settings)
+                facts = await asyncio.to_thread(read_facts, offer)
             self._facts[model.name] = stamp, facts
             return facts
 

@@ -106,6 +106,7 @@ class Metrics:
         self._requests = self._counter("requests", "Accepted requests that have ended.", "finish")
         self._prompt = self._counter("prompt_tokens", "Prompt tokens that were computed.")
         self._cached = self._counter("cached_tokens", "Prompt tokens that came from the prefix cache.")
+        self._encoded = self._counter("images_encoded", "Images, or tiles, that went through the tower.")
         self._disk_tokens = self._counter("disk_cache_tokens", "Cached tokens that were read from disk.")
         self._disk_read = self._counter("disk_cache_read_bytes", "Read from the cache on disk.")
         self._disk_written = self._counter("disk_cache_written_bytes", "Written to the cache on disk.")
@@ -172,6 +173,7 @@ class Metrics:
         generated = sum(len(output.tokens) for output in step.outputs)
         self._prompt.inc(computed)
         self._generated.inc(generated)
+        self._encoded.inc(sum(output.encoded for output in step.outputs))
         self._preemptions.inc(preemptions)
         if step.disk:
             self._count_disk(step.disk)

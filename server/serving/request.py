@@ -99,6 +99,7 @@ class Request:
             str
         ] = ()  # this and the next say, for its record, why `stop` may be called
         self.stop_indent = 0
+        self.mmproj: str | None = None  # the identity of its engine's tower
         self.arrived_at = time.monotonic()
         self.unread_tokens = 0
         self.paused = False  # some of its jobs wait for the reader to catch up

@@ -98,6 +98,7 @@ class Scheduler:
         if self._settings.precise:
             jobs = [replace(job, record=True) for job in jobs]
         request = Request(response_id, jobs, self.ready.fingerprint, self)
+        request.mmproj = self.ready.sight.identity if self.ready.sight else None
         unfinished = len(self._admitted) + self._held
         if unfinished + len(jobs) > room and not has_room(request, self._open, room):
             raise QueueFull(f"The queue is full: {unfinished} sequences are open, and it has {room} places.")

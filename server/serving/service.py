@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from ...engine.files.model_file import ModelFile
     from ...engine.protocol import Ready
     from ...engine.text.tokenizer import Tokenizer
+    from ...engine.vision.projector import Projector
     from ..settings import Settings
     from .scheduler import Scheduler
 
@@ -19,6 +20,12 @@ class Service:
     file: ModelFile
     tokenizer: Tokenizer
     scheduler: Scheduler
+    projector: Projector | None = None  # of the mmproj file that the engine was given
+
+    @property
+    def sees(self) -> bool:
+        """An engine may have done without its tower. Raises NotReady, as does `ready`."""
+        return self.projector is not None and self.ready.sight is not None
 
     @property
     def ready(self) -> Ready:

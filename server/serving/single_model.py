@@ -68,7 +68,7 @@ class SingleModelRegistry(Registry):
         return ListedModel(
             name=name,
             state=states.get(supervisor.status, "loaded"),
-            facts=self._facts,
+            facts=self._facts.seeing(service.sees),
             size=sum(shard.status().st_size for shard in service.file.shards),
             ready=service.ready,
             progress=supervisor.progress,

@@ -12,7 +12,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from ...engine.options import EngineOptions
-from ...engine.protocol import Demand, Failed, Grant, Progress, Ready, Step
+from ...engine.protocol import Demand, Failed, Grant, Progress, Ready, Sight, Step
 from ...kernels.errors import SamebitError
 from ..settings import Settings
 from .engine_process import EngineProcess
@@ -40,6 +40,13 @@ def keeping_limits(options: EngineOptions, context: int, parallel: int) -> Engin
     # The pool was rounded up to whole pages, and the context may be all of it.
     cache_tokens = options.cache_tokens and max(options.cache_tokens, context)
     return replace(options, context=context, parallel=parallel, cache_tokens=cache_tokens)
+
+
+def keeping_sight(options: EngineOptions, sight: Sight | None) -> EngineOptions:
+    """Nor may it do without the tower that open requests need, or find room for one that they lacked."""
+    if sight is None:
+        return replace(options, mmproj=None)
+    return replace(options, mmproj_required=True, image_tokens=sight.most_tokens)
 
 
 class Supervisor:
@@ -130,6 +137,7 @@ class Supervisor:
             return False, "it was stopped"
         assert self._first
         options = keeping_limits(self._process.options, self._first.context, self._first.parallel)
+        options = keeping_sight(options, self._first.sight)
         try:
             self._process = EngineProcess()
         except OSError as error:
@@ -213,7 +221,7 @@ class Supervisor:
 
     def _begin(self, ready: Ready) -> None:
         self._first = self._first or ready
-        if ready.fingerprint != self._first.fingerprint:
+        if (ready.fingerprint, ready.sight) != (self._first.fingerprint, self._first.sight):
             raise ModelChanged(
                 "the model file or the installed build changed while the server ran, so open replies "
                 "cannot be resumed; start the server again"

@@ -18,6 +18,7 @@ from prometheus_client.registry import Collector
 from ...engine.files.model_file import ModelFile
 from ...engine.startup.collector import settle_collector
 from ...engine.text.tokenizer import Tokenizer
+from ...engine.vision.projector import Projector
 from ..serving.catalogue import Offer, Scan
 from ..serving.engine_process import EngineProcess
 from ..serving.many_models import ManyModelsRegistry
@@ -49,6 +50,7 @@ class HttpServer(uvicorn.Server):
 def serve_one(
     settings: Settings,
     file: ModelFile,
+    projector: Projector | None,
     engine: EngineProcess,
     restore_model: Callable[[], object],
     listener: socket.socket,
@@ -59,7 +61,7 @@ def serve_one(
     supervisor = Supervisor(engine, scheduler, settings, restore_model)
     metrics.watch_engine(lambda: supervisor.pid)
     registry = SingleModelRegistry(
-        Service(settings, file, Tokenizer(file), scheduler), supervisor, metrics.registry
+        Service(settings, file, Tokenizer(file), scheduler, projector), supervisor, metrics.registry
     )
     _serve(registry, metrics.registry, settings, listener)
 

@@ -158,4 +158,5 @@ def test_a_projector_a_drafter_and_unknown_flags_only_warn(generated, foreign, e
     command = [LLAMA_SERVER, "-m", generated("tiny"), "-t", 1, "--device", device, "--fallback", echo]
     for drafter in (foreign, "absent.gguf"):
         with Server([*command, "--mmproj", foreign, "-md", drafter, "--newer-flag"]) as server:
-            assert server.wait_healthy().log.count("WARNING ignoring") == 3 and PROMISE not in server.log
+            assert server.wait_healthy().log.count("WARNING ignoring") == 2 and PROMISE not in server.log
+            assert "WARNING serving text alone" in server.log

@@ -42,12 +42,13 @@ def test_every_engine_option_has_a_flag(model):
     flags = (
         f"--model-draft {model} --device CPU -t 3 --no-graphs -c 99 --parallel 5 --batch-tokens 7 -ctk q8_0 "
         "-ctv Q8_0 --mtp --draft-max 2 --precise --device-memory 8G --cache-memory 1.5gib --cache-tokens 512 "
-        "--cache-disk 1G --copy-max 9 --checkpoints 0"
+        f"--cache-disk 1G --copy-max 9 --checkpoints 0 --mmproj {model} --image-max-tokens 9"
     )
     default, changed = engine_options(serve_args(model)), engine_options(serve_args(model, flags))
     assert default == EngineOptions(model=model)
     assert [name for name, value in asdict(changed).items() if value == getattr(default, name)] == [
         "model",
+        "mmproj_required",  # see tests/files/test_mmproj.py
         "shares_device",
     ]
     assert (changed.device_memory, changed.cache_memory, changed.draft) == (8 << 30, 3 << 29, "mtp")
@@ -184,9 +185,9 @@ def test_llama_servers_spellings_and_values(model, flags, expected):
 
 
 def test_unknown_flags_are_named_in_warnings_and_their_values_are_not(model, caplog):
-    flags = "-tb 8 --hf-token secret --rope-freq-scale -1 --mlock -cram 0 --pair a b --ctx-size 64 --mmproj f"
+    flags = "-tb 8 --hf-token secret --rope-freq-scale -1 --mlock -cram 0 --pair a b --ctx-size 64"
     assert llama(model, flags)[0] == EngineOptions(model=model, context=64)
-    for flag in ("-tb", "--hf-token", "--rope-freq-scale", "--mlock", "-cram", "--pair", "--mmproj"):
+    for flag in ("-tb", "--hf-token", "--rope-freq-scale", "--mlock", "-cram", "--pair"):
         assert flag in caplog.text
     assert "secret" not in caplog.text
 

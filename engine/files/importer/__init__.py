@@ -1,1 +1,1 @@
-"""Imports a safetensors model of the llama family as a GGUF file."""
+"""Imports a safetensors model of the llama family as a GGUF file, and SmolVLM's tower as another."""

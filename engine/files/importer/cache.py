@@ -1,9 +1,10 @@
-"""Keeps one imported file for each safetensors model, and knows when it must be made again."""
+"""Keeps the files imported from each safetensors model, and knows when they must be made again."""
 
 from __future__ import annotations
 
 import logging
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
@@ -17,6 +18,7 @@ from . import layout
 log = logging.getLogger(__name__)
 
 RECEIPT = "import.json"
+TOWER, TOWER_RECEIPT = "mmproj-F16.gguf", "mmproj.json"
 
 
 class Receipt(msgspec.Struct):
@@ -29,15 +31,32 @@ class Receipt(msgspec.Struct):
 
 def imported(folder: Path, name: str) -> Path:
     """The safetensors model in this folder as a Q8_0 GGUF file."""
-    folder = folder.resolve()
-    path = import_folder(folder) / f"{name}-Q8_0.gguf"
+    return _kept(folder.resolve(), import_folder(folder) / f"{name}-Q8_0.gguf", name, _convert_text)
+
+
+def imported_tower(folder: Path) -> Path:
+    """Its vision tower as an mmproj file."""
+    return _kept(folder.resolve(), import_folder(folder) / TOWER, "its vision tower", _convert_tower)
+
+
+def _convert_text(folder: Path, path: Path) -> None:
+    from .convert import convert  # the converters are slow to import, and a warm start does without them
+
+    convert(folder, path)
+
+
+def _convert_tower(folder: Path, path: Path) -> None:
+    from .tower import convert_tower
+
+    convert_tower(folder, path)
+
+
+def _kept(folder: Path, path: Path, name: str, convert: Callable[[Path, Path], None]) -> Path:
     stamp = _stamp(folder)
     if _is_current(path, stamp):
         return path
 
-    from filelock import FileLock  # these are slow to import, and a warm start does without them
-
-    from .convert import convert
+    from filelock import FileLock  # as slow to import
 
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -49,7 +68,7 @@ def imported(folder: Path, name: str) -> Path:
             with replacing(path) as partial:
                 convert(folder, partial)
             receipt = Receipt(layout.IMPORT_VERSION, stamp, identity_of(ModelFile(path)))
-            with replacing(path.with_name(RECEIPT)) as partial:
+            with replacing(_receipt_of(path)) as partial:
                 partial.write_bytes(msgspec.json.encode(receipt))
     except OSError as error:
         raise SamebitError(
@@ -62,13 +81,16 @@ def imported(folder: Path, name: str) -> Path:
 def imported_copy(folder: Path) -> Path | None:
     """What an earlier import made of the folder, if that is still good."""
     folder = folder.resolve()
-    return next(
-        (path for path in import_folder(folder).glob("*.gguf") if _is_current(path, _stamp(folder))), None
-    )
+    models = (path for path in import_folder(folder).glob("*.gguf") if path.name != TOWER)
+    return next((path for path in models if _is_current(path, _stamp(folder))), None)
 
 
 def import_folder(folder: Path) -> Path:
     return cache_dir().absolute() / "imports" / digest(ascii(str(folder.resolve())))[:16]
+
+
+def _receipt_of(path: Path) -> Path:
+    return path.with_name(TOWER_RECEIPT if path.name == TOWER else RECEIPT)
 
 
 def _stamp(folder: Path) -> str:
@@ -82,7 +104,7 @@ def _stamp(folder: Path) -> str:
 
 def _is_current(path: Path, stamp: str) -> bool:
     try:
-        receipt = layout.read_json(path.with_name(RECEIPT), Receipt)
+        receipt = layout.read_json(_receipt_of(path), Receipt)
         is_fresh = (receipt.version, receipt.source_stamp) == (layout.IMPORT_VERSION, stamp)
         return is_fresh and receipt.identity == identity_of(ModelFile(path))
     except SamebitError:

@@ -23,6 +23,7 @@ ARCHITECTURES = {
     "qwen3": "qwen3",
     "qwen3_moe": "qwen3moe",
 }
+WITH_TOWER = ("idefics3", "smolvlm")  # their text model is described in `text_config`
 
 Size = Annotated[int, Meta(gt=0, lt=1 << 31)]
 Positive = Annotated[float, Meta(gt=0, lt=1e30)]
@@ -119,15 +120,27 @@ class SafetensorsConfig(_Kind):
         return (self.sliding_window or 0) if slides else 0
 
 
+class _WithTower(Struct):
+    text_config: SafetensorsConfig
+
+
+def has_tower(folder: Path) -> bool:
+    return read_json(folder / CONFIG, _Kind).model_type in WITH_TOWER
+
+
 def read_config(folder: Path) -> SafetensorsConfig:
+    """Of the text model."""
     path = folder / CONFIG
     kind = read_json(path, _Kind).model_type
+    nested = read_json(path, _WithTower).text_config if kind in WITH_TOWER else None
+    kind = nested.model_type if nested else kind
     if kind not in ARCHITECTURES:
+        known = ", ".join((*ARCHITECTURES, *WITH_TOWER))
         raise SamebitError(
-            f"cannot import safetensors of the type {quoted(kind)} (only {', '.join(ARCHITECTURES)}): "
+            f"cannot import safetensors of the type {quoted(kind)} (only {known}): "
             "use a GGUF file of the model"
         )
-    config = read_json(path, SafetensorsConfig)
+    config = nested or read_json(path, SafetensorsConfig)
     rope_kinds: tuple[str, ...] = ("default", "llama3") if config.architecture == "llama" else ("default",)
     rope_kinds += ("yarn",)
     unsupported = {

@@ -21,9 +21,10 @@ WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
 TOKENIZER, SENTENCEPIECE, TOKENIZER_CONFIG = "tokenizer.json", "tokenizer.model", "tokenizer_config.json"
 ADDED_TOKENS, SPECIAL_TOKENS = "added_tokens.json", "special_tokens_map.json"
 TEMPLATE, TEMPLATE_JSON = "chat_template.jinja", "chat_template.json"
+PREPROCESSOR = "preprocessor_config.json"
 DESCRIPTIONS = (
     *(CONFIG, GENERATION, INDEX, TOKENIZER, SENTENCEPIECE, TOKENIZER_CONFIG),
-    *(ADDED_TOKENS, SPECIAL_TOKENS, TEMPLATE, TEMPLATE_JSON),
+    *(ADDED_TOKENS, SPECIAL_TOKENS, TEMPLATE, TEMPLATE_JSON, PREPROCESSOR),
 )
 
 

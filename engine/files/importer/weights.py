@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,11 +18,12 @@ from safetensors import SafetensorError, safe_open
 from ....kernels.errors import SamebitError
 from ..header import quoted
 from ..writer import PendingTensor
-from .config import SafetensorsConfig, llama3_rope_divisors
+from .config import SafetensorsConfig, has_tower, llama3_rope_divisors
 from .layout import weight_files
 
 PIECE_VALUES = 1 << 18
 BLOCK = 32
+TOWER_PREFIXES = ("vision_model.", "connector.")
 _STORED_AS = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
 
 
@@ -58,19 +59,23 @@ def _read_index(path: Path) -> dict[str, SafetensorsEntry]:
         raise SamebitError(f"{path} is truncated or is not a safetensors file: {quoted(error)}") from error
     entries.pop("__metadata__", None)
     return {
-        name.removeprefix("model."): SafetensorsEntry(
+        name.removeprefix("model.").removeprefix("text_model."): SafetensorsEntry(
             name, path, entry["dtype"], tuple(entry["shape"]), 8 + length + entry["data_offsets"][0]
         )
         for name, entry in entries.items()
     }
 
 
-class _Converter:
-    def __init__(self, folder: Path, config: SafetensorsConfig, matrix_type: TensorType) -> None:
-        self.folder, self.config, self.matrix_type = folder, config, matrix_type
+class UnclaimedTensors:
+    """Those of one part of a checkpoint, each of which must be claimed once."""
+
+    def __init__(self, folder: Path, belongs: Callable[[str], bool]) -> None:
+        self.folder = folder
         self.unclaimed: dict[str, SafetensorsEntry] = {}
-        for name in weight_files(folder):
-            self.unclaimed |= _read_index(folder / name)
+        for file in weight_files(folder):
+            self.unclaimed |= {
+                name: each for name, each in _read_index(folder / file).items() if belongs(name)
+            }
 
     def claim(self, name: str, shape: tuple[int, ...]) -> SafetensorsEntry:
         stored = self.unclaimed.pop(name, None)
@@ -81,6 +86,18 @@ class _Converter:
         if stored.dtype not in _STORED_AS:
             raise SamebitError(f"{stored.path}: {name} has the unsupported type {stored.dtype}")
         return stored
+
+    def check_all_claimed(self) -> None:
+        for name in self.unclaimed:
+            if not name.endswith("rotary_emb.inv_freq"):  # older models saved this constant
+                raise SamebitError(f"cannot import {self.folder}: no support for the tensor {quoted(name)}")
+
+
+class _Converter(UnclaimedTensors):
+    def __init__(self, folder: Path, config: SafetensorsConfig, matrix_type: TensorType) -> None:
+        apart = TOWER_PREFIXES if has_tower(folder) else ()
+        super().__init__(folder, lambda name: not name.startswith(apart))
+        self.config, self.matrix_type = config, matrix_type
 
     def tensor(self, name: str, source: str, *shape: int, rotated: bool = False) -> PendingTensor:
         """A source with `{}` in its name is one tensor for each expert, and they are stacked."""
@@ -155,7 +172,5 @@ def converted_tensors(
     """Checks every name, shape and type at once. The values are read as the file is written."""
     converter = _Converter(folder, config, matrix_type)
     tensors = list(converter.model())
-    for name in converter.unclaimed:
-        if not name.endswith("rotary_emb.inv_freq"):  # older models saved this constant
-            raise SamebitError(f"cannot import {folder}: no support for the tensor {quoted(name)}")
+    converter.check_all_claimed()
     return tensors

@@ -23,7 +23,7 @@ def main() -> None:
     try:
         if args.assistant:
             write_assistant(args.shape, args.assistant, args.seed)
-        write_model(args.shape, args.out, args.seed, args.draftable)
+        write_model(args.shape, args.out, args.seed, args.draftable, sees=bool(args.mmproj))
         if args.mmproj:
             write_mmproj(args.shape, args.mmproj, args.seed)
     except SamebitError as error:

@@ -31,9 +31,12 @@ CHAT_TEMPLATE = (
 )
 
 
-def write_model(shape: str, path: str | Path, seed: int = 0, draftable: bool = False) -> None:
+def write_model(
+    shape: str, path: str | Path, seed: int = 0, draftable: bool = False, sees: bool = False
+) -> None:
+    """With `sees`, its vocabulary has the tokens that go around an image."""
     with replacing(Path(path)) as unfinished:
-        write_gguf(unfinished, *_contents(shape, seed, draftable))
+        write_gguf(unfinished, *_contents(shape, seed, draftable, sees))
 
 
 def write_header_only(shape: str, path: str | Path) -> None:
@@ -42,7 +45,9 @@ def write_header_only(shape: str, path: str | Path) -> None:
         write_header(unfinished, *_contents(shape, seed=0, draftable=False))
 
 
-def _contents(name: str, seed: int, draftable: bool) -> tuple[gguf.GGUFWriter, list[PendingTensor]]:
+def _contents(
+    name: str, seed: int, draftable: bool, sees: bool = False
+) -> tuple[gguf.GGUFWriter, list[PendingTensor]]:
     """Only a model with an MTP head can be made draftable."""
     title = f"synthetic-{name}"
     match shape := SHAPES[name]:
@@ -65,7 +70,7 @@ def _contents(name: str, seed: int, draftable: bool) -> tuple[gguf.GGUFWriter, l
         case ModelShape():
             header = _qwen_header("qwen35moe" if shape.experts else "qwen35", title, shape)
             recipes = qwen_recipes(shape, draftable)
-    add_tokenizer(header, shape.vocab)
+    add_tokenizer(header, shape.vocab, sees)
     return header, [
         PendingTensor(recipe.name, recipe.quant, recipe.dims, partial(tensor_chunks, recipe, seed))
         for recipe in recipes
@@ -110,7 +115,7 @@ def add_hyperparameters(header: gguf.GGUFWriter, shape: ModelShape) -> None:
         header.add_feed_forward_length(shape.ffn)
 
 
-def add_tokenizer(header: gguf.GGUFWriter, vocab: int) -> None:
+def add_tokenizer(header: gguf.GGUFWriter, vocab: int, sees: bool = False) -> None:
     """Byte-level BPE: id N < 256 is byte N, one merge, then fillers that print as ' w<id>'."""
     hidden = [b for b in range(256) if not (33 <= b <= 126 or 161 <= b <= 255) or b == 173]
     tokens = [chr(256 + hidden.index(b) if b in hidden else b) for b in range(256)] + ["ĠĠ"]
@@ -119,6 +124,7 @@ def add_tokenizer(header: gguf.GGUFWriter, vocab: int) -> None:
     first = vocab - 276  # the real vocabulary's special tokens start here
     special = {0: "<|endoftext|>", 1: "<|im_start|>", 2: "<|im_end|>", 14: "<tool_call>"}
     special |= {15: "</tool_call>", 24: "<think>", 25: "</think>"}
+    special |= {9: "<|vision_start|>", 10: "<|vision_end|>", 12: "<|image_pad|>"} if sees else {}
     for offset, text in special.items():
         kind = gguf.TokenType.CONTROL if "|" in text else gguf.TokenType.USER_DEFINED
         tokens[first + offset], kinds[first + offset] = text, kind

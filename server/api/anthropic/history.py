@@ -11,7 +11,20 @@ from msgspec import Meta, Struct
 from ...chat.json_text import parse_arguments, to_json
 from ...chat.prompt.history import system_prompt, system_text
 from ...chat.request import Message, Role, ToolCall
-from ..content import SEPARATOR, TEXT_PARTS, final_user_turn, media_note, required
+from ...images.attachments import attach, joined
+from ..content import (
+    IMAGE,
+    MEDIA,
+    SEPARATOR,
+    TEXT_PARTS,
+    ContentPart,
+    Images,
+    final_user_turn,
+    image_in,
+    images_in,
+    media_note,
+    required,
+)
 from ..fields import effort_of, role_of
 from ..wire import convert
 from .tools import AnthropicToolbox, ChangedTool
@@ -42,6 +55,7 @@ class ContentBlock(Struct, kw_only=True):
     tool_name: str | None = None
     content: Any = None
     source: Any = None
+    image_url: Any = None
     title: Any = None
     context: Any = None
     is_error: bool | None = None
@@ -79,7 +93,7 @@ class OpenMessage:
     def messages(self) -> list[Message]:
         """A user's tool results come first, each as a message of its own."""
         role = self.role
-        content = system_text(self.parts, SEPARATOR) if role == "system" else SEPARATOR.join(self.parts)
+        content = system_text(self.parts, SEPARATOR) if role == "system" else joined(self.parts, SEPARATOR)
         if role != "assistant":
             spoke = content or not (self.results or self.optional or role == "system")
             return [*self.results, Message(role, content)] if spoke else self.results
@@ -94,8 +108,9 @@ class OpenMessage:
 class TurnReader:
     """Reads the turns, and applies their changes to the toolbox."""
 
-    def __init__(self, turns: Sequence[Turn], toolbox: AnthropicToolbox) -> None:
+    def __init__(self, turns: Sequence[Turn], toolbox: AnthropicToolbox, sees: bool) -> None:
         self.messages: list[Message] = []
+        self.images: Images = [] if sees else None
         self.effort: str | None = None  # the last that a system turn set
         self._toolbox = toolbox
         self._hosted_calls: dict[str | None, ToolCall] = {}  # shown only with a result that can be read
@@ -133,7 +148,7 @@ class TurnReader:
             case _ if kind in HOSTED_RESULTS:
                 self._add_hosted(block, param)
             case _ if kind not in SILENT:
-                message.parts.append(self._text(block, param, final))
+                message.parts.append(self._text(block, param, final, images_in(message.role, self.images)))
 
     def _compact(self, block: ContentBlock, param: str) -> None:
         """A summary replaces all that came before it. One without content failed, and does nothing."""
@@ -162,7 +177,7 @@ class TurnReader:
         if isinstance(block.content, dict) and block.type != "tool_result":
             text = self._hosted_text(block.content, f"{param}.content")
         else:
-            text = self._inner_text(block.content, f"{param}.content")
+            text = self._inner_text(block.content, f"{param}.content", images=self.images)
         if (block.is_error or block.status == "failed") and not text.lower().startswith("error"):
             text = f"Error: {text}"
         elif block.status == "running":
@@ -176,11 +191,12 @@ class TurnReader:
             return media_note("file", param, final=False)
         return to_json({key: value for key, value in result.items() if not key.startswith("encrypted_")})
 
-    def _inner_text(self, content: Any, param: str, final: bool = False) -> str:
+    def _inner_text(self, content: Any, param: str, final: bool = False, images: Images = None) -> str:
         blocks = _blocks(convert(content, ContentBlocks, param))  # type: ignore[arg-type]
-        return SEPARATOR.join(self._text(block, f"{param}[{n}]", final) for n, block in enumerate(blocks))
+        parts = (self._text(block, f"{param}[{n}]", final, images) for n, block in enumerate(blocks))
+        return joined(parts, SEPARATOR)
 
-    def _text(self, block: ContentBlock, param: str, final: bool) -> str:
+    def _text(self, block: ContentBlock, param: str, final: bool, images: Images) -> str:
         source = block.source if isinstance(block.source, dict) else {}
         match kind := (block.type or "text").lower():
             case _ if kind in TEXT_PARTS:
@@ -191,13 +207,16 @@ class TurnReader:
             case "browser_state":
                 return to_json({"tabs": block.tabs})
             case "search_result":
-                return _headed(
-                    self._inner_text(block.content, f"{param}.content", final), block.title, block.source
-                )
+                text = self._inner_text(block.content, f"{param}.content", final, images)
+                return _headed(text, block.title, block.source)
             case "document" if source.get("type") in ("text", "content"):
-                text = self._inner_text(source.get("data") or source.get("content"), f"{param}.source", final)
+                content = source.get("data") or source.get("content")
+                text = self._inner_text(content, f"{param}.source", final, images)
                 return _headed(text, block.title, block.context)
-        return media_note(kind, param, final)
+            case _ if images is not None and MEDIA.get(kind) == IMAGE:
+                part = ContentPart(type=kind, source=block.source, image_url=block.image_url)
+                return attach(images, image_in(part, param, final))
+        return media_note(kind, param, final, images is not None)
 
 
 def _blocks(content: ContentBlocks) -> list[ContentBlock]:

@@ -66,12 +66,14 @@ class MessagesBody(CountBody, kw_only=True):
     resumption: Resumption | None = None
 
 
-def chat_request(body: CountBody, max_tokens: int | None, prefill: bool = True) -> ChatRequest:
+def chat_request(
+    body: CountBody, max_tokens: int | None, prefill: bool = True, sees: bool = False
+) -> ChatRequest:
     check_message_count(len(body.messages), "messages")
     _refuse_server_state(body)
     choice = _tool_choice(body.tool_choice)
     toolbox = AnthropicToolbox(body.tools or [])
-    history = TurnReader(body.messages, toolbox)
+    history = TurnReader(body.messages, toolbox, sees)
     toolbox.load(*choice.names or ())
     system = system_text(texts(body.system, "system"), SEPARATOR)
     messages = [Message("system", system), *history.messages] if system else history.messages
@@ -90,6 +92,7 @@ def chat_request(body: CountBody, max_tokens: int | None, prefill: bool = True) 
         messages.pop()
     return ChatRequest(
         messages=messages,
+        images=history.images or (),
         options=body.options(
             max_tokens=max_tokens,
             stop=body.stop_sequences or (),

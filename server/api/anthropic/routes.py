@@ -27,8 +27,8 @@ def add_routes(router: Router) -> None:
     async def create_message(served: ServedModel, body: MessagesBody) -> Response:
         """The assistant's next turn, in Anthropic's dialect."""
         settings, limit = served.service.settings, None if body.max_tokens < 0 else body.max_tokens
-        prefill = settings.prefill_assistant
-        work = await run_with_trials(lambda: served.model.chat(chat_request(body, limit, prefill)))
+        prefill, sees = settings.prefill_assistant, served.service.sees
+        work = await run_with_trials(lambda: served.model.chat(chat_request(body, limit, prefill, sees)))
         generation = Generation(served.service, new_id("msg_"), work)
         context_bound = work.jobs[0].max_tokens < first_given(limit, settings.max_tokens, math.inf)
         writer = MessageWriter(generation, first_given(body.model, settings.alias), context_bound)
@@ -40,6 +40,8 @@ def add_routes(router: Router) -> None:
     @router.post("/v1/messages/count_tokens", CountBody, TokenCount)
     async def count_tokens(served: ServedModel, body: CountBody) -> Response:
         """How many tokens the same request's prompt would have."""
-        prefill = served.service.settings.prefill_assistant
-        count = await asyncio.to_thread(lambda: served.model.count_chat(chat_request(body, None, prefill)))
+        prefill, sees = served.service.settings.prefill_assistant, served.service.sees
+        count = await asyncio.to_thread(
+            lambda: served.model.count_chat(chat_request(body, None, prefill, sees))
+        )
         return json_response(TokenCount(count))

@@ -59,7 +59,7 @@ def _properties(served: ServedModel) -> Properties:
         total_slots=ready.parallel,
         model_alias=settings.alias,
         model_path=str(model.service.file.path),
-        modalities={"vision": False, "video": False, "audio": False},
+        modalities={"vision": model.service.sees, "video": False, "audio": False},
         chat_template=model.renderer.template.source,
         chat_template_caps={
             "supports_system_role": True,

@@ -97,7 +97,5 @@ def add_routes(router: Router) -> None:
     @router.post("/apply-template", ChatBody, AppliedTemplate)
     async def apply_template(served: ServedModel, body: ChatBody) -> Response:
         """The prompt that a chat request would be given."""
-        prompt = await asyncio.to_thread(
-            lambda: served.model.chat_text(translate(body, served.service.settings)[0])
-        )
+        prompt = await asyncio.to_thread(lambda: served.model.chat_text(translate(body, served.service)[0]))
         return json_response(AppliedTemplate(prompt))

@@ -16,6 +16,7 @@ from ...chat.grammar.trial import run_with_trials
 from ...chat.jobs import Work
 from ...chat.request import ChatRequest
 from ...serving.served_model import ServedModel
+from ...serving.service import Service
 from ...settings import Settings
 from ..router import Router
 from ..wire import data_event, json_response, new_id, stream_response
@@ -68,12 +69,13 @@ class ChatTokenCount(Struct):
     input_tokens: int
 
 
-def translate(body: ChatBody, settings: Settings) -> tuple[ChatRequest, OpenAIToolbox]:
+def translate(body: ChatBody, service: Service) -> tuple[ChatRequest, OpenAIToolbox]:
     """llama-server continues a final assistant message without being asked to.
 
     It refuses two in a row. They are answered here, as finished turns, which released clients rely on.
     """
-    request, toolbox = chat_request(body)
+    settings = service.settings
+    request, toolbox = chat_request(body, service.sees)
     *earlier, last = request.messages
     prefills = settings.llama_mode and settings.prefill_assistant and body.continue_final_message is None
     follows_assistant = earlier and earlier[-1].role == "assistant"
@@ -182,7 +184,7 @@ def add_routes(router: Router) -> None:
         """The assistant's next turn in a conversation."""
 
         def prepare() -> tuple[Work, OpenAIToolbox]:
-            request, toolbox = translate(body, served.service.settings)
+            request, toolbox = translate(body, served.service)
             return served.model.chat(request), toolbox
 
         work, toolbox = await run_with_trials(prepare)
@@ -204,7 +206,5 @@ def add_routes(router: Router) -> None:
     )
     async def count_chat_tokens(served: ServedModel, body: ChatBody) -> Response:
         """How many tokens the same request's prompt would have."""
-        count = await asyncio.to_thread(
-            lambda: served.model.count_chat(translate(body, served.service.settings)[0])
-        )
+        count = await asyncio.to_thread(lambda: served.model.count_chat(translate(body, served.service)[0]))
         return json_response(ChatTokenCount("response.input_tokens", count))

@@ -11,11 +11,14 @@ from ...chat.json_text import parse_arguments
 from ...chat.prompt.encoder import check_message_count
 from ...chat.prompt.history import system_text
 from ...chat.request import ChatRequest, Message, Thinking, ToolCall
+from ...images.attachments import joined
 from ..content import (
     SEPARATOR,
     Content,
     ContentPart,
+    Images,
     final_user_turn,
+    images_in,
     left_out,
     loose_texts,
     referenced_tool,
@@ -94,7 +97,7 @@ class ChatBody(CompletionFields, kw_only=True):
     moderation: Any = None
 
 
-def chat_request(body: ChatBody) -> tuple[ChatRequest, OpenAIToolbox]:
+def chat_request(body: ChatBody, sees: bool = False) -> tuple[ChatRequest, OpenAIToolbox]:
     check_message_count(len(body.messages), "messages")
     for param in ("max_tokens", "max_completion_tokens"):
         if getattr(body, param) == 0:
@@ -110,12 +113,14 @@ def chat_request(body: ChatBody) -> tuple[ChatRequest, OpenAIToolbox]:
     top_logprobs = body.top_logprobs or 0 if body.logprobs or body.top_logprobs else None
     toolbox = OpenAIToolbox(body.tools)
     final = final_user_turn([ROLES.get(message.role.strip().lower()) for message in body.messages])
-    messages = [_message(message, f"messages[{n}]", n == final) for n, message in enumerate(body.messages)]
+    images: Images = [] if sees else None
+    messages = [_message(each, f"messages[{n}]", n == final, images) for n, each in enumerate(body.messages)]
     choice = toolbox.choice(body.tool_choice, body.parallel_tool_calls)
     if referenced := [name for message in body.messages for name in _references(message)]:
         toolbox.found_by_client([*referenced, *(call.name for each in messages for call in each.tool_calls)])
     request = ChatRequest(
         messages=messages,
+        images=images or (),
         options=body.completion_options(body.max_completion_tokens or body.max_tokens, top_logprobs),
         tools=toolbox.tools,
         tool_choice=choice,
@@ -160,12 +165,12 @@ def _thinking(body: ChatBody) -> Thinking:
     )
 
 
-def _message(message: ChatMessage, param: str, final: bool) -> Message:
+def _message(message: ChatMessage, param: str, final: bool, images: Images) -> Message:
     role = role_of(message.role, f"{param}.role")
     if role != "assistant":
-        parts = texts(message.content, f"{param}.content", final)
+        parts = texts(message.content, f"{param}.content", final, images_in(role, images))
         between = SEPARATOR if _references(message) else ""  # as in Messages, or the names would run together
-        content = system_text(parts, between) if role == "system" else between.join(parts)
+        content = system_text(parts, between) if role == "system" else joined(parts, between)
         return Message(role, content, tool_call_id=message.tool_call_id, name=message.name)
     past = message.tool_calls or ([PastCall(function=message.function_call)] if message.function_call else [])
     calls = tuple(_call(call, f"{param}.tool_calls[{number}]") for number, call in enumerate(past))

@@ -61,6 +61,7 @@ def _card(model: ListedModel, created: int) -> ModelCard:
     facts, ready = model.facts, model.ready
     context = ready.context if ready else None
     vocabulary = ready.vocab_size if ready else facts.vocabulary
+    inputs = ["text", "image"] if "vision" in facts.capabilities else ["text"]
     return ModelCard(
         id=model.name,
         object="model",
@@ -73,7 +74,7 @@ def _card(model: ListedModel, created: int) -> ModelCard:
             model.state, bool(model.error), model.error, _shown(model.progress), model.unloading
         ),
         meta=ModelMeta(vocabulary, context, facts.trained_context, facts.width, facts.parameters, model.size),
-        architecture={"input_modalities": ["text"], "output_modalities": ["text"]},
+        architecture={"input_modalities": inputs, "output_modalities": ["text"]},
     )
 
 

@@ -12,7 +12,18 @@ from ...chat.errors import RequestError
 from ...chat.json_text import parse_arguments, to_json
 from ...chat.prompt.history import system_text
 from ...chat.request import Message, ToolCall
-from ..content import IMAGE, SEPARATOR, VIDEO, final_user_turn, left_out, loose_texts, required
+from ...images.attachments import joined
+from ..content import (
+    IMAGE,
+    SEPARATOR,
+    VIDEO,
+    Images,
+    final_user_turn,
+    images_in,
+    left_out,
+    loose_texts,
+    required,
+)
 from ..fields import role_of
 from ..openai.client_tools import CLIENT_TOOLS, call_arguments
 from ..openai.tools import OpenAIToolbox, Origin, full_name
@@ -119,12 +130,12 @@ class HostedOutput(Struct):
         return "\n".join(filter(None, (self.filename, self.text, self.logs)))
 
 
-def history(items: Sequence[tuple[Item, str]], toolbox: OpenAIToolbox) -> list[Message]:
+def history(items: Sequence[tuple[Item, str]], toolbox: OpenAIToolbox, images: Images) -> list[Message]:
     """Each item comes with its place in the request."""
-    read = [_messages(item, param, toolbox) for item, param in items]
+    read = [_messages(item, param, toolbox, images) for item, param in items]
     final = final_user_turn([messages[-1].role if messages else None for messages in read])
     if final is not None and items[final][0].kind == "message":
-        _message(*items[final], final=True)  # refuses its media
+        read[final] = [_message(*items[final], images, final=True)]  # refuses what it cannot take
     turns: list[list[Message]] = []
     answered = calling = False
     for message in chain.from_iterable(read):
@@ -149,15 +160,15 @@ def _joined(pieces: list[Message]) -> Message:
     )
 
 
-def _messages(item: Item, param: str, toolbox: OpenAIToolbox) -> list[Message]:
+def _messages(item: Item, param: str, toolbox: OpenAIToolbox, images: Images) -> list[Message]:
     kind = item.kind
     if kind in SILENT or (kind in ("tool_search_call", "tool_search_output") and item.execution == "server"):
         return []
     match kind:
         case "message":
-            return [_message(item, param)]
+            return [_message(item, param, images)]
         case "agent_message":
-            text = _text(item.content, f"{param}.content")
+            text = _text(item.content, f"{param}.content", images)
             return [Message("user", f"Message from {item.author or 'another agent'}:\n{text}")]
         case "reasoning":
             field = "content" if item.content else "summary"
@@ -176,17 +187,17 @@ def _messages(item: Item, param: str, toolbox: OpenAIToolbox) -> list[Message]:
     messages = []
     if call := _call(item, param, toolbox):
         messages.append(Message("assistant", tool_calls=(ToolCall(call_id or "", *call),)))
-    if (output := _output(item, param)) is not None:  # a hosted tool's item may hold both
+    if (output := _output(item, param, images)) is not None:  # a hosted tool's item may hold both
         messages.append(Message("tool", output, tool_call_id=call_id))
     if not messages:
         raise RequestError(f"{kind[:40]!r} is not a type of item that this server reads", f"{param}.type")
     return messages
 
 
-def _message(item: Item, param: str, final: bool = False) -> Message:
+def _message(item: Item, param: str, images: Images, final: bool = False) -> Message:
     role = role_of(item.role or "", f"{param}.role")
-    parts = loose_texts(item.content, f"{param}.content", final)
-    return Message(role, system_text(parts, SEPARATOR) if role == "system" else SEPARATOR.join(parts))
+    parts = loose_texts(item.content, f"{param}.content", final, images_in(role, images))
+    return Message(role, system_text(parts, SEPARATOR) if role == "system" else joined(parts, SEPARATOR))
 
 
 def _call(item: Item, param: str, toolbox: OpenAIToolbox) -> tuple[str, dict[str, Any]] | None:
@@ -209,7 +220,7 @@ def _arguments(value: Any) -> dict[str, Any]:
     return parse_arguments(value if isinstance(value, str) else to_json(value))
 
 
-def _output(item: Item, param: str) -> str | None:
+def _output(item: Item, param: str, images: Images) -> str | None:
     match item.kind:
         case "shell_call_output" if isinstance(item.output, list):
             commands = convert(item.output, list[CommandOutput], f"{param}.output")
@@ -221,6 +232,8 @@ def _output(item: Item, param: str) -> str | None:
             found = OpenAIToolbox(None, client_tools=True)
             names = ", ".join(map(found.name, found.add(item.tools or [], f"{param}.tools")))
             return f"These tools can now be called: {names}" if names else "No tools were found."
+        case "computer_call_output" if images is not None and isinstance(item.output, dict):
+            return _text([item.output | {"type": "computer_screenshot"}], f"{param}.output", images)
         case "computer_call_output":
             return left_out(IMAGE)
         case "video_read_call_output":
@@ -234,9 +247,11 @@ def _output(item: Item, param: str) -> str | None:
             outputs = convert(getattr(item, field) or [], list[HostedOutput], f"{param}.{field}")
             return SEPARATOR.join(output.shown() for output in outputs)
         case kind if kind in PLAIN_OUTPUTS or kind == "shell_call_output":
-            return _text(item.output, f"{param}.output")
+            return _text(item.output, f"{param}.output", images)
     return None
 
 
-def _text(content: Any, param: str) -> str:
-    return to_json(content) if isinstance(content, dict) else SEPARATOR.join(loose_texts(content, param))
+def _text(content: Any, param: str, images: Images = None) -> str:
+    if isinstance(content, dict):
+        return to_json(content)
+    return joined(loose_texts(content, param, images=images), SEPARATOR)

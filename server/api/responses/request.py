@@ -11,6 +11,7 @@ from ...chat.errors import RequestError
 from ...chat.prompt.encoder import check_message_count
 from ...chat.prompt.history import system_text
 from ...chat.request import ChatRequest, Message, Thinking
+from ..content import Images
 from ..fields import (
     CountOrOff,
     GenerationFields,
@@ -93,7 +94,7 @@ def input_items(body: ResponseBody, find: Callable[[str], Item | None]) -> list[
 
 
 def chat_request(
-    body: ResponseBody, earlier: Sequence[Item], own: Sequence[Item]
+    body: ResponseBody, earlier: Sequence[Item], own: Sequence[Item], sees: bool = False
 ) -> tuple[ChatRequest, OpenAIToolbox]:
     check_message_count(len(earlier) + len(own), "input")
     items = [(item, f"input[{number}]") for number, item in enumerate([*earlier, *own], -len(earlier))]
@@ -104,13 +105,15 @@ def chat_request(
     toolbox = configuration.toolbox
     instructions = system_text([body.instructions or ""], "")
     messages = [Message("system", instructions)] if instructions else []
-    messages += history(items, toolbox)
+    images: Images = [] if sees else None
+    messages += history(items, toolbox, images)
     if not messages:
         raise RequestError("there is no message to answer", "input")
     scored = body.top_logprobs or "message.output_text.logprobs" in (body.include or ())
     choice = toolbox.choice(body.tool_choice, body.parallel_tool_calls)
     request = ChatRequest(
         messages=messages,
+        images=images or (),
         options=body.options(
             max_tokens=0 if body.prewarms else _limit(body.max_output_tokens),
             stop=[body.stop] if isinstance(body.stop, str) else body.stop or (),

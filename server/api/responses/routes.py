@@ -76,7 +76,7 @@ def add_routes(router: Router) -> None:
         model: ChatModel, body: ResponseBody, earlier: StoredResponse | None
     ) -> tuple[ChatRequest, OpenAIToolbox, list[Item]]:
         own = input_items(body, store.item)
-        request, toolbox = chat_request(body, earlier.items() if earlier else [], own)
+        request, toolbox = chat_request(body, earlier.items() if earlier else [], own, model.service.sees)
         return truncated(request, model) if body.truncates else request, toolbox, own
 
     @router.post(

@@ -17,6 +17,7 @@ from ...chat.json_text import to_json
 from ...chat.model import ChatModel
 from ...chat.prompt.history import system_prompt
 from ...chat.request import ChatRequest, Message
+from ...images.attachments import IMAGE_MARK, marked_in
 
 MARKS = 4  # in one context
 REPLY_SHARE = 8  # this part of the context is kept for the reply, unless the request asks for less
@@ -31,7 +32,7 @@ def truncated(request: ChatRequest, model: ChatModel) -> ChatRequest:
     turns = request.messages[len(opening) :]
     wanted = request.options.max_tokens
     room = context - max(1, min(context // REPLY_SHARE, context if wanted is None else wanted))
-    before = [0, *accumulate(_size(turn, model) for turn in turns)]
+    before = [0, *accumulate(_size(turn, request, model) for turn in turns)]
 
     def cut_at(start: int) -> ChatRequest:
         return replace(request, messages=[*opening, *_question(turns, start), *turns[start:]])
@@ -50,11 +51,15 @@ def truncated(request: ChatRequest, model: ChatModel) -> ChatRequest:
     return cut_at(cuts[bisect_left(cuts, True, hi=len(cuts) - 1, key=fits)])
 
 
-def _size(message: Message, model: ChatModel) -> int:
+def _size(message: Message, request: ChatRequest, model: ChatModel) -> int:
     """Without the thinking, which templates drop as a turn gets old."""
-    text = message.content + "".join(to_json(call.arguments) for call in message.tool_calls)
+    images = sum(
+        model.image_reader.tokens_of(request.images[number]) for number in marked_in(message.content)
+    )
+    text = IMAGE_MARK.sub("", message.content)
+    text += "".join(to_json(call.arguments) for call in message.tool_calls)
     tokens = len(model.service.tokenizer.encode(text[:SAMPLE], special=False))
-    return MESSAGE_TOKENS + tokens * max(len(text), SAMPLE) // SAMPLE
+    return MESSAGE_TOKENS + images + tokens * max(len(text), SAMPLE) // SAMPLE
 
 
 def _cuts(turns: Sequence[Message], before: Sequence[int], spacing: int) -> list[int]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from ...images.attachments import AS_PART
 from ..request import Message, Tool
 
 
@@ -16,6 +17,13 @@ def template_variables(messages: Sequence[Message], tools: Sequence[Tool], reply
     }
 
 
+def _parts(content: str) -> list[dict[str, str]]:
+    parts = []
+    for text in content.split(AS_PART):
+        parts += [{"type": "text", "text": text}] * bool(text) + [{"type": "image"}]
+    return parts[:-1]
+
+
 def _message(message: Message) -> dict[str, Any]:
     calls = [
         {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
@@ -24,7 +32,7 @@ def _message(message: Message) -> dict[str, Any]:
     # Templates test whether a key is there, so an absent field has none.
     fields = {
         "role": message.role,
-        "content": message.content,
+        "content": _parts(message.content) if AS_PART in message.content else message.content,
         "reasoning_content": message.reasoning,
         "tool_calls": calls or None,
         "tool_call_id": message.tool_call_id,

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ....engine.protocol import Span
 from .explain import Explanation, HistoryChange, Pick, SpanPair, failed_self_check
-from .record import Record
+from .record import Record, RecordedImage
 
 CHANGES = {
     "dropped_thinking": "the template dropped that turn's thinking",
@@ -25,6 +25,10 @@ def describe(found: Explanation, a: Record, b: Record) -> Iterator[str]:
     if found.position is not None:
         choice = f" of choice {found.choice}" if a.other_choices else ""
         yield f"The first difference is at position {found.position}{choice}."
+    if found.image:
+        yield f"  A: {_image(found.image.a)}"
+        yield f"  B: {_image(found.image.b)}"
+        return
     if found.plans:
         yield from _plans("The plans that computed position", found.plans)
     if found.cause == "plan" and found.first_plan_difference:
@@ -44,6 +48,10 @@ def describe(found: Explanation, a: Record, b: Record) -> Iterator[str]:
 
 def _reason(found: Explanation, a: Record, b: Record) -> str:
     match found.cause:
+        case "fingerprint" if a.fingerprint == b.fingerprint:
+            return "Their images were read with different mmproj files."
+        case "image":
+            return "The prompts hold different images, or the same one at different sizes."
         case "fingerprint":
             both = f"A {a.fingerprint}, B {b.fingerprint}"
             return f"The weights, cache types, arithmetic version, device or GPU compiler differ ({both})."
@@ -77,6 +85,12 @@ def _span(span: Span | None, position: int) -> str:
     return (
         f"{span.kind} of {positions} (rows {span.rows}, bucket {span.bucket}, arithmetic {span.arithmetic})"
     )
+
+
+def _image(image: RecordedImage | None) -> str:
+    if image is None:
+        return "no image"
+    return f"an image of {image.width}x{image.height} at position {image.start}, hash {image.sha256[:16]!a}"
 
 
 def _pick(pick: Pick | None, part: str) -> str:

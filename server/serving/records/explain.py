@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import zip_longest
 from typing import Literal
 
 from msgspec import Struct
@@ -11,13 +12,13 @@ from msgspec.structs import asdict
 from ....engine.protocol import Span
 from ....engine.text.prefixes import common_prefix
 from ...chat.formats.registry import FORMATS
-from .record import Record
+from .record import Record, RecordedImage
 
 NEAR_TIE = 0.1  # a gap between the two best logits that differences in rounding can close
 EXCERPT_TOKENS = 12
 IDLE_WHEN_GREEDY = ("seed", "top_k", "top_p", "min_p")
 
-Cause = Literal["fingerprint", "prompt", "sampling", "plan", "unknown"]
+Cause = Literal["fingerprint", "prompt", "image", "sampling", "plan", "unknown"]
 
 
 class SpanPair(Struct):
@@ -51,6 +52,17 @@ class HistoryChange(Struct):
     later_pieces: list[str]
 
 
+class ImagePair(Struct):
+    """The first images that are not the same. None where that side has no more."""
+
+    a: RecordedImage | None
+    b: RecordedImage | None
+
+    @property
+    def position(self) -> int:
+        return min(image.start for image in (self.a, self.b) if image)
+
+
 class Explanation(Struct, kw_only=True):
     identical: bool
     cause: Cause | None
@@ -62,6 +74,7 @@ class Explanation(Struct, kw_only=True):
     near_tie: bool = False
     settings: list[str] = []  # the sampling settings that differ
     history: HistoryChange | None = None
+    image: ImagePair | None = None
 
 
 def explain(a: Record, b: Record) -> Explanation:
@@ -86,11 +99,15 @@ def failed_self_check(a: Record, b: Record) -> bool:
 
 def _explain_choice(a: Record, b: Record, pieces: Pieces, known_faulty: bool) -> Explanation:
     scored_a, scored_b = (list(zip(each.output_ids, each.logprob_bits, strict=True)) for each in (a, b))
-    if a.prompt_ids == b.prompt_ids and scored_a == scored_b:
+    images = _first_other_image(a, b)
+    if a.prompt_ids == b.prompt_ids and scored_a == scored_b and not images:
         return Explanation(identical=True, cause=None)
     found = Explanation(identical=False, cause="unknown", token=_first_other_token(a, b, pieces))
     found.near_tie = bool(found.token and found.token.near_tie)
-    if a.prompt_ids != b.prompt_ids:
+    if images:
+        found.cause, found.image, found.position = "image", images, images.position
+        found.plans, found.near_tie = _plans_at(a, b, images.position), False
+    elif a.prompt_ids != b.prompt_ids:
         found.cause = "prompt"
         found.position = common_prefix(a.prompt_ids, b.prompt_ids)
         found.plans = _plans_at(a, b, found.position)
@@ -111,9 +128,25 @@ def _explain_choice(a: Record, b: Record, pieces: Pieces, known_faulty: bool) ->
             found.cause = "sampling"
         elif found.first_plan_difference or (known_faulty and not one_ended):
             found.cause = "plan"
-    if a.fingerprint != b.fingerprint:
+    if a.fingerprint != b.fingerprint or other_towers(a, b):
         found.cause = "fingerprint"
     return found
+
+
+def other_towers(a: Record, b: Record) -> bool:
+    return bool(a.mmproj and b.mmproj) and a.mmproj != b.mmproj
+
+
+def _first_other_image(a: Record, b: Record) -> ImagePair | None:
+    """Unless the prompts' text parts earlier. All images have the same tokens, so those cannot tell."""
+    agreed = common_prefix(a.prompt_ids, b.prompt_ids)
+    for ours, theirs in zip_longest(a.images, b.images):
+        if ours != theirs:
+            pair = ImagePair(ours, theirs)
+            # With other tiles, SmolVLM's prompts part one token sooner, at the tile's marker.
+            marker = bool(ours and theirs and ours.start == theirs.start and ours.sha256 != theirs.sha256)
+            return pair if pair.position < agreed or (marker and pair.position <= agreed + 1) else None
+    return None
 
 
 def _other_settings(a: Record, b: Record) -> list[str]:

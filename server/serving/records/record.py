@@ -11,6 +11,16 @@ from ....kernels.errors import SamebitError
 VERSION = 1
 
 
+class RecordedImage(Struct, frozen=True):
+    """An image, or one tile of it, as the tower was given it."""
+
+    start: int  # in the prompt
+    tokens: int
+    width: int
+    height: int
+    sha256: str  # of the width and height, as little-endian 32-bit integers, and the RGB pixels
+
+
 class Record(Struct, kw_only=True):
     """A response's first choice. Any further choices are records of their own, inside it."""
 
@@ -35,6 +45,8 @@ class Record(Struct, kw_only=True):
     reply_tokens: ReplyTokens = ReplyTokens()
     stop_strings: list[str] | None = None  # None in a record from before they were kept
     stop_indent: int = 0
+    images: list[RecordedImage] = []
+    mmproj: str | None = None  # a digest of the tower's file, if there are images
 
     @property
     def choices(self) -> list[Record]:

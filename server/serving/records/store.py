@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from ..request import Request, ScheduledJob
-from .record import Record
+from .record import Record, RecordedImage
 
 log = logging.getLogger(__name__)
 
@@ -67,4 +67,9 @@ def _record(scheduled: ScheduledJob) -> Record:
         reply_tokens=job.reply_tokens,
         stop_strings=list(scheduled.request.stop_strings),
         stop_indent=scheduled.request.stop_indent,
+        images=[
+            RecordedImage(image.start, image.end - image.start, image.width, image.height, image.digest.hex())
+            for image in job.images
+        ],
+        mmproj=scheduled.request.mmproj if job.images else None,
     )
