@@ -9,6 +9,8 @@ from .memory import Buffer, Vector
 from .structs import Pointer
 from .table import PAGE_TOKENS
 
+CONV_TAPS = 4
+
 CacheType = Literal["f16", "q8_0"]
 LiveCount = Annotated[Buffer, Pointer("const int")]  # how many rows are live
 
@@ -54,3 +56,31 @@ class KvCache:
     def page_bytes(cache_type: CacheType, heads: int, head_dim: int) -> int:
         head_bytes = 2 * head_dim if cache_type == "f16" else head_dim // 32 * 34
         return PAGE_TOKENS * heads * head_bytes
+
+
+@dataclass(frozen=True)
+class RecurrentState:
+    """One layer's recurrent state: float32 buffers with a row for each slot, in the backend's layout.
+
+    `matrices` never takes in a draft. `log` holds a record for each drafted position, and `ring` the
+    convolution's inputs. Both are indexed by position, and long enough that a step's writes for drafts miss
+    all that it reads, or that the next step may read after rejecting them.
+
+    For each sequence, an op first replays the `replay` logged positions into the matrices, with the
+    arithmetic that first applied them. It stores them as they stand before the trailing `drafts` rows, and
+    logs those. More than `max_drafts` of them leave no trace at all, so those that prove right must come
+    again as certain rows.
+    """
+
+    matrices: Buffer
+    ring: Buffer
+    log: Buffer
+    max_drafts: int
+
+    @staticmethod
+    def ring_length(max_drafts: int) -> int:
+        return max_drafts + CONV_TAPS
+
+    @staticmethod
+    def log_length(max_drafts: int) -> int:
+        return 2 * max_drafts + 1

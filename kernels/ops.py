@@ -18,10 +18,13 @@ from dataclasses import dataclass, fields, is_dataclass
 from typing import Annotated, Literal
 
 from .encoder_ops import ENCODER_CONSTANTS, EncoderOp
+from .mamba_ops import MAMBA_CONSTANTS, Mamba
 from .memory import Buffer, Matrix, Region, Vector, Weight
+from .op_parts import CONV_TAPS as CONV_TAPS
 from .op_parts import CacheType as CacheType
 from .op_parts import KvCache as KvCache
 from .op_parts import LiveCount as LiveCount
+from .op_parts import RecurrentState as RecurrentState
 from .op_parts import RmsNorm as RmsNorm
 from .op_parts import Rope as Rope
 from .sparse_ops import SPARSE_CONSTANTS, SparseOp
@@ -35,7 +38,6 @@ from .table import MAX_DRAFTS, MAX_LOGGED_ROWS, MAX_TOP_LOGPROBS, PAGE_TOKENS, S
 Activation = Literal["silu", "gelu", "sigmoid", "clamped"]
 Gating = Literal["softmax", "sigmoid"]
 ACTIVATION_BLOCK = 32  # values that share one int8 scale
-CONV_TAPS = 4
 DELTA_DIM = 128
 DELTA_RECORD = 2 * DELTA_DIM + 4  # floats, padded to 16 bytes
 HEAD_DIMS = (32, 64, 96, 128, 256, 512)
@@ -52,6 +54,7 @@ CONSTANTS = {
     "DELTA_DIM": DELTA_DIM,
     "DELTA_RECORD": DELTA_RECORD,
     "MAX_HEAD_DIM": max(*HEAD_DIMS, LATENT_KEY),
+    **MAMBA_CONSTANTS,
     **SPARSE_CONSTANTS,
     **ENCODER_CONSTANTS,
 }
@@ -318,40 +321,10 @@ class Attend:
 
 
 @dataclass(frozen=True)
-class DeltaState:
-    """One layer's recurrent state: float32 buffers with a row for each slot, in the backend's layout.
-
-    `matrices` holds [value heads, DELTA_DIM, DELTA_DIM] and never takes in a draft. `log` holds a
-    record (k, update, decay) for each drafted position and head, and `ring` the convolution's
-    inputs. Both are indexed by position, and long enough that a step's writes for drafts miss all
-    that it reads, or that the next step may read after rejecting them.
-    """
-
-    matrices: Buffer
-    ring: Buffer
-    log: Buffer
-    max_drafts: int
-
-    RECORD = DELTA_RECORD
-
-    @staticmethod
-    def ring_length(max_drafts: int) -> int:
-        return max_drafts + CONV_TAPS
-
-    @staticmethod
-    def log_length(max_drafts: int) -> int:
-        return 2 * max_drafts + 1
-
-
-@dataclass(frozen=True)
 class DeltaNet:
     """Gated DeltaNet, from its projections to the gated, normalised output, in recurrent form.
 
-    For each sequence it first replays the `replay` logged positions into the state, with the
-    arithmetic that first applied them. It stores the state as it stands before the trailing
-    `drafts` rows, and logs those. More than `state.max_drafts` of them leave no trace at all, so those
-    that prove right must come again as certain rows.
-
+    The state has a matrix of DELTA_DIM squared for each value head, and logs (k, update, decay) for each.
     Value head j uses key head j % key_heads, or if `grouped`, j // (value_heads / key_heads).
     """
 
@@ -366,7 +339,7 @@ class DeltaNet:
     norm: RmsNorm
     key_heads: int
     value_heads: int
-    state: DeltaState
+    state: RecurrentState
     out: Buffer
     grouped: bool = False
     sigmoid_gate: bool = False  # the output is multiplied by sigmoid(z), in place of silu(z)
@@ -496,6 +469,9 @@ class Sample:
     results: Buffer
 
 
+# These keep a RecurrentState.
+Recurrence = DeltaNet | Mamba
+
 Op = (
     Embed
     | Angles
@@ -510,7 +486,7 @@ Op = (
     | Experts
     | StoreKv
     | Attend
-    | DeltaNet
+    | Recurrence
     | Remember
     | PairWithPrevious
     | Convolve

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ...kernels import ops
 from ...kernels.memory import Buffer
-from ...kernels.ops import CONV_TAPS, DELTA_DIM, Op, Target
+from ...kernels.ops import CONV_TAPS, DELTA_DIM, DELTA_RECORD, Op, Target
 from .block import Block
 from .source import Source
 
@@ -21,6 +21,10 @@ class DeltaNetSpec:
     grouped: bool = False  # as in ops.DeltaNet, and so is the next
     sigmoid_gate: bool = False
     norm: str | None = "attn_norm"
+
+    @property
+    def state_floats(self) -> int:
+        return self.value_heads * DELTA_DIM**2
 
     def ops(self, block: Block, x: Buffer) -> Iterator[Op]:
         run, source, heads = block.run, block.source, self.value_heads
@@ -51,7 +55,9 @@ class DeltaNetSpec:
             norm=block.norm("ssm_norm", DELTA_DIM),
             key_heads=self.key_heads,
             value_heads=heads,
-            state=run.workspace.delta_state(block.index, qkv.width, heads),
+            state=run.workspace.recurrent_state(
+                block.index, self.state_floats, qkv.width, heads * DELTA_RECORD
+            ),
             out=mixed,
             grouped=self.grouped,
             sigmoid_gate=self.sigmoid_gate,

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from ...kernels.memory import F32, I32, U8, Buffer, round_up
-from ...kernels.ops import DELTA_DIM, Angles, CacheType, DeltaState, KvCache, Op
+from ...kernels.ops import Angles, CacheType, KvCache, Op, RecurrentState
 from ...kernels.table import StepTable
 from ..cache.pool import Pools
 
@@ -49,14 +49,13 @@ class Workspace:
         keys = self.pools.pages.claim(f"keys {layer}", KvCache.page_bytes(kind, 1, key_dim), U8)
         return KvCache(keys, keys, kind, kind, 1, key_dim, self.capacity.context, value_dim)
 
-    def delta_state(self, layer: int, channels: int, heads: int) -> DeltaState:
-        drafts = self.capacity.logged_rows
-        return DeltaState(
-            self.pools.slots.claim(f"state {layer}", heads * DELTA_DIM * DELTA_DIM, F32),
-            self.pools.slots.claim(f"ring {layer}", DeltaState.ring_length(drafts) * channels, F32),
-            self.pools.slots.claim(
-                f"log {layer}", DeltaState.log_length(drafts) * heads * DeltaState.RECORD, F32
-            ),
+    def recurrent_state(self, layer: int, matrices: int, channels: int, record: int) -> RecurrentState:
+        """The sizes are in floats: of all the layer's matrices, and of a position in the ring and the log."""
+        drafts, slots = self.capacity.logged_rows, self.pools.slots
+        return RecurrentState(
+            slots.claim(f"state {layer}", matrices, F32),
+            slots.claim(f"ring {layer}", RecurrentState.ring_length(drafts) * channels, F32),
+            slots.claim(f"log {layer}", RecurrentState.log_length(drafts) * record, F32),
             drafts,
         )
 

@@ -8,6 +8,7 @@ from ..cache.pool import Pools
 from ..drafters.choice import choose_drafter
 from ..models.delta_net import DeltaNetSpec
 from ..models.images import ImageSpec
+from ..models.mamba import MambaSpec
 from ..models.model import Model
 from ..options import EngineOptions
 from ..step.buffers import PlanKey, StepBuffers
@@ -37,7 +38,7 @@ class Programs:
             for logit_rows in (1, min(rows, limits.logit_rows))
         }
         samplers = map(PlanKey.for_sampling, buckets_to(limits.logit_rows))
-        recurs = any(isinstance(spec.mixer, DeltaNetSpec) for spec in self._model.config.specs)
+        recurs = any(isinstance(spec.mixer, DeltaNetSpec | MambaSpec) for spec in self._model.config.specs)
         catch_up = [self.buffers.catch_up_key] if recurs and limits.long_draft_rows else []
         return [*sorted(steps), *self.drafter.plan_keys(limits), *samplers, *catch_up]
 
@@ -57,7 +58,7 @@ class Programs:
         if key.role == "sample":
             return [buffers.sample(run.table)]
         if key.role == "catch-up":
-            return [op for op in model.trunk(run, buffers.sampled) if isinstance(op, ops.DeltaNet)]
+            return [op for op in model.trunk(run, buffers.sampled) if isinstance(op, ops.Recurrence)]
         chosen = buffers.chosen.take(key.logit_rows)
         return [
             *model.trunk(run, buffers.sampled, self.drafter.read_residual, buffers.images),

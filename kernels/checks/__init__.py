@@ -1,6 +1,6 @@
 """Every op against float64 with random operands, and against itself at other token counts."""
 
-from . import branches, dense, encoder, images, mixers, sampling, sparse, streams
+from . import branches, dense, encoder, images, mamba, mixers, sampling, sparse, streams
 from .check import Check
 
 
@@ -10,6 +10,7 @@ def all_checks() -> list[Check]:
         *branches.checks(),
         *images.checks(),
         *mixers.checks(),
+        *mamba.checks(),
         *sampling.checks(),
         *encoder.checks(),
         *sparse.checks(),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import cycle, product
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -14,10 +14,10 @@ from .. import ops
 from ..arithmetic import rope_frequencies
 from ..backend import Backend, Program
 from ..memory import I32, U8, Buffer, TensorType, round_up
-from ..ops import CONV_TAPS, DELTA_DIM, CacheType, DeltaState, KvCache
+from ..ops import CONV_TAPS, DELTA_DIM, DELTA_RECORD, CacheType, KvCache, RecurrentState
 from ..reference.backend import ReferenceBackend
 from ..storage import digest
-from ..table import MAX_DRAFTS, PAGE_TOKENS, HostTable, StepTable, bucket_for
+from ..table import PAGE_TOKENS, HostTable, StepTable, bucket_for
 from .check import Check, CheckResult, relative_error, same_bits
 from .playback import (
     DRAFTS,
@@ -32,6 +32,7 @@ from .playback import (
     normal_rows,
     pages_needed,
     usual_schedules,
+    with_long_drafts,
 )
 from .rig import Operands, Rig
 
@@ -219,8 +220,8 @@ def _delta_net(
     channels, inner = (2 * key_heads + value_heads) * DELTA_DIM, value_heads * DELTA_DIM
     widths = (
         inner * DELTA_DIM,
-        DeltaState.ring_length(drafts) * channels,
-        DeltaState.log_length(drafts) * value_heads * DeltaState.RECORD,
+        RecurrentState.ring_length(drafts) * channels,
+        RecurrentState.log_length(drafts) * value_heads * DELTA_RECORD,
     )
     slots = Buffer.new("slots", SLOTS, 64 + sum(widths))
     matrices, ring, log = (slots.columns(width, 64 + sum(widths[:i])) for i, width in enumerate(widths))
@@ -233,27 +234,15 @@ def _delta_net(
     inputs[alpha][0][20], inputs[alpha][0][21] = 100, -100  # softplus must not overflow
 
     def program(table: StepTable) -> Program:
-        n, state = table.rows.rows, DeltaState(matrices, ring, log, drafts)
+        n, state = table.rows.rows, RecurrentState(matrices, ring, log, drafts)
         given = qkv.take(n), z.take(n), alpha.take(n), beta.take(n)
         op = ops.DeltaNet(table, *given, conv, rate, bias, norm, key_heads, value_heads, state, out.take(n))
         return [replace(op, grouped=grouped, sigmoid_gate=sigmoid_gate)]
 
     schedules = usual_schedules(lengths, drafts)
     if small_steps := schedules.get("small steps"):
-        schedules["drafts too long to log"] = _with_long_drafts(small_steps, drafts)
+        schedules["drafts too long to log"] = with_long_drafts(small_steps, drafts)
     return judge(backend, Subject(program, inputs, [out], lengths), schedules, 2e-5)
-
-
-def _with_long_drafts(schedule: Schedule, logged: int) -> Schedule:
-    """Some decoders that kept no draft now try more than the log holds."""
-    counts = cycle((0, MAX_DRAFTS, 0, logged + 1, 0, 0, 17))
-    return [
-        [
-            piece._replace(rejected=next(counts)) if piece.rows == 1 + piece.rejected else piece
-            for piece in step
-        ]
-        for step in schedule
-    ]
 
 
 def _attention_then_project(backend: Backend) -> CheckResult:

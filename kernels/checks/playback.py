@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import cycle
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from ..backend import Backend, Plan, Program
 from ..memory import I32, Buffer
 from ..reference.backend import ReferenceBackend
 from ..storage import digest
-from ..table import PAGE_TOKENS, HostTable, StepTable, bucket_for
+from ..table import MAX_DRAFTS, PAGE_TOKENS, HostTable, StepTable, bucket_for
 from .check import CheckResult, relative_error, same_bits
 from .rig import Rig
 
@@ -108,6 +109,18 @@ def usual_schedules(lengths: Sequence[int] = LENGTHS, drafts: int = DRAFTS) -> d
         "small steps": in_steps(lengths, (1, 4, 2, 7, 1, 13, 4, 22, 8, 30, 45), drafts, 1),
         "large steps": in_steps(lengths, (1, 110, 16, 3, 60, 90), drafts, 2),
     }
+
+
+def with_long_drafts(schedule: Schedule, logged: int) -> Schedule:
+    """Some decoders that kept no draft now try more than the log holds."""
+    counts = cycle((0, MAX_DRAFTS, 0, logged + 1, 0, 0, 17))
+    return [
+        [
+            piece._replace(rejected=next(counts)) if piece.rows == 1 + piece.rejected else piece
+            for piece in step
+        ]
+        for step in schedule
+    ]
 
 
 class Player:

@@ -6,7 +6,7 @@ from array import array
 from dataclasses import dataclass, field, replace
 from typing import Annotated
 
-from .. import encoder_ops, ops, sparse_ops, stream_ops
+from .. import encoder_ops, mamba_ops, ops, sparse_ops, stream_ops
 from ..memory import Buffer, Matrix, Region, Weight
 from ..structs import SPLICED, Dialect, Member, Pointer, address, number, pointer, structure
 
@@ -130,6 +130,13 @@ class DeltaNetCall:
 
 
 @dataclass(frozen=True)
+class MambaCall:
+    op: Annotated[mamba_ops.Mamba, SPLICED]
+    prepared: FloatsAt  # [rows][prepared_stride]
+    prepared_stride: int
+
+
+@dataclass(frozen=True)
 class ChooseBlocksCall:
     op: Annotated[sparse_ops.ChooseBlocks, SPLICED]
     queries: FloatsAt  # [SPARSE_ROWS][q's width], as they meet the keys
@@ -194,6 +201,7 @@ FUNCTIONS: dict[str, type] = {
     "store_kv": ops.StoreKv,
     "attend": AttendCall,
     "delta_net": DeltaNetCall,
+    "mamba": MambaCall,
     "ring_convolve": ops.RingConvolve,
     "silu": stream_ops.Silu,
     "normalize_streams": stream_ops.NormalizeStreams,

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from .. import ops, sparse_ops
 from ..encoder_ops import AttendWithin
+from ..mamba_ops import Mamba
 from ..memory import Region, Vector
 from . import calls, scratch
 from .pages import Memory
@@ -67,6 +68,8 @@ class CpuLowering:
                     ring_length=op.state.ring_length(drafts),
                     log_length=op.state.log_length(drafts),
                 )
+            case Mamba():
+                return calls.MambaCall(op, areas["prepared"], scratch.prepared_stride(op))
             case sparse_ops.ChooseBlocks():
                 return calls.ChooseBlocksCall(op, areas["queries"], areas["scores"], op.keys.most_blocks)
             case sparse_ops.SparseAttend():

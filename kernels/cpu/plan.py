@@ -9,6 +9,7 @@ import numpy as np
 
 from .. import ops
 from ..backend import KernelCall, Program
+from ..mamba_ops import Mamba
 from ..memory import Matrix
 from . import scratch
 from .calls import panels
@@ -49,6 +50,9 @@ def _work(op: ops.Op) -> tuple[str, int, int]:
             states = op.table.sequences.rows * op.state.matrices.row_nbytes
             operations = 7 * op.qkv.rows * op.value_heads * ops.DELTA_DIM**2
             return f"{op.key_heads} tasks a sequence", 2 * states, operations
+        case Mamba():
+            states = op.table.sequences.rows * op.state.matrices.row_nbytes
+            return f"{op.heads} tasks a sequence", 2 * states, op.operations
         case _:
             return "by row", 0, 0
 

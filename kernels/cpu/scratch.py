@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from .. import ops, sparse_ops
 from ..encoder_ops import BLOCK_ROWS, AttendWithin
+from ..mamba_ops import Mamba
 from ..memory import ALIGNMENT, FLOAT_TYPES, Matrix, TensorType, round_up
 from .calls import panels
 
@@ -63,6 +64,10 @@ def attention_split(op: ops.Attend) -> tuple[int, int]:
     return min(op.q.rows, SPLIT_ROWS), min(-(-op.cache.context // SEGMENT), WAVE_SEGMENTS)
 
 
+def prepared_stride(op: Mamba) -> int:
+    return op.prepared_width + FLOAT_PADDING
+
+
 def sparse_segments(op: sparse_ops.SparseAttend) -> int:
     return -(-(op.chosen.width + 1) * sparse_ops.KEY_BLOCK // SEGMENT)
 
@@ -102,6 +107,8 @@ def _areas(op: ops.Op, threads: int) -> Areas:
             return {
                 "partials": rows * op.heads * (1 + wave) * (SOFTMAX_HEADER_FLOATS + op.cache.value_dim) * 4
             }
+        case Mamba():
+            return {"prepared": op.out.rows * prepared_stride(op) * 4}
         case sparse_ops.ChooseBlocks():
             rows = min(op.q.rows, SPARSE_ROWS)
             return {"queries": rows * op.q.width * 4, "scores": rows * op.keys.most_blocks * 4}

@@ -8,7 +8,7 @@ from .. import ops, sparse_ops, stream_ops, table
 from . import encoder, small_ops, sparse
 from .arguments import HIP
 from .matmul import experts, heads, layout, operand, parts, products, shapes
-from .mixers import attention, delta_net, segments
+from .mixers import attention, common, delta_net, mamba, segments
 
 # The structs that kernels take. Those that they contain come with them.
 STRUCTS = (
@@ -28,6 +28,7 @@ STRUCTS = (
     attention.AttendArguments,
     attention.MergeArguments,
     delta_net.DeltaArguments,
+    mamba.MambaArguments,
     ops.RingConvolve,
     stream_ops.Silu,
     stream_ops.NormalizeStreams,
@@ -63,7 +64,7 @@ CONSTANTS = {
     "GROUP_HEAD": experts.GROUP_HEAD,
     "CHOOSE_THREADS": experts.CHOOSE_THREADS,
     "GROUP_THREADS": experts.GROUP_THREADS,
-    "COLUMN_LANES": delta_net.COLUMN_LANES,
+    "COLUMN_LANES": common.COLUMN_LANES,
     "SOFTMAX_BYTES": segments.SOFTMAX_BYTES,
     "CHUNK": small_ops.CHUNK,
     "SUMMARY_BYTES": small_ops.SUMMARY_BYTES,

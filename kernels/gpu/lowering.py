@@ -8,6 +8,7 @@ from typing import assert_never
 from .. import ops, sparse_ops, stream_ops
 from ..backend import Program
 from ..encoder_ops import EncoderOp
+from ..mamba_ops import Mamba
 from . import encoder, matmul, mixers, pointwise, small_ops, sparse, streams
 from .launch import Gpu, Lowering
 
@@ -43,6 +44,8 @@ def _lower_op(lowering: Lowering, op: ops.Op) -> None:
             matmul.lower_embed(lowering, op)
         case ops.DeltaNet():
             mixers.lower_delta_net(lowering, op)
+        case Mamba():
+            mixers.lower_mamba(lowering, op)
         case ops.RingConvolve():
             streams.lower_ring_convolve(lowering, op)
         case (

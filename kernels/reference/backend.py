@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import ops, sparse_ops, stream_ops
+from .. import mamba_ops, ops, sparse_ops, stream_ops
 from ..backend import DeviceMemory, KernelCall, Plan, Program, StagingBlock
 from ..memory import Buffer, Matrix, Region, Weight
 from ..staging import HostStaging
-from . import attention, dense, encoder, recurrent, sampling, sparse, streams
+from . import attention, dense, encoder, mamba, recurrent, sampling, sparse, streams
 from .host import Array, Host
 
 _RUN: dict[type, Callable[[Host, Any], None]] = {
@@ -32,6 +32,7 @@ _RUN: dict[type, Callable[[Host, Any], None]] = {
     ops.StoreKv: attention.store_kv,
     ops.Attend: attention.attend,
     ops.DeltaNet: recurrent.delta_net,
+    mamba_ops.Mamba: mamba.mamba,
     ops.RingConvolve: recurrent.ring_convolve,
     stream_ops.Silu: streams.apply_silu,
     stream_ops.NormalizeStreams: streams.normalize,

@@ -5,18 +5,17 @@ from __future__ import annotations
 import numpy as np
 
 from .. import ops
-from ..ops import CONV_TAPS, DELTA_DIM, DeltaState
+from ..ops import CONV_TAPS, DELTA_DIM, DELTA_RECORD
 from .host import Array, Host, normalized, rows_of, sigmoid, silu
 
 
-def _convolved(op: ops.DeltaNet, inputs: Array, ring: Array, start: int) -> Array:
+def convolved(taps: Array, inputs: Array, ring: Array, start: int) -> Array:
     earlier = [ring[p % len(ring)] if p >= 0 else 0 * inputs[0] for p in range(start - CONV_TAPS + 1, start)]
     window = np.vstack([*earlier, inputs]).astype(np.float64)
-    taps = op.conv.values.reshape(-1, CONV_TAPS).T
-    return silu(np.sum([tap * window[j : j + len(inputs)] for j, tap in enumerate(taps)], 0))
+    return np.asarray(np.sum([tap * window[j : j + len(inputs)] for j, tap in enumerate(taps)], 0))
 
 
-def _remember(ring: Array, rows: Array, start: int) -> None:
+def keep_by_position(ring: Array, rows: Array, start: int) -> None:
     for position, row in enumerate(rows, start):
         ring[position % len(ring)] = row
 
@@ -32,13 +31,14 @@ def delta_net(host: Host, op: ops.DeltaNet) -> None:
     for sequence in host.sequences(op.table):
         rows, start, slot = rows_of(sequence), int(sequence["start"]), sequence["slot"]
         ring = host.view(op.state.ring)[slot].reshape(-1, op.qkv.width)
-        log = host.view(op.state.log)[slot].reshape(-1, heads, DeltaState.RECORD)
+        log = host.view(op.state.log)[slot].reshape(-1, heads, DELTA_RECORD)
         stored = host.view(op.state.matrices)[slot].reshape(heads, DELTA_DIM, DELTA_DIM)
 
         inputs, certain = host.view(op.qkv)[rows], sequence["rows"] - sequence["drafts"]
         logs = sequence["drafts"] <= op.state.max_drafts
-        mixed = _convolved(op, inputs, ring, start).reshape(sequence["rows"], -1, DELTA_DIM)
-        _remember(ring, inputs if logs else inputs[:certain], start)
+        taps = op.conv.values.reshape(-1, CONV_TAPS).T
+        mixed = silu(convolved(taps, inputs, ring, start)).reshape(sequence["rows"], -1, DELTA_DIM)
+        keep_by_position(ring, inputs if logs else inputs[:certain], start)
         q, k, v = np.split(mixed, [op.key_heads, 2 * op.key_heads], 1)
         q, k = ((x / np.sqrt((x * x).sum(-1, keepdims=True) + 1e-6))[:, key_head] for x in (q, k))
         beta = sigmoid(host.view(op.beta)[rows])
@@ -48,7 +48,7 @@ def delta_net(host: Host, op: ops.DeltaNet) -> None:
         state = stored.astype(np.float64) if start else np.zeros(stored.shape)
         for position in range(start - sequence["replay"], start):
             state = _apply(state, log[position % len(log)])
-        out, record = np.empty_like(v), np.zeros((heads, DeltaState.RECORD))
+        out, record = np.empty_like(v), np.zeros((heads, DELTA_RECORD))
         for t in range(sequence["rows"]):
             update = beta[t, :, None] * (v[t] - decay[t, :, None] * (k[t, :, None] @ state)[:, 0])
             record[:, : 2 * DELTA_DIM + 1] = np.hstack([k[t], update, decay[t, :, None]])
@@ -74,13 +74,13 @@ def ring_convolve(host: Host, op: ops.RingConvolve) -> None:
         out = np.sum([tap * window[t * op.dilation :][: len(inputs)] for t, tap in enumerate(taps)], 0)
         out = (silu(out) if op.activated else out) * (host.view(op.out_gate)[rows] if op.out_gate else 1)
         host.view(op.out)[rows] = out + (host.view(op.out)[rows] if op.accumulate else 0)
-        _remember(ring, inputs, start)
+        keep_by_position(ring, inputs, start)
 
 
 def remember(host: Host, op: ops.Remember) -> None:
     for sequence in host.sequences(op.table):
         ring = host.view(op.ring)[sequence["slot"]].reshape(-1, op.x.width)
-        _remember(ring, host.view(op.x)[rows_of(sequence)], sequence["start"])
+        keep_by_position(ring, host.view(op.x)[rows_of(sequence)], sequence["start"])
 
 
 def pair_with_previous(host: Host, op: ops.PairWithPrevious) -> None:

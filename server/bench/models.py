@@ -16,11 +16,11 @@ from ...engine.files.synthetic import SHAPES, write_model
 from ...engine.models.attention import AttentionSpec
 from ...engine.models.config import read_config
 from ...engine.models.delta_net import DeltaNetSpec
+from ...engine.models.mamba import MambaSpec
 from ...engine.models.source import Source
 from ...engine.models.sparse_attention import SparseAttentionSpec
 from ...engine.text.vocabulary import Vocabulary
 from ...kernels.errors import SamebitError
-from ...kernels.ops import DELTA_DIM
 from ...kernels.sparse_ops import KEY_BLOCK
 from ...kernels.storage import cache_dir
 from .cases import Case
@@ -71,7 +71,7 @@ class BenchModel:
             if not name.startswith(unread)
         )
         kv = sum(_cached_values(each, context) for each in mixers if isinstance(each, AttentionSpec))
-        state = sum(each.value_heads * DELTA_DIM**2 for each in mixers if isinstance(each, DeltaNetSpec))
+        state = sum(each.state_floats for each in mixers if isinstance(each, DeltaNetSpec | MambaSpec))
         return weights + clients * (kv * KV_VALUE_BYTES + state * STATE_VALUE_BYTES)
 
 

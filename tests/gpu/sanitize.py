@@ -32,6 +32,7 @@ CASES = (
     "attention-20over1x576-f16-f16",
     "attention-8over1x64-f16-f16-window37-sinks-yarn",
     "delta-net-6over2-3drafts",
+    "mamba-6over2-3drafts",
     "sample-1001",
     "streams-3x32",
     "ring-convolve-4by3",

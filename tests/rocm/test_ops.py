@@ -60,6 +60,7 @@ SLOW_BY_HIPRTC = [
     ("attention-20over1x576-f16-f16", "long-attention-771-3over1x576-q8_0-q8_0"),
     ("project-heads-Q5_0", "project-heads-F16", "angles-ahead-heated"),
     ("delta-net-4over2-grouped", "delta-net-2over1-sigmoid"),
+    ("mamba-6over2-3drafts", "mamba-1over1-0drafts", "mamba-2over2-15drafts", "mamba-8over1-handoff"),
     ("streams-4x1184", "streams-handoff", "ring-convolve-4by3", "ring-convolve-3by1-gated"),
     ("choose-blocks-4x128", "choose-blocks-5x32", "choose-blocks-537-exactly"),
     (

@@ -36,7 +36,7 @@ def weight_bytes(op, rows):
 def seconds(program, rows):
     """The best and the worst case, for one sequence with a short context."""
     weights = sum(nbytes for op in program for nbytes in weight_bytes(op, rows))
-    states = sum(2 * op.state.matrices.row_nbytes for op in program if isinstance(op, ops.DeltaNet))
+    states = sum(2 * op.state.matrices.row_nbytes for op in program if isinstance(op, ops.Recurrence))
     launches = len(lower(TARGETS["gfx1151"], program, {}).launches)
     shares = next(shares for most, shares in SHARES.items() if rows <= most)
     return [(weights / share + states) / BANDWIDTH + launches * LAUNCH_SECONDS for share in shares]

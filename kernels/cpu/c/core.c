@@ -8,6 +8,7 @@
 #include "ops/delta_net.c"
 #include "ops/encoder_rows.c"
 #include "ops/experts.c"
+#include "ops/mamba.c"
 #include "ops/pointwise.c"
 #include "ops/project.c"
 #include "ops/project_heads.c"

@@ -9,9 +9,8 @@ from ...ops import DELTA_DIM, DeltaNet
 from ...structs import SPLICED
 from ..launch import Argument, Gpu, Kernel, Launch, Lowering
 from ..matmul.operand import operand_for_next
-from .common import divide_up
+from .common import COLUMN_LANES, divide_up
 
-COLUMN_LANES = 8
 STAGING_THREADS = 256
 TAIL_THREADS = 256
 STRIP_BUCKET = 128  # steps up to this size do not repay the strips' two launches

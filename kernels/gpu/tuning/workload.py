@@ -61,7 +61,7 @@ class Workload:
 def _full_step(table: StepTable, program: Program) -> HostTable:
     host, rows = HostTable(table), table.rows.rows
     caches = [op.cache for op in program if isinstance(op, ops.StoreKv | ops.StoreSparseKv | ops.Attend)]
-    slots = [op.state.matrices.rows for op in program if isinstance(op, ops.DeltaNet)]
+    slots = [op.state.matrices.rows for op in program if isinstance(op, ops.Recurrence)]
     slots += [op.ring.rows for op in program if hasattr(op, "ring")]
     pages = min([len(host.pages), *(cache.keys.rows for cache in caches)])
     sequences = min(rows, len(host.sequences), pages, *slots) if rows <= MOST_DECODERS else 1

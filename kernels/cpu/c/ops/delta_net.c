@@ -5,7 +5,7 @@
 //
 // For each token:  S *= decay;  update = beta * (v - S' k);  S += k update';  output = S' q.
 // S is stored as it stands before the drafts, whose (k, update, decay) go to the log for the next step.
-#include "op.h"
+#include "recurrent.h"
 
 #define DIM DELTA_DIM
 #define TAPS CONV_TAPS
@@ -26,16 +26,12 @@ typedef struct {
   float decays[RUN], betas[RUN];
 } Run;
 
-INLINE Record *record_at(const DeltaNetCall *op, const Sequence *sequence, long position, long head) {
-  return (Record *)row_at(op->state.log, sequence->slot) + position % op->log_length * op->value_heads + head;
+INLINE Record *record_at(const DeltaNetCall *op, const Sequence *sequence, long token, long head) {
+  return (Record *)in_slot(op->state.log, sequence, token, op->log_length, op->value_heads * DELTA_RECORD) + head;
 }
 
-INLINE bool logs(const DeltaNetCall *op, const Sequence *sequence) {
-  return sequence->drafts <= op->state.max_drafts;
-}
-
-INLINE float *in_ring(const DeltaNetCall *op, const Sequence *sequence, long position) {
-  return (float *)row_at(op->state.ring, sequence->slot) + position % op->ring_length * op->qkv.width;
+INLINE float *in_ring(const DeltaNetCall *op, const Sequence *sequence, long token) {
+  return in_slot(op->state.ring, sequence, token, op->ring_length, op->qkv.width);
 }
 
 // Convolves DIM channels for `count` of the sequence's tokens, from its token `first`.
@@ -46,7 +42,7 @@ static void convolve(const DeltaNetCall *op, const Sequence *sequence, long chan
   for (long i = 0; i < TAPS - 1 + count; i++) {
     long token = first + i - (TAPS - 1), position = sequence->start + token;
     inputs[i] = token >= 0      ? (float *)row_at(op->qkv, sequence->first_row + token) + channel
-                : position >= 0 ? in_ring(op, sequence, position) + channel
+                : position >= 0 ? in_ring(op, sequence, token) + channel
                                 : zeros;
   }
   for (long token = 0; token < count; token++)
@@ -59,9 +55,8 @@ static void convolve(const DeltaNetCall *op, const Sequence *sequence, long chan
 }
 
 static void remember_inputs(const DeltaNetCall *op, const Sequence *sequence, long channel) {
-  const long certain = sequence->rows - sequence->drafts, end = logs(op, sequence) ? sequence->rows : certain;
-  for (long token = max_of(0, certain - (TAPS - 1)); token < end; token++)
-    memcpy(in_ring(op, sequence, sequence->start + token) + channel,
+  for (long token = first_remembered(sequence); token < kept_rows(op->state, sequence); token++)
+    memcpy(in_ring(op, sequence, token) + channel,
            (float *)row_at(op->qkv, sequence->first_row + token) + channel, DIM * sizeof(float));
 }
 
@@ -136,11 +131,11 @@ static void advance_head(const DeltaNetCall *op, const Sequence *sequence, long 
     float *strip = (float *)row_at(op->state.matrices, sequence->slot) + (head * DIM + column) * DIM;
     if (sequence->start + first == 0) memset(strip, 0, DIM * STRIP * sizeof(float));
     for (long back = first == 0 ? sequence->replay : 0; back > 0; back--)
-      replay(strip, record_at(op, sequence, sequence->start - back, head), column);
+      replay(strip, record_at(op, sequence, -back, head), column);
     advance_strip(strip, run, column);
   }
-  for (long token = run->kept; token < run->count && logs(op, sequence); token++) {
-    Record *record = record_at(op, sequence, sequence->start + first + token, head);
+  for (long token = run->kept; token < min_of(run->count, kept_rows(op->state, sequence) - first); token++) {
+    Record *record = record_at(op, sequence, first + token, head);
     memcpy(record->key, run->keys[token], sizeof record->key);
     memcpy(record->update, run->values[token], sizeof record->update);
     record->decay = run->decays[token];

@@ -17,10 +17,6 @@ struct DeltaNet : DeltaArguments {
   DEV int key_head(int head) const { return GROUPED ? head / (value_heads / key_heads) : head % key_heads; }
   DEV int first_value_head(int key) const { return GROUPED ? key * (value_heads / key_heads) : key; }
   DEV bool is_long(const Sequence& sequence) const { return sequence.rows >= long_rows && !sequence.drafts; }
-  // The rows that the log and the ring take.
-  DEV int kept_rows(const Sequence& sequence) const {
-    return sequence.rows - (sequence.drafts > state.max_drafts ? sequence.drafts : 0);
-  }
   DEV float* matrix(int slot, int head) const {
     return state.matrices[slot] + head * DELTA_DIM * DELTA_DIM;
   }

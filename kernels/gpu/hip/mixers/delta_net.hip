@@ -3,7 +3,7 @@
 //
 // For each row, with S the head's DELTA_DIM x DELTA_DIM state:
 //   S *= decay;   update = beta * (v - S' k);   S += k update';   output = S' q
-// A column of S meets only its own value, so columns are dealt to lanes (delta_state.h).
+// A column of S meets only its own value, so columns are dealt to lanes (state_columns.h).
 //
 //   | replayed from the log | certain rows | drafts |
 //   ^ S is loaded                          ^ S is stored; the drafts go to the log, for the next step
@@ -46,7 +46,7 @@ BOUNDED_KERNEL(BLOCK_THREADS, 2) delta_net(DeltaNet net, Operand operand) {
   const Sequence sequence = net.table.sequences[blockIdx.y];
   if ((int)blockIdx.y >= net.table.counts->sequences || net.is_long(sequence)) return leave_idle();
   const int head = blockIdx.x, wave = wave_index(), certain_rows = sequence.rows - sequence.drafts;
-  const int first_logged = net.kept_rows(sequence) > certain_rows ? certain_rows : sequence.rows;
+  const int first_logged = kept_rows(net.state, sequence) > certain_rows ? certain_rows : sequence.rows;
   Stager stager = {net, sequence, staged, head, net.key_head(head), wave, (int)(threadIdx.x % WAVE)};
   State state = empty_state(staged, threadIdx.x);
 

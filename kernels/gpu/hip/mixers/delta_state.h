@@ -1,91 +1,17 @@
-// DeltaNet's recurrence. Value dimensions (columns) evolve independently, each in eight lanes, its
-// members, that hold 16 of its key dimensions apiece. How many columns they take changes no operation.
-//
-// A member's i'th column is column `i ^ member` of its group. Sums over the members then need no
-// selects, and end with each member holding the total for its first column.
-// Macros: those of delta_rows.h, and COLUMNS, for each lane.
+// DeltaNet's recurrence, over staged rows.
+// Macros: those of delta_rows.h and state_columns.h.
 #pragma once
 #include "mixers/delta_rows.h"
+#include "mixers/state_columns.h"
 
-constexpr int QUADS = DELTA_DIM / COLUMN_LANES / 4;
+static_assert(DELTA_DIM == COLUMN_LENGTH, "a column has a value for each key dimension");
 
-// Neighbouring lanes are the same member of two groups, which halves the cost of reading a key.
-DEV int member_of(u32 thread) { return thread / 2 % COLUMN_LANES; }
-DEV int group_of(u32 thread) { return thread / (2 * COLUMN_LANES) * 2 + thread % 2; }
-template <int MASK> DEV float from_member(float value) { return exchange<2 * MASK>(value); }
-
-// A lane's part of a vector over the key dimensions.
-struct KeyVector {
-  Floats4 quad[QUADS];
-
-  DEV static KeyVector load(const float* vector, int member) {
-    KeyVector part;
-    UNROLL for (int i = 0; i < QUADS; i++) part.quad[i] = load4(vector + (i * COLUMN_LANES + member) * 4);
-    return part;
-  }
-  DEV void store(float* vector, int member) const {
-    UNROLL for (int i = 0; i < QUADS; i++) store4(vector + member * 4 + i * COLUMN_LANES * 4, quad[i]);
-  }
-  DEV float dot(const KeyVector& other) const {
-    float sums[2] = {};
-    UNROLL for (int i = 0; i < QUADS * 4; i++)
-      sums[i % 2] = fused(quad[i / 4].at[i % 4], other.quad[i / 4].at[i % 4], sums[i % 2]);
-    return sums[0] + sums[1];
-  }
-  // Replay repeats just this, from the logged k, update and decay.
-  DEV void advance(const KeyVector& k, float update, float decay) {
-    UNROLL for (int i = 0; i < QUADS * 4; i++)
-      quad[i / 4].at[i % 4] = fused(k.quad[i / 4].at[i % 4], update, quad[i / 4].at[i % 4] * decay);
-  }
-};
-
-// For each of ROWS, sums the members' parts for this member's first column into parts[row][0].
-template <int ROWS, int MASK = 1> DEV void sum_members(float (&parts)[ROWS][COLUMNS]) {
-  UNROLL for (int row = 0; row < ROWS; row++) {
-    UNROLL for (int i = 0; i < COLUMNS; i += 2 * MASK)
-      parts[row][i] += from_member<MASK>(parts[row][(i + MASK) % COLUMNS]);
-  }
-  if constexpr (2 * MASK < COLUMN_LANES) sum_members<ROWS, 2 * MASK>(parts);
-}
-
-// A lane's part of a head's state. `t` is a place in `staged`.
-struct State {
+// `t` is a place in `staged`.
+struct State : StateColumns {
   const Staged& staged;
-  const int member, column;  // its first
-  KeyVector columns[COLUMNS];
-
-  // Stored so that, at four columns a lane, the members' i'th columns lie side by side.
-  DEV float* stored(float* matrix, int i) const {
-    const int first = column ^ member % 4;
-    return matrix + first * DELTA_DIM + (COLUMNS == 4 ? i : (first ^ i) - first) * DELTA_DIM;
-  }
-  DEV void load(float* matrix) {
-    UNROLL for (int i = 0; i < COLUMNS; i++) columns[i] = KeyVector::load(stored(matrix, i), member);
-  }
-  DEV void store(float* matrix) const {
-    UNROLL for (int i = 0; i < COLUMNS; i++) columns[i].store(stored(matrix, i), member);
-  }
 
   DEV KeyVector vector(Part part, int t) const { return KeyVector::load(staged.mixed[part][t].at, member); }
   DEV float value(int t) const { return staged.mixed[VALUE][t].at[column]; }
-
-  // This lane's parts, for sum_members.
-  DEV void dots(const KeyVector& vector, float (&parts)[COLUMNS]) const {
-    UNROLL for (int i = 0; i < COLUMNS; i++) parts[i] = columns[i].dot(vector);
-  }
-  DEV float dot(const KeyVector& vector) const {
-    float parts[1][COLUMNS];
-    dots(vector, parts[0]);
-    sum_members(parts);
-    return parts[0][0];
-  }
-
-  DEV void advance(const KeyVector& k, float update, float decay) {
-    columns[0].advance(k, update, decay);
-    if constexpr (COLUMNS > 1) columns[1].advance(k, from_member<1>(update), decay);
-    if constexpr (COLUMNS > 2) columns[2].advance(k, from_member<2>(update), decay);
-    if constexpr (COLUMNS > 3) columns[3].advance(k, from_member<3>(update), decay);
-  }
 
   DEV void replay(int count) {
     NO_UNROLL for (int t = 0; t < count; t++) advance(vector(KEY, t), value(t), staged.gates[t].decay);
@@ -101,7 +27,4 @@ struct State {
   }
 };
 
-// For thread `thread` of those that share a head.
-DEV State empty_state(const Staged& staged, u32 thread) {
-  return {staged, member_of(thread), group_of(thread) * COLUMNS + member_of(thread) % COLUMNS};
-}
+DEV State empty_state(const Staged& staged, u32 thread) { return {empty_columns(thread), staged}; }

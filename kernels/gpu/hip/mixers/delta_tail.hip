@@ -21,7 +21,7 @@ KERNEL(BLOCK_THREADS) delta_ring(DeltaNet net) {
   const int channel = (blockIdx.x * BLOCK_THREADS + threadIdx.x) * 4;
   if (channel >= net.channels()) return;
   const int oldest = larger(sequence.rows - sequence.drafts - (CONV_TAPS - 1), 0);
-  const int end = net.kept_rows(sequence);
+  const int end = kept_rows(net.state, sequence);
   NO_UNROLL for (int first = oldest; first < end; first += 4) {
     Floats4 inputs[4];
     UNROLL for (int i = 0; i < 4; i++)

@@ -1,0 +1,36 @@
+// What Mamba's three kernels share. Each waits for the one before, so no two workgroups race for a slot:
+//
+//   mamba_prepare   reads the ring     vbc, dt  ->  prepared rows (mamba_ops.py draws one)
+//   mamba_scan      reads the log      prepared ->  y, in `out`; the state goes in and out of registers
+//   mamba_finish    writes them both   y, z     ->  out, and the next product's operand
+#pragma once
+#include "mixers/common.h"
+
+struct alignas(16) TimeStep { float time, decay; };
+static_assert(sizeof(TimeStep) == MAMBA_STEP_FLOATS * sizeof(float), "mamba_ops.py reserves this much");
+
+// state.matrices is [head][column, permuted in fours][MAMBA_STATE_DIM].
+// A token counts from its sequence's first row in the step, and earlier ones back from -1.
+struct MambaLayer : MambaArguments {
+  DEV int channel_place(int channel) const { return heads * MAMBA_STEP_FLOATS + channel; }
+  DEV float* matrix(const Sequence& sequence, int head) const {
+    return state.matrices[sequence.slot] + head * MAMBA_HEAD_DIM * MAMBA_STATE_DIM;
+  }
+  DEV float* ring_row(const Sequence& sequence, int token) const {
+    return state.ring[sequence.slot] + (u32)(sequence.start + token) % ring_length * vbc.width;
+  }
+  DEV float* record(const Sequence& sequence, int token) const {
+    return state.log[sequence.slot] + (u32)(sequence.start + token) % log_length * record_width;
+  }
+
+  // The sequence that a row belongs to, or one with no rows. The whole wave must ask about the same row.
+  DEV Sequence sequence_with(int row) const {
+    const int count = table.counts->sequences;
+    for (int first = 0; first < count; first += WAVE) {
+      const Sequence& mine = table.sequences[smaller(first + (int)(threadIdx.x % WAVE), count - 1)];
+      const u32 holders = ballot((u32)(row - mine.first_row) < (u32)mine.rows);
+      if (holders) return table.sequences[first + count_bits((holders - 1) & ~holders)];
+    }
+    return {};
+  }
+};
