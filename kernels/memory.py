@@ -7,24 +7,17 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 from numpy.typing import NDArray
 
-TensorType = GGMLQuantizationType
+from .tensor_types import BLOCK_SIZES
+from .tensor_types import TensorType as TensorType
 
 ALIGNMENT = 256
 F32: np.dtype[Any] = np.dtype(np.float32)
 I32: np.dtype[Any] = np.dtype(np.int32)
 U8: np.dtype[Any] = np.dtype(np.uint8)
 
-TENSOR_TYPES = tuple(
-    TensorType.__members__[name]
-    for name in (
-        *("F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "MXFP4"),
-        *("Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_NL", "IQ4_XS"),
-        *("IQ3_S", "IQ3_XXS", "IQ2_S", "IQ2_XS", "IQ2_XXS", "IQ1_S", "IQ1_M"),
-    )
-)
+TENSOR_TYPES = tuple(TensorType)
 FLOAT_TYPES = (TensorType.F32, TensorType.F16, TensorType.BF16)
 
 
@@ -32,8 +25,8 @@ def round_up(value: int, multiple: int) -> int:
     return -(-value // multiple) * multiple
 
 
-def row_bytes(tensor_type: TensorType, columns: int) -> int:
-    block_values, block_bytes = GGML_QUANT_SIZES[tensor_type]
+def row_bytes(tensor_type: int, columns: int) -> int:
+    block_values, block_bytes = BLOCK_SIZES[tensor_type]
     return columns // block_values * block_bytes
 
 

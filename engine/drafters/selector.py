@@ -5,11 +5,11 @@ It reads a few rows of two large tables, and each choice waits for the last, so 
 
 from __future__ import annotations
 
-import gguf
 import numpy as np
 from numpy.typing import NDArray
 
 from ...kernels.reference.sampling import gumbel
+from ...kernels.tensor_types import dequantize
 from ..files.model_file import Tensor
 from ..models.dflash import SelectorWeights
 from ..step.sequence import Piece
@@ -21,7 +21,7 @@ class _Table:
         self._rows, self._type = tensor.read(0, tensor.rows), tensor.type
 
     def __getitem__(self, tokens: NDArray[np.int32]) -> NDArray[np.float32]:
-        return np.asarray(gguf.dequantize(self._rows[tokens], self._type), np.float32)
+        return dequantize(self._rows[tokens], self._type)
 
 
 class Selector:

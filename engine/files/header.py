@@ -14,6 +14,7 @@ from gguf import GGML_QUANT_SIZES, GGUF_DEFAULT_ALIGNMENT
 from gguf import GGUFValueType as ValueType
 
 from ...kernels.memory import TENSOR_TYPES, round_up
+from ...kernels.tensor_types import BLOCK_SIZES
 
 MAX_ENTRIES = 1 << 16  # keys, tensors, and inner arrays; the largest models have about 2,000 tensors
 MAX_STRINGS = 1 << 22  # in all arrays together; the largest vocabularies and merges need 800,000
@@ -22,11 +23,9 @@ MAX_DIMENSIONS = 4
 MAX_NESTING = 8  # of arrays in arrays
 MAX_TYPE_ID = 1023  # llama.cpp's forks number their own tensor types into the hundreds
 
-# By id: a type's name, and the values and bytes in a block. The last four are newer than the gguf package.
+# By id: a type's name, and the values and bytes in a block. The last two are newer than the gguf package.
 _TYPES = {int(kind): (kind.name, *block) for kind, block in GGML_QUANT_SIZES.items()} | {
-    40: ("NVFP4", 64, 36),
-    41: ("Q1_0", 128, 18),
-    42: ("Q2_0", 64, 18),
+    42: ("Q2_0", *BLOCK_SIZES[42]),
     43: ("F8_E4M3", 1, 1),
 }
 

@@ -13,13 +13,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import gguf
 import numpy as np
-from gguf import GGMLQuantizationType as TensorType
 from numpy.typing import NDArray
 
 from ...kernels.errors import SamebitError, Unsupported
-from ...kernels.memory import TENSOR_TYPES, row_bytes
+from ...kernels.memory import TENSOR_TYPES, TensorType, row_bytes
+from ...kernels.tensor_types import dequantize
 from .header import BadHeader, Header, TensorEntry, quoted, read_header
 from .zeros import find_unwritten
 
@@ -104,8 +103,7 @@ class Tensor:
         return self.shard.gather([self.offset + row * width for row in rows], width)
 
     def values(self) -> NDArray[np.float32]:
-        values = gguf.dequantize(self.read(0, self.rows), self.type)
-        return np.asarray(values, np.float32).reshape(self.shape)
+        return dequantize(self.read(0, self.rows), self.type).reshape(self.shape)
 
 
 class ModelFile:

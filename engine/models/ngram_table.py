@@ -11,13 +11,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import gguf
 import numpy as np
 from numpy.typing import NDArray
 
 from ...kernels import ops, stream_ops
 from ...kernels.memory import Buffer
 from ...kernels.ops import Op
+from ...kernels.tensor_types import dequantize
 from ..files.model_file import Tensor
 from .block import Block
 from .short_convolution import count_taps, read_taps
@@ -70,7 +70,7 @@ class NgramTable:
         if not len(rows):
             return np.empty((0, self.width), np.float32)
         distinct, places = np.unique(rows, return_inverse=True)
-        values = gguf.dequantize(self.tensor.gather(distinct.tolist()), self.tensor.type)
+        values = dequantize(self.tensor.gather(distinct.tolist()), self.tensor.type)
         scaled = np.asarray(values, np.float32) * np.float32(self.scale)
         return scaled[places].reshape(len(rows), self.width)
 

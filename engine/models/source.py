@@ -8,12 +8,12 @@ from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
-from gguf import GGML_QUANT_SIZES
 from numpy.typing import NDArray
 
 from ...kernels.errors import SamebitError, Unsupported
 from ...kernels.memory import Matrix, TensorType, Vector, Weight, row_bytes
 from ...kernels.ops import ACTIVATION_BLOCK, RmsNorm
+from ...kernels.tensor_types import BLOCK_SIZES
 from ..files.model_file import ModelFile, Tensor
 
 W = TypeVar("W", bound=Weight)
@@ -146,7 +146,7 @@ class Source:
 
         def make() -> Matrix:
             whole = self.matrix(name, rows, columns)
-            if len(part) % max(GGML_QUANT_SIZES[whole.type][0], ACTIVATION_BLOCK):
+            if len(part) % max(BLOCK_SIZES[whole.type][0], ACTIVATION_BLOCK):
                 raise self.unsupported(f"has {whole.name} in {whole.type.name}, whose blocks cross its parts")
             kept = slice(row_bytes(whole.type, part.start), row_bytes(whole.type, part.stop))
             return replace(whole, columns=len(part), read=lambda *run: whole.read(*run)[:, kept].copy())

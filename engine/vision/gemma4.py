@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-import gguf
 import numpy as np
 
 from ...kernels.backend import Program
@@ -13,6 +12,7 @@ from ...kernels.encoder_ops import PoolRows
 from ...kernels.errors import SamebitError
 from ...kernels.memory import Buffer, Vector
 from ...kernels.ops import Activate, AddRows, Normalize, Op
+from ...kernels.tensor_types import dequantize
 from .network import Network
 from .patches import Array, PatchGrid, grid_angles, table_taps
 from .transformer import Transformer
@@ -35,7 +35,7 @@ class Gemma4Ends(Network):
         length = self.weights.tensor(POSITIONS).rows // 2
         tensor = self.weights.tensor(POSITIONS, 2, length, self.width)
         stored = np.vstack([tensor.read(axis * length, self._longest_side) for axis in range(2)])
-        return Vector(POSITIONS, np.asarray(gguf.dequantize(stored, tensor.type), np.float32).ravel())
+        return Vector(POSITIONS, dequantize(stored, tensor.type).ravel())
 
     def position_taps(self, grid: PatchGrid) -> Array:
         if max(grid.height, grid.width) > self._longest_side:

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-import gguf
 import numpy as np
 
 from .. import ops
 from ..arithmetic import rope_frequencies
 from ..backend import Backend, Program
-from ..memory import I32, TENSOR_TYPES, Buffer, TensorType
+from ..memory import I32, TENSOR_TYPES, Buffer, TensorType, round_up
 from ..table import StepTable, bucket_for
+from ..tensor_types import BLOCK_SIZES
 from .check import Check, CheckResult
 from .playback import LARGE_LENGTHS, LENGTHS, Subject, at_once, in_steps, judge, normal_rows, usual_schedules
 from .rig import Operands
@@ -28,8 +28,8 @@ def product_tolerance(kinds: Sequence[TensorType], exact_input: bool = False) ->
 
 
 def _columns(*kinds: TensorType) -> int:
-    """An odd number of blocks, which for the small blocks ends in the middle of a large one."""
-    return 768 if any(gguf.GGML_QUANT_SIZES[kind][0] == 256 for kind in kinds) else 608
+    """Three blocks of 256, or with smaller blocks, an end in the middle of the third."""
+    return round_up(608, max(BLOCK_SIZES[kind][0] for kind in kinds))
 
 
 def _embed(kind: TensorType, backend: Backend) -> CheckResult:
@@ -109,7 +109,7 @@ def _experts(
     scaled: bool = False,
 ) -> CheckResult:
     make, width, count, used = Operands(scaled=scaled), 256, 12, 3
-    inner = 256 if _columns(*routed) == 768 else 32
+    inner = max(32, *(BLOCK_SIZES[kind][0] for kind in routed))
 
     def swiglu(kinds: Sequence[TensorType], inner: int, experts: int) -> ops.SwiGlu:
         shapes = (inner, width), (inner, width), (width, inner)
@@ -212,6 +212,7 @@ def checks() -> Iterator[Check]:
     yield Check("project-scaled", partial(_project, mixes["floats"], normed=True, scaled=True))
     yield Check("feed-forward-scaled", partial(_feed_forward, *usual, scaled=True))
     yield Check("experts-scaled-Q4_K", partial(_experts, usual, T.Q4_K, scaled=True))
+    yield Check("experts-scaled-NVFP4", partial(_experts, [T.NVFP4] * 3, T.NVFP4, scaled=True))
     yield Check("experts-scaled-F16", partial(_experts, [T.F16] * 3, T.F16, scaled=True))
     for width in (192, 5120):
         yield Check(f"normalize-{width}", partial(_normalize, width))

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from ..backend import Backend, Plan, Program
 from ..memory import FLOAT_TYPES, Buffer, Matrix, Region, TensorType, Vector, Weight, round_up
 from ..ops import RmsNorm, regions_of, weights_of
+from ..tensor_types import BLOCK_SIZES, dequantize
 
 # Where a block keeps its f16 scales, when that is not just at its start.
 _SCALE_OFFSETS = {
@@ -28,7 +29,7 @@ _SCALE_OFFSETS = {
 
 
 def _random_blocks(kind: TensorType, count: int, scale: float, rng: np.random.Generator) -> NDArray[np.uint8]:
-    blocks = rng.integers(0, 256, (count, gguf.GGML_QUANT_SIZES[kind][1]), np.uint8)
+    blocks = rng.integers(0, 256, (count, BLOCK_SIZES[kind][1]), np.uint8)
 
     def halves() -> NDArray[np.uint16]:
         values = scale * rng.uniform(0.5, 1.5, count) * rng.choice([-1, 1], count)
@@ -36,6 +37,10 @@ def _random_blocks(kind: TensorType, count: int, scale: float, rng: np.random.Ge
 
     if kind == TensorType.MXFP4:
         blocks[:, 0] = round(np.log2(scale)) + 127 + rng.integers(-1, 2, count)
+    elif kind == TensorType.NVFP4:  # E4M3, whose subnormals count steps of 2 ** -9
+        exponent = round(np.log2(scale)) + 7
+        least = 8 * exponent - 4 if exponent > 0 else 1
+        blocks[:, :4] = rng.integers(least, least + 9, (count, 4))
     elif kind == TensorType.IQ1_M:  # its scale is spread over the top four bits of four words
         words = blocks[:, 48:].view(np.uint16)
         words[:] = words & 0x0FFF | halves()[:, None] >> np.arange(0, 16, 4, dtype=np.uint16) << 12
@@ -47,7 +52,7 @@ def _random_blocks(kind: TensorType, count: int, scale: float, rng: np.random.Ge
 
 @cache
 def _unit_rms(kind: TensorType) -> float:
-    values = gguf.dequantize(_random_blocks(kind, 64, 1.0, np.random.default_rng(0)), kind)
+    values = dequantize(_random_blocks(kind, 64, 1.0, np.random.default_rng(0)), kind)
     return float(np.sqrt(np.mean(values**2)))
 
 
@@ -55,8 +60,12 @@ def random_rows(kind: TensorType, rows: int, columns: int, rng: np.random.Genera
     """Rows in the file's encoding, with every code and sub-scale random, and a variance of 1 / columns."""
     if kind in FLOAT_TYPES:
         values = rng.standard_normal((rows, columns), np.float32) / np.float32(columns**0.5)
-        return np.asarray(gguf.quantize(values, kind)).view(np.uint8).reshape(rows, -1)
-    count = rows * columns // gguf.GGML_QUANT_SIZES[kind][0]
+        return (
+            np.asarray(gguf.quantize(values, gguf.GGMLQuantizationType(kind)))
+            .view(np.uint8)
+            .reshape(rows, -1)
+        )
+    count = rows * columns // BLOCK_SIZES[kind][0]
     return _random_blocks(kind, count, columns**-0.5 / _unit_rms(kind), rng).reshape(rows, -1)
 
 

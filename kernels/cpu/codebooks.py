@@ -13,7 +13,7 @@ from ..memory import TensorType
 
 # The zero points that c/formats/ gives these types.
 ZERO_POINTS = {
-    **dict.fromkeys(("MXFP4", "IQ3_S", "IQ1_S", "IQ1_M"), 32),
+    **dict.fromkeys(("MXFP4", "NVFP4", "IQ3_S", "IQ1_S", "IQ1_M"), 32),
     **dict.fromkeys(("IQ4_NL", "IQ4_XS", "IQ3_XXS", "IQ2_S", "IQ2_XS", "IQ2_XXS"), 128),
 }
 # Where each column's level goes in a grid entry, for entries of four and eight columns.

@@ -12,12 +12,11 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-from gguf import GGML_QUANT_SIZES
-
 from ..errors import DeviceUnavailable, SamebitError
 from ..memory import FLOAT_TYPES, TensorType
 from ..storage import cached_build, digest
 from ..structs import HEADER_NAME
+from ..tensor_types import BLOCK_SIZES
 from .header import header
 from .routes import Route
 
@@ -79,7 +78,7 @@ def core_library(route: Route) -> ctypes.CDLL:
 
 def codec_library(route: Route, tensor_type: TensorType) -> ctypes.CDLL:
     name = tensor_type.name
-    values, nbytes = GGML_QUANT_SIZES[tensor_type]
+    values, nbytes = BLOCK_SIZES[tensor_type]
     source = "float_codec.c" if tensor_type in FLOAT_TYPES else "quantized_codec.c"
     defines = f"-DTYPE={name}", f"-DBLOCK_VALUES={values}", f"-DBLOCK_BYTES={nbytes}"
     has_grid = name.startswith(("IQ1", "IQ2", "IQ3"))

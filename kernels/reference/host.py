@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-import gguf
 import numpy as np
 from numpy.typing import NDArray
 
 from ..memory import Buffer, Matrix, Region
 from ..ops import ACTIVATION_BLOCK, RmsNorm
 from ..table import COUNTS, ROW, SAMPLE, SEQUENCE, StepTable
+from ..tensor_types import dequantize
 
 Array = NDArray[Any]
 
@@ -21,7 +21,7 @@ class Host:
         self.matrices: dict[Matrix, Array] = {}
 
     def load(self, matrix: Matrix) -> None:
-        values = gguf.dequantize(matrix.read(0, matrix.experts * matrix.rows), matrix.type)
+        values = dequantize(matrix.read(0, matrix.experts * matrix.rows), matrix.type)
         self.matrices[matrix] = values.reshape(matrix.experts, matrix.rows, matrix.columns)
 
     def view(self, buffer: Buffer) -> Array:

@@ -12,7 +12,8 @@ from samebit.engine.startup.programs import programs_for
 from samebit.kernels.checks.rig import random_rows
 from samebit.kernels.gpu.report import launches_for
 from samebit.kernels.gpu.targets import TARGETS
-from samebit.kernels.memory import TENSOR_TYPES
+from samebit.kernels.memory import TENSOR_TYPES, TensorType
+from samebit.kernels.tensor_types import BLOCK_SIZES, dequantize
 from tests.architectures.running import mean_error, outcome
 from tests.files.rewriting import contents, floats, save, save_shards, split_off_mtp, stored
 from tests.files.safetensors_models import CONFIGS, weights, write_safetensors_model
@@ -127,7 +128,7 @@ def test_merged_tensors_take_the_same_launches(generated, tmp_path, arch):
 def with_scales(tensors, name, factors):
     """Divides each expert's matrix by a power of two, exactly, and states it in a `.scale` tensor."""
     weight = tensors[f"{name}.weight"]
-    data = weight.chunks()[0].reshape(len(factors), -1, gguf.GGML_QUANT_SIZES[weight.type][1]).copy()
+    data = weight.chunks()[0].reshape(len(factors), -1, BLOCK_SIZES[weight.type][1]).copy()
     halves = data.view(np.float16)[..., {"Q4_K": slice(0, 2), "Q6_K": slice(-1, None)}[weight.type.name]]
     halves /= factors[:, None, None].astype(np.float16)
     return {
@@ -216,17 +217,17 @@ def test_what_other_converters_write(generated, plain, tmp_path, device):
 
 def test_every_type_mixed_in_one_model(tmp_path, device):
     """The twin holds the same weights as floats, so the two differ by the rounding of activations."""
-    sizes = {"hidden_size": 256, "intermediate_size": 256, "num_hidden_layers": 3}
+    sizes = {"hidden_size": 256, "intermediate_size": 256, "num_hidden_layers": 4}
     source = write_safetensors_model(tmp_path, "llama3", tensors=weights(CONFIGS["llama3"] | sizes), **sizes)
     convert(source, tmp_path / "source.gguf")
     metadata, mixed = contents(tmp_path / "source.gguf")
     twin, rng = dict(mixed), np.random.default_rng(0)
     matrices = [tensor for tensor in mixed.values() if len(tensor.shape) == 2]
-    for matrix, kind in zip(matrices, rng.permutation(TENSOR_TYPES), strict=True):
-        kind = gguf.GGMLQuantizationType(kind)
+    for matrix, kind in zip(matrices, np.resize(rng.permutation(TENSOR_TYPES), 30), strict=True):
+        kind = TensorType(kind)
         rows = random_rows(kind, *matrix.shape, rng)
         mixed[matrix.name] = stored(matrix.name, kind, matrix.shape, rows)
-        twin[matrix.name] = floats(matrix.name, gguf.dequantize(rows, kind))
+        twin[matrix.name] = floats(matrix.name, dequantize(rows, kind))
     ours = outcome(save(tmp_path / "mixed.gguf", metadata, mixed), device, PROMPT)
     theirs = outcome(save(tmp_path / "twin.gguf", metadata, twin), device, PROMPT)
     assert mean_error(ours.prompt_logprobs, theirs.prompt_logprobs) < 0.05

@@ -93,7 +93,7 @@ def test_harmless_tensors_are_passed_over(generated, tmp_path):
     check_supported(changed(generated("tiny"), tmp_path, tensors=dict.fromkeys(names, np.ones(1))))
 
 
-@pytest.mark.parametrize(("type_id", "label"), [(35, "TQ2_0"), (42, "Q2_0"), (139, "139")])
+@pytest.mark.parametrize(("type_id", "label"), [(35, "TQ2_0"), (43, "F8_E4M3"), (139, "139")])
 def test_another_tensor_type_is_unsupported_unless_the_file_is_damaged(small, tmp_path, type_id, label):
     data, name = bytearray(small.read_bytes()), b"token_embd.weight"
     struct.pack_into("<I", data, data.index(name) + len(name) + struct.calcsize("<IQQ"), type_id)

@@ -3,7 +3,6 @@
 from contextlib import closing
 from functools import cache
 
-import gguf
 import numpy as np
 import pytest
 
@@ -14,6 +13,7 @@ from samebit.kernels.cpu.backend import ROUTES, CpuBackend, available_routes
 from samebit.kernels.errors import DeviceUnavailable
 from samebit.kernels.memory import FLOAT_TYPES, I32, TENSOR_TYPES, Buffer, Matrix, TensorType
 from samebit.kernels.table import BUCKETS
+from samebit.kernels.tensor_types import BLOCK_SIZES, dequantize
 from tests.cpu.routes import backend_on
 
 # Left out are larger sizes of the same code, which tests/kernels runs on the default route.
@@ -56,7 +56,7 @@ def test_the_largest_products_do_not_overflow(kind, route):
         rig = Rig(backend)
         repeated = np.arange(256, dtype=np.uint8)[:, None].repeat(random_rows(kind, 1, 256, rig.rng).size, 1)
         with np.errstate(all="ignore"):
-            values = gguf.dequantize(repeated, kind)
+            values = dequantize(repeated, kind)
             peaks = np.abs(values).max(axis=1)
         data = np.concatenate([repeated[(peaks > 1e-20) & (peaks < 1e20)], extreme_codes(kind, rig.rng)])
         weight = Matrix("extreme", kind, len(data), 256, lambda at, count: data[at : at + count])
@@ -66,14 +66,14 @@ def test_the_largest_products_do_not_overflow(kind, route):
         rig.write(op.x, x)
         backend.write(op.live, np.array([3], np.int32))
         plan.run()
-        values = gguf.dequantize(data, kind).astype(np.float64)
+        values = dequantize(data, kind).astype(np.float64)
         errors = np.abs(rig.read(op.targets[0].out) - x @ values.T)
         assert (errors <= 1e-5 * np.abs(values).sum(axis=1)).all()
 
 
 def extreme_codes(kind, rng):
     """Rows whose bits are all clear or all set, but for a scale, wherever the type keeps that."""
-    block_bytes = gguf.GGML_QUANT_SIZES[kind][1]
+    block_bytes = BLOCK_SIZES[kind][1]
     random = random_rows(kind, 1, 256, rng).reshape(-1, block_bytes)
     rows = []
     for fill in (0x00, 0xFF):
@@ -82,7 +82,7 @@ def extreme_codes(kind, rng):
             blocks[:, kept] = random[:, kept]
             rows.append(blocks.reshape(-1))
     with np.errstate(all="ignore"):
-        peaks = np.abs(gguf.dequantize(np.array(rows), kind)).max(axis=1)
+        peaks = np.abs(dequantize(np.array(rows), kind)).max(axis=1)
     return np.array(rows)[(peaks > 1e-20) & (peaks < 1e20)]
 
 

@@ -40,6 +40,14 @@ static uint32_t regroup_bits(uint32_t bits) {
   return regrouped;
 }
 
+// The same for pairs of bits, which is to transpose four by four of them.
+static uint32_t regroup_pairs(uint32_t bits) {
+  uint32_t swapped = (bits ^ bits >> 6) & 0x00cc00cc;
+  bits ^= swapped | swapped << 6;
+  swapped = (bits ^ bits >> 12) & 0x0000f0f0;
+  return bits ^ (swapped | swapped << 12);
+}
+
 static void repack(const uint8_t *file_rows, long rows, long columns, uint8_t *panel) {
   const int words = BLOCK_BYTES / 4, short_bytes = FORMAT.short_bytes;
   const long blocks = columns / BLOCK_VALUES;
@@ -51,7 +59,8 @@ static void repack(const uint8_t *file_rows, long rows, long columns, uint8_t *p
       FOR_UNROLLED(int i = 0; i < words; i++) {
         uint32_t bits;
         memcpy(&bits, from + 4 * i, 4);
-        if (i + 1 == FORMAT.regrouped_word) bits = regroup_bits(bits);
+        if (i < 4 && FORMAT.bit_words >> i & 1) bits = regroup_bits(bits);
+        if (FORMAT.pair_words) bits = regroup_pairs(bits);
         memcpy(panel + PANEL * short_bytes + (i * PANEL + row) * 4, &bits, 4);
       }
     }

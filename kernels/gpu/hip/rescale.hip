@@ -1,4 +1,4 @@
-// Finishes the product of a matrix that has scales: out = raw * the expert's scale + bias, or out += that.
+// Finishes the product of a float matrix that has scales: out = raw * the expert's scale + bias, or out += that.
 // A workgroup has some of one token's values. `raw` may be `out`.
 #include "matmul/batch.h"
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ...ops import Activate, GatedProject, Project
 from ..launch import Lowering
 from .operand import NO_OPERAND, operand_for_next
-from .parts import MAX_TARGETS, ProductPart, RowSet, fuses
+from .parts import MAX_TARGETS, ProductPart, RowSet, quantised
 from .products import GateArguments, emit_gate, multiply, multiply_gated, source_for
 
 
@@ -13,7 +13,7 @@ def lower_project(lowering: Lowering, op: Project) -> None:
     parts = [ProductPart(target.weight, target.out, target.bias) for target in op.targets]
     source = source_for(lowering, op.live, op.x, op.norm, [part.matrix for part in parts])
     output = NO_OPERAND
-    if len(parts) == 1 and fuses(parts[0].matrix):
+    if len(parts) == 1 and quantised(parts[0].matrix):
         output = operand_for_next(lowering, op.targets[0].out)
     for first in range(0, len(parts), MAX_TARGETS):
         together = dict(enumerate(parts[first : first + MAX_TARGETS]))

@@ -10,11 +10,12 @@ from itertools import accumulate
 from typing import Annotated
 
 import numpy as np
-from gguf import GGML_QUANT_SIZES, quants
+from gguf import quants
 
 from ...memory import FLOAT_TYPES, Buffer, Matrix, TensorType, Vector, round_up, row_bytes
 from ...ops import Embed
 from ...structs import Pointer
+from ...tensor_types import BLOCK_SIZES
 from ..launch import Gpu, Kernel, Launch, Lowering
 from .operand import BLOCK, block_count
 
@@ -23,7 +24,7 @@ THREADS = 128
 
 # In the order of hip/matmul/types/codebooks.h. IQ1_M shares the last.
 _CODEBOOKS = (quants.IQ2_XXS, quants.IQ2_XS, quants.IQ2_S, quants.IQ3_XXS, quants.IQ3_S, quants.IQ1_S)
-CODEBOOK_TYPES = (*(codebook.qtype for codebook in _CODEBOOKS), TensorType.IQ1_M)
+CODEBOOK_TYPES = (*(TensorType(codebook.qtype) for codebook in _CODEBOOKS), TensorType.IQ1_M)
 
 
 def ceil_div(value: int, divisor: int) -> int:
@@ -38,7 +39,7 @@ def tile_row_bytes(kind: TensorType) -> int:
 @cache
 def _band_bytes(kind: TensorType, columns: int) -> int:
     whole = BAND_ROWS * block_count(columns) * tile_row_bytes(kind)
-    if GGML_QUANT_SIZES[kind][0] == BLOCK:
+    if BLOCK_SIZES[kind][0] == BLOCK or kind in (TensorType.Q1_0, TensorType.Q2_0):  # no load is so short
         return whole
     # The last tile drops the main plane's words for each 64 columns that it lacks.
     absent_columns = -columns % BLOCK // 64 * 64

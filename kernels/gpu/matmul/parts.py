@@ -67,6 +67,12 @@ class ProductTarget:
     out_stride: int
     type: int  # its place in the kernel's list of types
 
+    DERIVED = ("scales",)
+
+    @property
+    def scales(self) -> Vector | None:
+        return self.matrix.scales
+
 
 @dataclass(frozen=True)
 class Targets:
@@ -100,12 +106,8 @@ class FloatInput:
 
 
 def quantised(matrix: Matrix) -> bool:
+    """The product of such a matrix can also be scaled, gated and quantised for the next op, in one launch."""
     return matrix.type not in FLOAT_TYPES
-
-
-def fuses(matrix: Matrix) -> bool:
-    """Whether its product's launch can also gate the result, and quantise it for the next op."""
-    return quantised(matrix) and not matrix.scales
 
 
 def has_expert_biases(batch: RowSet, parts: Parts) -> bool:

@@ -24,7 +24,6 @@ from .parts import (
     TokenBatch,
     batch_argument,
     cost_of,
-    fuses,
     has_expert_biases,
     quantised,
     targets_argument,
@@ -122,15 +121,20 @@ def multiply(
     output: Operand = NO_OPERAND,
 ) -> None:
     """One launch for the quantised matrices, which may also store `output`, and others for the floats."""
-    scaled = {place: part for place, part in parts.items() if part.matrix.scales}
-    plain = {place: part for place, part in parts.items() if place not in scaled}
-    _multiply_unscaled(lowering, batch, source, plain, add, output)
+    floats = {place: part for place, part in parts.items() if not quantised(part.matrix)}
+    scaled = {place: part for place, part in floats.items() if part.matrix.scales}
+    plain = {place: part for place, part in floats.items() if place not in scaled}
+    multiply_floats(lowering, batch, source, plain, add)
+    if chosen := {place: part for place, part in parts.items() if place not in floats}:
+        _emit_product(lowering, batch, source, chosen, None, add, output)
     if scaled:
-        _multiply_scaled(lowering, batch, source, scaled, add)
+        _multiply_scaled_floats(lowering, batch, source, scaled, add)
 
 
-def _multiply_scaled(lowering: Lowering, batch: RowSet, source: Activations, parts: Parts, add: bool) -> None:
-    """Few files have scales, so they take a pass of their own, and cost the product kernels nothing."""
+def _multiply_scaled_floats(
+    lowering: Lowering, batch: RowSet, source: Activations, parts: Parts, add: bool
+) -> None:
+    """Float weights rarely have scales, so those take a pass of their own."""
     raw = {
         place: ProductPart(
             part.matrix,
@@ -138,7 +142,7 @@ def _multiply_scaled(lowering: Lowering, batch: RowSet, source: Activations, par
         )
         for place, part in parts.items()
     }
-    _multiply_unscaled(lowering, batch, source, raw, False, NO_OPERAND)
+    multiply_floats(lowering, batch, source, raw, False)
     kernel = Kernel.of("rescale.hip", "rescale", GROUPED=int(bool(batch.groups)))
     kernel = kernel.with_options(EXPERT_BIASES=has_expert_biases(batch, parts))
     for place, part in parts.items():
@@ -156,15 +160,6 @@ def _multiply_scaled(lowering: Lowering, batch: RowSet, source: Activations, par
         lowering.emit(Launch(kernel, grid, ROW_THREADS, (arguments,)))
 
 
-def _multiply_unscaled(
-    lowering: Lowering, batch: RowSet, source: Activations, parts: Parts, add: bool, output: Operand
-) -> None:
-    floats = {place: part for place, part in parts.items() if not quantised(part.matrix)}
-    multiply_floats(lowering, batch, source, floats, add)
-    if chosen := {place: part for place, part in parts.items() if quantised(part.matrix)}:
-        _emit_product(lowering, batch, source, chosen, None, add, output)
-
-
 def multiply_gated(
     lowering: Lowering,
     batch: RowSet,
@@ -178,7 +173,7 @@ def multiply_gated(
     given = {place + side: pair[side] for place, pair in pairs.items() for side in (0, 1)}
     matrices = [part.matrix for part in given.values()]
     one_type = all(gate.matrix.type == up.matrix.type for gate, up in pairs.values())
-    if all(map(fuses, matrices)) and (one_type or batch.tokens <= NEVER_STAGED_TOKENS):
+    if all(map(quantised, matrices)) and (one_type or batch.tokens <= NEVER_STAGED_TOKENS):
         parts = {place: replace(part, out=out) for place, part in given.items()}
         _emit_product(lowering, batch, source, parts, activation, False, output)
         return
@@ -224,7 +219,9 @@ def _emit_product(
     lowering.emit(
         Launch(
             shape.kernel.with_options(
-                ACTIVATION=_activation_macro(activation), EXPERT_BIASES=has_expert_biases(batch, parts)
+                ACTIVATION=_activation_macro(activation),
+                EXPERT_BIASES=has_expert_biases(batch, parts),
+                SCALED=any(part.matrix.scales for part in parts.values()),
             ),
             shape.grid,
             shape.threads,

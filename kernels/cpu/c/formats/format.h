@@ -8,7 +8,8 @@ typedef struct {
   int short_bytes;
   bool short_last;
   int scale_word;      // where a type with no short field keeps its f16 scale and minimum
-  int regrouped_word;  // counted from 1: a word with a bit a column, which `repack` regroups by byte
+  int bit_words;       // a mask of the words with one bit a column, which `repack` regroups by byte
+  bool pair_words;     // the same, for a type whose words all have two bits a column
   int top_bits_word;   // if the words from this one on are enough for an estimate
   bool levels;         // the decoder gives places in the codebook's levels, which hold the codes
   // Codes are unsigned bytes. Those with no zero point are below 16, or 32 with `five_bits`.

@@ -2,6 +2,10 @@
 #pragma once
 #include "activation.h"
 
+#ifndef SCALED
+#define SCALED 0  // whether any matrix has scales
+#endif
+
 // The last waves do this, since theirs is the short segment if there is one.
 DEV void find_norm_scales(const Product& product, const Tokens& tokens, const Work& work) {
   const Operand& input = product.input;
@@ -40,6 +44,12 @@ DEV Floats4 total(const Product& product, const Work& work, int slab, int token)
   return values;
 }
 
+DEV void apply_scale(Floats4& values, const ProductTarget& target, const Tokens& tokens) {
+  if (!SCALED || !target.scales) return;
+  const float scale = target.scales[tokens.expert];
+  UNROLL for (int i = 0; i < 4; i++) values.at[i] *= scale;
+}
+
 DEV void add_bias(Floats4& values, const ProductTarget& target, const Tokens& tokens, int row) {
   const int rows = target.matrix.rows;
   if (target.bias)
@@ -68,8 +78,10 @@ DEV void finish(const Product& product, const Tokens& tokens, const Work& work) 
       before = *(const Floats4*)out;  // a stride is a multiple of four
 
     Floats4 values = total(product, work, slab, token);
+    apply_scale(values, product.targets.at[gated ? work.target & ~1 : work.target], tokens);
     if (gated) {
       Floats4 up = total(product, work, slab + 1, token);
+      apply_scale(up, product.targets.at[work.target | 1], tokens);
       if constexpr (EXPERT_BIASES) {
         add_bias(values, product.targets.at[work.target & ~1], tokens, row);
         add_bias(up, product.targets.at[work.target | 1], tokens, row);

@@ -1,4 +1,4 @@
-// Types whose file blocks are 32 columns wide. A header has the eight scales, then any minima.
+// Types whose file blocks are narrower than a tile. A header has their scales, then any minima.
 #pragma once
 #include "type.h"
 
@@ -51,7 +51,9 @@ struct IQ4_NL : SmallBlocks<NonLinear, 18> {
 };
 
 // The table is twice the 4-bit float's value: unused -1 -2 -3, 0 1 2 3, -4 -6 -8 -12, 4 6 8 12.
-struct MXFP4 : Indexed<0xba983214fedc7654, 0xfdfeffff, 0x03020100, 0xf4f8fafc, 0x0c080604> {
+typedef Indexed<0xba983214fedc7654, 0xfdfeffff, 0x03020100, 0xf4f8fafc, 0x0c080604> FourBitFloats;
+
+struct MXFP4 : FourBitFloats {
   static constexpr int HEADER = 2, FILE_BYTES = 8 * 17;
 
   // An exponent of 0 gives zero in place of 2^-128.
@@ -62,4 +64,49 @@ struct MXFP4 : Indexed<0xba983214fedc7654, 0xfdfeffff, 0x03020100, 0xf4f8fafc, 0
   static DEV u32 file_code(FileBytes file, int column) {
     return file_nibble(file, column / 32 * 17 + 1, column);
   }
+};
+
+// A block has four E4M3 scales, and then for each 16 columns eight bytes, low nibbles first.
+struct NVFP4 : FourBitFloats {
+  static constexpr int HEADER = 4, FILE_BYTES = 4 * 36;
+  static constexpr bool HALVES = true;
+
+  // Moved into an f16, a scale is 256 times too small.
+  static DEV float scale(const u32* header, int half, int) {
+    return from_half(bits_at(header, half * 8, 7) << 7) * 128.f;
+  }
+  static DEV u32 header_byte(FileBytes file, int at) {
+    const u32 bits = file[at / 4 * 36 + at % 4];
+    return bits == 127 ? 0 : bits;  // a NaN counts as zero
+  }
+  static DEV u32 file_code(FileBytes file, int column) {
+    return file[column / 64 * 36 + 4 + column % 64 / 16 * 8 + column % 8] >> column % 16 / 8 * 4 & 15;
+  }
+};
+
+// An f16 scale, and 16 bytes with BITS for each column, low bits first.
+template <int BITS> struct NarrowCodes : Planes<BITS, 0, true> {
+  static constexpr int HEADER = BITS, FILE_BYTES = 2 * BITS * 18;
+
+  static DEV float block_scale(const u32* header, int half) { return half_at(header, half * BITS / 8); }
+  static DEV u32 header_byte(FileBytes file, int at) { return file[at / 2 * 18 + at % 2]; }
+  static DEV u32 stored(FileBytes file, int column) {
+    const int bit = column * BITS;
+    return file[bit / 128 * 18 + 2 + bit % 128 / 8] >> bit % 8;
+  }
+};
+
+// The code is a byte's sign, and with the next bit set that is 64 or -64.
+struct Q1_0 : NarrowCodes<1> {
+  static DEV u32 codes(const Quarter& quarter, int half, int) {
+    return NarrowCodes<1>::codes(quarter, half, 0) | in_each_byte(64);
+  }
+  static DEV float scale(const u32* header, int half, int) { return block_scale(header, half) * (1.f / 64); }
+  static DEV u32 file_code(FileBytes file, int column) { return ~stored(file, column) & 1; }
+};
+
+// Its levels run from -1 to 2, so it is their opposites that fit two signed bits.
+struct Q2_0 : NarrowCodes<2> {
+  static DEV float scale(const u32* header, int half, int) { return block_scale(header, half) * -UNIT; }
+  static DEV u32 file_code(FileBytes file, int column) { return (1 - stored(file, column)) & 3; }
 };
