@@ -16,6 +16,7 @@ class EngineOptions(Struct, frozen=True, kw_only=True):
     """None leaves a choice to the engine, which sizes it to the device and its memory."""
 
     model: str  # a local GGUF file; for a sharded model, its first shard
+    extra_shards: tuple[str, ...] = ()  # files with more of its tensors
     draft_model: str | None = None  # a separate MTP head, or a DFlash drafter
     mmproj: str | None = None  # a local GGUF file with the model's vision tower
     mmproj_required: bool = True  # if not, one that cannot be run is left out, and Ready says why

@@ -26,9 +26,9 @@ _QUANT = re.compile(
 _TYPES = (*(kind.name for kind in TENSOR_TYPES), "IQ[23]_M", "IQ3_XS", r"Q\d", "FP16", "FP32")
 _RUNS = re.compile(rf"(?:UD-)?(?:{'|'.join(_TYPES)})(?:_(?!R?\d)[A-Z0-9]+)*")
 _HEAD = re.compile(r"mtp[-_.]", re.I)
-# Never a model: a vision projector, an importance matrix, or a drafter.
+# Never a model: a vision projector, an importance matrix, a drafter, or a per-layer table.
 _COMPANION = re.compile(
-    r"mmproj|^imatrix|\.imatrix\.gguf$|(?<![a-z0-9])(?:dflash|dspark|eagle-?3)\d*(?![a-z0-9])", re.I
+    r"mmproj|^imatrix|^ple-|\.imatrix\.gguf$|(?<![a-z0-9])(?:dflash|dspark|eagle-?3)\d*(?![a-z0-9])", re.I
 )
 # These words mark a companion beside a model that lacks them, but whole models carry them too.
 _COMPANION_WORDS = {

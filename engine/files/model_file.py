@@ -23,6 +23,7 @@ from .header import BadHeader, Header, TensorEntry, quoted, read_header
 from .zeros import find_unwritten
 
 SHARD_NAME = re.compile(r"(?P<stem>.*)-(?P<number>\d{5})-of-(?P<count>\d{5})(?P<suffix>\.gguf)", re.I)
+TABLE = "per_layer_token_embd.weight"  # so large that llama.cpp's converter can give it a file of its own
 
 
 class Shard:
@@ -41,6 +42,10 @@ class Shard:
 
     def status(self) -> os.stat_result:
         return os.fstat(self._descriptor)
+
+    @property
+    def is_table(self) -> bool:
+        return [entry.name for entry in self.header.tensors] == [TABLE]
 
     def _read_header(self) -> Header:
         status = self.status()
@@ -110,10 +115,17 @@ class ModelFile:
     """Opens a model given any of its shards. Every fault is a one-line SamebitError.
 
     `refuse_zeros` is for a model that is about to run: it looks for the signs of an unfinished download.
+    `extra` files add their tensors. One with only TABLE replaces the model's, whose shard may then be absent.
     """
 
-    def __init__(self, path: str | Path, refuse_zeros: bool = False) -> None:
-        self.shards = _open_shards(Path(path))
+    def __init__(
+        self, path: str | Path, refuse_zeros: bool = False, extra: Sequence[str | Path] = ()
+    ) -> None:
+        added = [Shard(Path(each)) for each in extra]
+        replaced = {TABLE} if any(shard.is_table for shard in added) else set()
+        own = _open_shards(Path(path), replaced)
+        added = [new for new in added if not any(new.path.samefile(shard.path) for shard in own)]
+        self.shards = own + added
         self.paths = [shard.path for shard in self.shards]
         self.path = self.paths[0]
         self.metadata: dict[str, Any] = self.shards[0].header.metadata
@@ -121,13 +133,16 @@ class ModelFile:
         if not isinstance(architecture, str):
             raise SamebitError(f"{self.path} is not a model: it has no general.architecture")
         self.architecture = architecture
-        _check_tensor_names(self.shards)
         for shard in self.shards if refuse_zeros else ():
             if sign := find_unwritten(shard.header, shard.read):
                 raise SamebitError(f"{shard.path} is damaged, or its download is unfinished: {sign}")
-        self.tensors = {
-            entry.name: _tensor(shard, entry) for shard in self.shards for entry in shard.header.tensors
-        }
+        self.tensors: dict[str, Tensor] = {}
+        for shard in self.shards:
+            for entry in shard.header.tensors:
+                earlier = self.tensors.get(entry.name)
+                if earlier and not (shard.is_table and shard in added and earlier.shard in own):
+                    raise SamebitError(f"{shard.path} repeats the tensor {quoted(entry.name)}")
+                self.tensors[entry.name] = _tensor(shard, entry)
 
     @property
     def nbytes(self) -> int:
@@ -141,18 +156,6 @@ def shard_names(name: str) -> list[str]:
         return [name]
     numbers = range(1, int(match["count"]) + 1)
     return [f"{match['stem']}-{number:05}-of-{match['count']}{match['suffix']}" for number in numbers]
-
-
-def _check_tensor_names(shards: list[Shard]) -> None:
-    names: set[str] = set()
-    for shard in shards:
-        for entry in shard.header.tensors:
-            if entry.name in names:
-                raise SamebitError(f"{shard.path} repeats the tensor {quoted(entry.name)}")
-            names.add(entry.name)
-    promised = _split_value(shards[0], "tensors.count", len(names))
-    if len(shards) > 1 and promised != len(names):
-        raise SamebitError(f"the shards of {shards[0].path} hold {len(names)} tensors, not {promised}")
 
 
 def _tensor(shard: Shard, entry: TensorEntry) -> Tensor:
@@ -171,7 +174,8 @@ def _split_value(shard: Shard, key: str, default: int) -> int:
     return value
 
 
-def _open_shards(path: Path) -> list[Shard]:
+def _open_shards(path: Path, replaced: set[str]) -> list[Shard]:
+    """A shard may be absent if it can only have held the tensors that are `replaced`."""
     given = Shard(path)
     count = _split_value(given, "count", 1)
     if count <= 1:
@@ -179,13 +183,22 @@ def _open_shards(path: Path) -> list[Shard]:
     names = shard_names(path.name)
     if len(names) != count:
         raise SamebitError(f"{path} is one of {count} shards, so it must be named *-00001-of-{count:05}.gguf")
-    shards = []
+    shards, absences = [], []
     for index, name in enumerate(names):
         sibling = path.with_name(name)
         if not sibling.exists():
-            raise SamebitError(f"shard {index + 1} of {count} is missing: {sibling}")
+            absences.append(SamebitError(f"shard {index + 1} of {count} is missing: {sibling}"))
+            if not index or len(absences) > len(replaced):
+                raise absences[0]
+            continue
         shard = given if sibling == path else Shard(sibling)
         if (_split_value(shard, "no", -1), _split_value(shard, "count", 1)) != (index, count):
             raise SamebitError(f"{sibling} does not hold shard {index + 1} of {count}")
         shards.append(shard)
+    held = [entry.name for shard in shards for entry in shard.header.tensors]
+    promised = _split_value(shards[0], "tensors.count", len(held))
+    if absences and (promised != len(held) + len(replaced) or replaced.intersection(held)):
+        raise absences[0]
+    if not absences and promised != len(held) == len(set(held)):  # a repeated tensor is named later
+        raise SamebitError(f"the shards of {shards[0].path} hold {len(held)} tensors, not {promised}")
     return shards

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
+from ..files.model_file import TABLE
 from .accounting import refuse_unhonoured_keys, refuse_unhonoured_scale
 from .attention import AttentionSpec
 from .ends import Ends
@@ -36,6 +37,8 @@ def read_config(source: Source) -> Config:
         raise source.unsupported("is a DFlash drafter: give it as --model-draft, and its model as -m")
     if source.file.architecture == "gemma4-assistant":
         raise source.unsupported("is Gemma 4's assistant: give it as --model-draft, and its model as -m")
+    if list(source.file.tensors) == [TABLE]:
+        raise source.fault(f"holds only {TABLE}: give it as --shard, and its model as -m")
     family = family_of(source)
     family.refuse(source)
     source.large_inputs = family.large_activations

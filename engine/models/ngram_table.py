@@ -18,13 +18,12 @@ from ...kernels import ops, stream_ops
 from ...kernels.memory import Buffer
 from ...kernels.ops import Op
 from ...kernels.tensor_types import dequantize
-from ..files.model_file import Tensor
+from ..files.model_file import TABLE, Tensor
 from .block import Block
 from .short_convolution import count_taps, read_taps
 from .source import Source
 from .workspace import Workspace
 
-TABLE = "per_layer_token_embd"
 INPUT = "n-gram rows"
 LONGEST = 8
 
@@ -109,14 +108,14 @@ def read_ngram_table(source: Source) -> NgramTable | None:
         _integers(source, key, (longest - 1) * heads).reshape(-1, heads)
         for key in ("ple.head_vocab_sizes", "ple.head_offsets")
     )
-    name = f"{TABLE}.weight"
-    rows = source.tensor(name).rows
-    tensor = source.tensor(name, rows, source.integer("embedding_length_per_layer_input"))
+    rows = source.tensor(TABLE).rows
+    tensor = source.tensor(TABLE, rows, source.integer("embedding_length_per_layer_input"))
     if not sizes.all() or sizes.max() > rows or (offsets > rows - sizes).any():
         raise source.fault(
-            f"has ple.head_offsets and ple.head_vocab_sizes that do not fit the {rows} rows of {name}"
+            f"has ple.head_offsets and ple.head_vocab_sizes that do not fit the {rows} rows of {TABLE}"
         )
-    boundary, scales = source.integer("ple.eos_token_id", least=0), source.scales(TABLE, 1)
+    boundary = source.integer("ple.eos_token_id", least=0)
+    scales = source.scales(TABLE.removesuffix(".weight"), 1)
     return NgramTable(
         layer=source.integer("ple.layers", least=0),
         tensor=tensor,

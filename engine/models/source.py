@@ -14,7 +14,7 @@ from ...kernels.errors import SamebitError, Unsupported
 from ...kernels.memory import Matrix, TensorType, Vector, Weight, row_bytes
 from ...kernels.ops import ACTIVATION_BLOCK, RmsNorm
 from ...kernels.tensor_types import BLOCK_SIZES
-from ..files.model_file import ModelFile, Tensor
+from ..files.model_file import TABLE, ModelFile, Tensor
 
 W = TypeVar("W", bound=Weight)
 
@@ -70,7 +70,8 @@ class Source:
     def tensor(self, name: str, *shape: int) -> Tensor:
         """With no shape given, any will do. Dimensions of one are ignored."""
         if not self.has(name):
-            raise self.fault(f"lacks the tensor {name}")
+            hint = ": if that has a file of its own, name it with --shard" * (name == TABLE)
+            raise self.fault(f"lacks the tensor {name}{hint}")
         tensor = self.file.tensors[name]
         if shape and [size for size in tensor.shape if size != 1] != [size for size in shape if size != 1]:
             raise self.fault(f"has {name} of shape {list(tensor.shape)}, but its settings need {list(shape)}")

@@ -13,7 +13,7 @@ from ..options import EngineOptions
 
 def open_model(options: EngineOptions, refuse_zeros: bool = True, file: ModelFile | None = None) -> Model:
     """`file` is the model's, if it is already open."""
-    file = file or ModelFile(options.model, refuse_zeros)
+    file = file or ModelFile(options.model, refuse_zeros, options.extra_shards)
     return Model(file, ModelFile(options.draft_model, refuse_zeros) if options.draft_model else None)
 
 

@@ -24,7 +24,7 @@ MODEL_TABLES = ("models", "model")
 DEFAULT_TABLES = ("*", "server", "defaults")  # whose keys are as the top level's
 ALIAS_KEYS, STARTUP_KEY = ("alias", "aliases"), "load-on-startup"
 FILES = ("model", "model_draft", "mmproj", "try_mmproj")
-OF_ONE_MODEL = (*FILES, "alias")
+OF_ONE_MODEL = (*FILES, "shard", "alias")
 TRUTHS = {
     "true": True,
     "on": True,

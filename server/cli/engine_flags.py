@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .values import count, positive, size
@@ -40,6 +41,15 @@ def add_engine_arguments(parser: ArgumentParser, model_required: bool = True) ->
         metavar="N",
         help="a larger image is shrunk to this many tokens (default: by tower)",
     )
+    model(
+        "--shard",
+        "--ple",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="a GGUF file with more of the model's tensors, such as its n-gram table; may be repeated",
+    )
     model("--device", type=str.lower, choices=DEVICES, default="auto", help="default: auto")
     model("-t", "--threads", type=positive, metavar="N", help="CPU threads (default: the physical cores)")
     model("--no-graphs", action="store_true", help="launch GPU kernels one by one, not as a graph")
@@ -76,6 +86,10 @@ def add_engine_arguments(parser: ArgumentParser, model_required: bool = True) ->
     )
 
 
+def extra_shards(args: Namespace) -> tuple[Path, ...]:
+    return tuple(path.expanduser().absolute() for path in args.shard)
+
+
 def engine_options(args: Namespace) -> EngineOptions:
     """Downloads or imports the model first, if it is not yet a local GGUF file."""
     from ...engine.files.locate import locate_model
@@ -84,6 +98,7 @@ def engine_options(args: Namespace) -> EngineOptions:
 
     return EngineOptions(
         model=str(locate_model(args.model)),
+        extra_shards=tuple(map(str, extra_shards(args))),
         draft_model=str(locate_model(args.model_draft, head=True)) if args.model_draft else None,
         mmproj=str(locate_mmproj(args.mmproj)) if args.mmproj else None,
         image_tokens=args.image_max_tokens,

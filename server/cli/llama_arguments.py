@@ -130,6 +130,10 @@ def _first_of_list(result: Translation, flag: str, value: str) -> None:
     result.given.append(f"{flag}={first}")
 
 
+def _each_of_list(result: Translation, flag: str, value: str) -> None:
+    result.given += [f"{flag}={each}" for each in comma_list(value)]
+
+
 def _origins(result: Translation, _: str, value: str) -> None:
     """A site that is named may also be the name that the server is called by."""
     if value != "localhost":  # its own pages alone, which is our default
@@ -247,6 +251,7 @@ RULES: dict[str, Rule] = {
     "--top-k": _zero_if_negative,
     "--temp": _zero_if_negative,
     "--cors-origins": _origins,
+    "--shard": _each_of_list,
     "--alias": _first_of_list,
     "--host": _first_of_list,
     "--hf-repo": _repository,

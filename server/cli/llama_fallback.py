@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from ...kernels.errors import SamebitError, Unsupported
+from .engine_flags import extra_shards
 from .llama_flags import ADAPTERS, UNDERSTOOD, grouped
 from .server_flags import api_keys
 
@@ -50,7 +51,7 @@ def hand_over_if_needed(args: Namespace, argv: Sequence[str], parser: ArgumentPa
 
     model = locate_model(args.model)
     try:
-        check_supported(model)
+        check_supported(model, extra_shards(args))
     except Unsupported as error:
         reason = str(error)
     program = shutil.which(os.path.expanduser(args.fallback))  # noqa: PTH111 - a Path would drop a leading ./

@@ -21,6 +21,7 @@ UNDERSTOOD = {
     "--model": Names("-m", "MODEL"),
     "--hf-repo": Names("-hf -hfr", "HF_REPO"),
     "--hf-file": Names("-hff", "HF_FILE"),
+    "--shard": Names("--ple", "SHARD"),
     "--model-draft": Names("-md --spec-draft-model", "SPEC_DRAFT_MODEL"),
     "--hf-repo-draft": Names("-hfd -hfrd --spec-draft-hf", "SPEC_DRAFT_HF_REPO"),
     "--models-dir": Names("", "MODELS_DIR"),

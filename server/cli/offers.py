@@ -25,7 +25,7 @@ from ..serving.catalogue import Offer, find_name
 from ..settings import Settings
 from .config_file import ConfiguredModel
 from .drafts import drop_missing_drafter, possible_drafts
-from .engine_flags import engine_options
+from .engine_flags import engine_options, extra_shards
 from .mmproj import with_tower
 from .sampling_flags import default_sampling
 
@@ -113,6 +113,7 @@ class Offers:
             settings=settings,
             load_on_startup=model.load_on_startup,
             open=partial(_open, args, settings),
+            extra_shards=extra_shards(args),
         )
 
 
@@ -126,7 +127,7 @@ def _open(args: Namespace, settings: Settings) -> tuple[Settings, EngineOptions,
 
         if (model := open_model(options)).dflash and model.mtp_head:  # the head is in the model's own file
             options = replace(options, draft_model=None)
-    file = ModelFile(options.model)
+    file = ModelFile(options.model, extra=options.extra_shards)
     read_config(Source(file))  # the commonest refusals then cost no process
     options, projector = with_tower(args, options, file)
     settings = dataclasses.replace(settings, sampling=default_sampling(args, file.metadata))

@@ -94,7 +94,7 @@ def _here(args: Namespace) -> ReplayVerdict:
     projector = None
     if record.images:
         options = replace(options, image_tokens=max(1, *(image.tokens for image in record.images)))
-        options, projector = with_tower(args, options, ModelFile(options.model))
+        options, projector = with_tower(args, options, ModelFile(options.model, extra=options.extra_shards))
     with closing(Engine.start(options)) as engine:
         vocabulary = Vocabulary(engine.loaded.model.file)
         jobs = replay_jobs(

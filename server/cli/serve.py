@@ -86,7 +86,7 @@ def run(
 
 def _refuse_other_modes_flags(args: Namespace) -> None:
     if args.model is None:
-        of_one = {"--alias": args.alias, "--model-draft": args.model_draft}
+        of_one = {"--alias": args.alias, "--model-draft": args.model_draft, "--shard": args.shard}
         for flag, given in (of_one | {"--mmproj": args.mmproj, "--try-mmproj": args.try_mmproj}).items():
             if given:
                 raise SamebitError(f"{flag} is for one model: give it with -m, or in a table of --config")
@@ -105,7 +105,7 @@ def _serve_one(
     from ...engine.files.model_file import ModelFile
 
     options = adapt(engine_options(args))
-    file = ModelFile(options.model, refuse_zeros=True)
+    file = ModelFile(options.model, refuse_zeros=True, extra=options.extra_shards)
     options, projector = with_tower(args, options, file)
 
     def restore_files() -> None:

@@ -70,7 +70,7 @@ def read_facts(offer: Offer) -> Facts:
         imports_tower = offer.imports_tower and path.is_dir() and has_tower(path)
         if path.is_dir() and not (path := imported_copy(path)):
             return Facts(capabilities=("completion", "chat")).seeing(imports_tower)  # as any that is imported
-        file = ModelFile(path)
+        file = ModelFile(path, extra=offer.extra_shards)
         read_config(Source(file))
         facts = facts_of(file, Vocabulary(file), offer.settings)
         return facts.seeing(imports_tower or _suits(offer.mmproj, facts.width))

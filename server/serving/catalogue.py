@@ -24,6 +24,7 @@ class Offer:
     load_on_startup: bool
     # Downloads or imports it if need be, and reads its header. Slow; raises SamebitError.
     open: Callable[[], tuple[Settings, EngineOptions, ModelFile, Projector | None]]
+    extra_shards: tuple[Path, ...] = ()
     mmproj: Path | None = None
     imports_tower: bool = False  # if its safetensors have one
 
