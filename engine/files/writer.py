@@ -8,6 +8,7 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +52,15 @@ def write_header(path: Path, header: GGUFWriter, tensors: Sequence[PendingTensor
     return offsets
 
 
+def write_tensor(path: Path, tensor: PendingTensor, offset: int) -> int:
+    """Fills its hole, and gives its size."""
+    with path.open("r+b") as out:
+        out.seek(offset)
+        written = sum(out.write(np.ascontiguousarray(chunk).data) for chunk in tensor.chunks())
+    assert written == tensor.nbytes, tensor.name
+    return written
+
+
 def write_gguf(
     path: Path,
     header: GGUFWriter,
@@ -58,15 +68,7 @@ def write_gguf(
     advance: Callable[[int], object] = lambda nbytes: None,
 ) -> None:
     """`header` holds the metadata. `advance` is told the size of each tensor that is finished."""
-
-    def fill(tensor: PendingTensor, offset: int) -> int:
-        with path.open("r+b") as out:
-            out.seek(offset)
-            written = sum(out.write(np.ascontiguousarray(chunk).data) for chunk in tensor.chunks())
-        assert written == tensor.nbytes, tensor.name
-        return written
-
     offsets = write_header(path, header, tensors)
     with ThreadPoolExecutor(min(MAX_THREADS, len(os.sched_getaffinity(0)))) as pool:
-        for written in pool.map(fill, tensors, offsets):
+        for written in pool.map(partial(write_tensor, path), tensors, offsets):
             advance(written)

@@ -38,7 +38,10 @@ def read_rope(
     base, magnitude = source.number("rope.freq_base", 10_000.0, layer), 1.0
     frequencies = np.array(rope_frequencies(base, pairs))
     if source.has("rope_freqs.weight"):  # Llama 3's scaling, and Gemma 4's way of stopping most pairs
-        frequencies /= source.vector("rope_freqs.weight", pairs).values
+        divisors = source.vector("rope_freqs.weight", pairs).values
+        if not (divisors > 0).all():
+            raise source.fault("is damaged: rope_freqs.weight is not all positive")
+        frequencies /= divisors
     scaling = str(source.setting("rope.scaling.type", "linear"))
     if scaling == "linear":
         for key in ("rope.scaling.factor", "rope.scale_linear"):  # the second is its older name

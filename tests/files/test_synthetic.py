@@ -3,9 +3,11 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 
 from samebit.engine.files.model_file import ModelFile
-from samebit.engine.files.synthetic import write_header_only, write_model
+from samebit.engine.files.synthetic import SHAPES, write_header_only, write_model
+from samebit.engine.models.model import Model
 
 # Figures are comparable between releases only while the generator's bytes stay the same.
 TINY = "c66e85537f31adf4bfa9e0ad6577eac1d6493db65eaf5369560f5401b4010e01"
@@ -47,3 +49,9 @@ def test_a_header_alone_describes_the_same_model_in_little_space(tmp_path, gener
     hollow, full = ModelFile(tmp_path / "header.gguf"), ModelFile(generated("tiny"))
     assert hollow.shards[0].header.tensors == full.shards[0].header.tensors
     assert hollow.path.stat().st_blocks * 512 < hollow.nbytes / 10
+
+
+@pytest.mark.parametrize("shape", ["gemma4-e2b", "gemma4-26b-a4b", "gemma4-31b", "gpt-oss-20b"])
+def test_the_header_of_a_real_shape_is_a_model_that_can_be_planned(tmp_path, shape):
+    write_header_only(shape, tmp_path / "header.gguf")
+    assert Model(ModelFile(tmp_path / "header.gguf")).config.layers == SHAPES[shape].layers

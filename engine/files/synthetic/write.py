@@ -8,7 +8,7 @@ from pathlib import Path
 import gguf
 
 from ....kernels.storage import replacing
-from ..writer import PendingTensor, write_gguf, write_header
+from ..writer import PendingTensor, write_gguf, write_header, write_tensor
 from . import gemma4, gpt_oss, lfm2, qwen_next
 from .shapes import (
     CONV_KERNEL,
@@ -41,8 +41,11 @@ def write_model(
 
 def write_header_only(shape: str, path: str | Path) -> None:
     """A sparse file whose weights are all zero: enough to compile kernels and to plan memory."""
+    header, tensors = _contents(shape, seed=0, draftable=False)
     with replacing(Path(path)) as unfinished:
-        write_header(unfinished, *_contents(shape, seed=0, draftable=False))
+        for tensor, offset in zip(tensors, write_header(unfinished, header, tensors), strict=True):
+            if tensor.name == "rope_freqs.weight":  # kernels are compiled for its values
+                write_tensor(unfinished, tensor, offset)
 
 
 def _contents(
