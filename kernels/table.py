@@ -7,7 +7,7 @@ A step's rows are grouped by sequence, in the order of `sequences`, at rising po
 from __future__ import annotations
 
 from bisect import bisect_left
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 import numpy as np
@@ -115,6 +115,8 @@ class StepTable:
 
     whole: Annotated[Buffer, HOST_ONLY]
     counts: Annotated[Buffer, Pointer("const Counts")]
+    # The same for the first sequences alone, up to the last whose hidden states will be read.
+    wanted_counts: Annotated[Buffer, HOST_ONLY]
     rows: Annotated[Buffer, Pointer("const Row")]
     sequences: Annotated[Buffer, Pointer("const Sequence")]
     samples: Annotated[Buffer, Pointer("const Sample")]
@@ -126,22 +128,28 @@ class StepTable:
     def size(rows: int, sequences: int, samples: int, pages: int) -> int:
         """The width of the one-row int32 buffer that such a table needs."""
         records = rows * words(ROW) + sequences * words(SEQUENCE) + samples * words(SAMPLE)
-        return words(COUNTS) + records + pages
+        return 2 * words(COUNTS) + records + pages
 
     @staticmethod
     def within(whole: Buffer, rows: int, sequences: int, samples: int) -> StepTable:
         views, offset = [], whole.offset
-        for count, record in ((1, COUNTS), (rows, ROW), (sequences, SEQUENCE), (samples, SAMPLE)):
+        for count, record in ((2, COUNTS), (rows, ROW), (sequences, SEQUENCE), (samples, SAMPLE)):
             views.append(Buffer(whole.region, offset, count, words(record), record.itemsize, I32))
             offset += count * record.itemsize
         used = (offset - whole.offset) // I32.itemsize
         counts, row_view, sequence_view, sample_view = views
         pages = whole.columns(whole.width - used, used)
-        return StepTable(whole, counts, row_view, sequence_view, sample_view, pages)
+        return StepTable(
+            whole, counts.take(1), counts.take(1, 1), row_view, sequence_view, sample_view, pages
+        )
 
     @property
     def sequence_capacity(self) -> int:
         return self.sequences.rows
+
+    @property
+    def wanted(self) -> StepTable:
+        return replace(self, counts=self.wanted_counts)
 
     @property
     def live_rows(self) -> Buffer:
@@ -160,6 +168,7 @@ class HostTable:
         self.words = np.zeros(table.whole.width, np.int32)
         self._pages_start = self._start(table.pages)
         self.counts = self._records(table.counts, COUNTS)
+        self.wanted_counts = self._records(table.wanted_counts, COUNTS)
         self.rows = self._records(table.rows, ROW)
         self.sequences = self._records(table.sequences, SEQUENCE)
         self.samples = self._records(table.samples, SAMPLE)

@@ -44,6 +44,10 @@ class Ends:
         """From x to whatever else the layers read."""
         yield from ()
 
+    def side_inputs(self, run: Pass) -> list[Buffer]:
+        """What `start` leaves for the layers, beside the residual."""
+        return []
+
     def finish(self, run: Pass, source: Source, x: Buffer, hidden: Buffer) -> Iterator[Op]:
         yield ops.Normalize(run.live, x, source.norm(self.final_norm, x.width), hidden)
 

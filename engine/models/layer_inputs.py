@@ -27,6 +27,9 @@ class LayerInputEnds(Ends):
     size: int  # of one layer's part
     layers: int
 
+    def side_inputs(self, run: Pass) -> list[Buffer]:
+        return [run.buffer(INPUTS, self.layers * self.size)]
+
     def start(self, run: Pass, source: Source, sampled: Buffer, x: Buffer) -> Iterator[Op]:
         inputs, projected = (run.buffer(name, self.layers * self.size) for name in (INPUTS, "projected"))
         vocabulary = source.tensor("token_embd.weight").rows

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from itertools import chain, takewhile
 
 from ...kernels import ops
 from ...kernels.memory import I32, Buffer
@@ -11,6 +13,7 @@ from ..files.model_file import ModelFile
 from .accounting import refuse_unread_tensors
 from .assistant import ARCHITECTURE as ASSISTANT
 from .assistant import Assistant
+from .attention import AttentionSpec
 from .block import Block
 from .config import has_head, read_config
 from .dflash import ARCHITECTURE as DFLASH
@@ -73,6 +76,18 @@ class Model:
         layers = (spec for spec in self.config.specs if isinstance(spec, StreamLayer))
         return next((layer.ngrams for layer in layers if layer.ngrams), None)
 
+    @property
+    def skippable_layers(self) -> int:
+        """The last ones that store nothing, so that only rows whose hidden states are read need them."""
+        if self.dflash or self.mtp_head:  # they read every row's residual
+            return 0
+        lenders = map(self._cache_lender, reversed(range(self.config.layers)))
+        return len(list(takewhile(lambda lender: lender is not None, lenders)))
+
+    def _cache_lender(self, index: int) -> int | None:
+        mixer = self.config.specs[index].mixer if index < self.config.layers else None
+        return mixer.cache_of if isinstance(mixer, AttentionSpec) else None
+
     def hidden(self, run: Pass) -> Buffer:
         return run.buffer("hidden", self.config.width)
 
@@ -87,18 +102,28 @@ class Model:
         if images:
             yield from images.inject(run.live, x, 0)
         yield from ends.start(run, self.source, sampled, x)
+        for_all_rows = self.config.layers - self.skippable_layers
         for index in range(self.config.layers):
             yield from reader(run, index, x)
-            for branch in self._branches(run, index).values():
-                yield from branch
+            for op in chain(*self._branches(run, index).values()):
+                yield op if index < for_all_rows else _for_wanted_rows(op, run)
             if images:
                 yield from images.inject(run.live, x, index + 1)
         yield from reader(run, self.config.layers, x)
         yield from ends.finish(run, self.source, x, self.hidden(run))
 
     def layer(self, run: Pass, index: int) -> dict[str, list[Op]]:
-        """One layer's branches alone, acting on the residual. The MTP head's follows the trunk's."""
-        return {name: run.with_angles(branch) for name, branch in self._branches(run, index).items()}
+        """One layer's branches alone, acting on the residual. The MTP head's follows the trunk's.
+
+        A layer that reads another's cache first fills it, from the same residual.
+        """
+        branches = self._branches(run, index)
+        if (lender := self._cache_lender(index)) is not None:
+            mixer, block = self.config.specs[lender].mixer, Block(run, self.source, self.config.width, lender)
+            assert isinstance(mixer, AttentionSpec)
+            filling = mixer.ops(block, run.buffer("x", block.width), store_only=True)
+            branches["mixer"] = chain(filling, branches["mixer"])
+        return {name: run.with_angles(branch) for name, branch in branches.items()}
 
     def _branches(self, run: Pass, index: int) -> dict[str, Iterator[Op]]:
         if self.mtp_head and index == self.config.layers:
@@ -108,3 +133,10 @@ class Model:
     def logits(self, live: Buffer, hidden: Buffer, out: Buffer) -> Iterator[Op]:
         yield ops.Project(live, hidden, None, (ops.Target(self.output, out, self._bias),))
         yield from self.config.ends.cap(live, self.source, out)
+
+
+def _for_wanted_rows(op: Op, run: Pass) -> Op:
+    if isinstance(op, ops.Attend):
+        return replace(op, table=op.table.wanted)
+    assert isinstance(op, ops.Project | ops.GatedProject | ops.Experts | ops.AddRows | ops.Activate)
+    return replace(op, live=run.table.wanted.live_rows)

@@ -37,8 +37,16 @@ def wanted_limits(model: Model, options: EngineOptions, device_kind: str) -> Lim
         checkpoints=0,
         stateful=False,
         window=_freed_window(model, context),
+        least_spared_rows=_least_spared_rows(model, device_kind),
         adjustments=max(STEP_ADJUSTMENTS, model.config.vocabulary),
     )
+
+
+def _least_spared_rows(model: Model, device_kind: str) -> int:
+    """About as many as repay one more reading of the weights."""
+    if not model.skippable_layers:
+        return 0
+    return 256 if device_kind in ("cuda", "rocm") else 32
 
 
 def _freed_window(model: Model, context: int) -> int:

@@ -122,6 +122,8 @@ class Batcher:
             if piece := self._chunk(sequence, budget.rows - kept, budget):
                 pieces.append(piece)
                 budget.spend(piece)
+        if self.limits.least_spared_rows:  # only a step's last pieces can skip layers
+            pieces.sort(key=lambda piece: not piece.wants_hidden)
         return pieces
 
     def _chunk(self, sequence: Sequence, rows: int, budget: Budget) -> Piece | None:
@@ -133,6 +135,8 @@ class Batcher:
             end = first_logit + budget.logit_rows
         if end == length == last_logit and not budget.afford_choices(sequence, 1):
             end -= 1
+        if first_logit < min(end, last_logit) and self._worth_sparing(sequence, first_logit - start):
+            end = first_logit
         if (images := sequence.images) and images.whole:
             end = images.stop_before(end)
             sequence.checkpoints = sorted(
@@ -146,6 +150,10 @@ class Batcher:
             return None
         logit_rows = max(0, min(end, last_logit) - first_logit)
         return Piece(sequence, start, end, first_logit, logit_rows, logged=end - stored)
+
+    def _worth_sparing(self, sequence: Sequence, rows: int) -> bool:
+        whole_images = sequence.images and sequence.images.whole  # a cut might fall inside one
+        return 0 < self.limits.least_spared_rows <= rows and not sequence.job.pooling and not whole_images
 
 
 def _rows_together(sequence: Sequence) -> int:

@@ -28,6 +28,8 @@ class Limits:
     stateful: bool  # sequences need slots
     window: int = 0  # the longest of the layers that free their pages, or 0
     adjustments: int = STEP_ADJUSTMENTS
+    # A prompt's end gets a step of its own if so many rows can then skip the last layers. 0 if none can.
+    least_spared_rows: int = 0
     image_tokens: int = 0  # of one image, at most
     whole_images: bool = False  # an image's rows see each other, so they share a step
 

@@ -93,6 +93,8 @@ class Runner:
             if piece.drafts_are_on_device:
                 tokens += map(reference_to, range(piece.first_entry, piece.first_entry + piece.drafted))
             table.add_rows(sequence, piece.start, tokens, sequence.replay, piece.logged)
+            if piece.wants_hidden:
+                table.want_hidden()
         if self._ngrams:
             self._ngrams.send(pieces)
         return key, table

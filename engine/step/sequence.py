@@ -127,6 +127,10 @@ class Piece:
     first_entry: int = 0  # of the `sampled` buffer, where drafts that the device makes wait in a row
 
     @property
+    def wants_hidden(self) -> bool:
+        return bool(self.logit_rows or self.sequence.job.pooling)
+
+    @property
     def rows(self) -> int:
         return self.end - self.start + self.drafted
 

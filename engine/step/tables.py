@@ -41,6 +41,7 @@ class TableWriter:
         self._pages = array("i")
         self._owners: list[tuple[Sequence, int]] = []  # of the runs in `_pages`, with their lengths
         self.rows = self.sequences = self.samples = 0
+        self._wanted = 0, 0, 0, 0
         self.after_images: list[tuple[PromptImages, slice, int]] = []  # rows, and their first position
 
     def add_rows(self, sequence: Sequence, start: int, tokens: list[int], replay: int, logged: int) -> None:
@@ -65,6 +66,10 @@ class TableWriter:
         self._owners.append((sequence, count))
         self.rows += len(tokens)
         self.sequences += 1
+
+    def want_hidden(self) -> None:
+        """Says that the hidden states of the rows so far will be read."""
+        self._wanted = self.rows, self.sequences, 0, 0
 
     def add_rows_again(self, sequence: Sequence, start: int, first_row: int, rows: int) -> None:
         """Rows of the last step, for ops that go by the table's sequences alone."""
@@ -119,6 +124,7 @@ class TableWriter:
     def words(self, sample_now: bool = True) -> NDArray[Any]:
         host, pages = self._host, len(self._pages)
         host.counts[0] = self.rows, self.sequences, self.samples, self.samples if sample_now else 0
+        host.wanted_counts[0] = self._wanted
         self._rows[: len(self._row_words)] = self._row_words
         self._sequences[: len(self._sequence_words)] = self._sequence_words
         host.pages[:pages] = self._pages

@@ -97,13 +97,15 @@ def check_layers(
         host, buffer = HostTable(run.table), ends.residual(run, width)
         host.counts[0], host.sequences[0] = (LAYER_ROWS, 1, 0, 0), (0, LAYER_ROWS, 0, 0, 0, 0, 0, 0)
         host.rows["position"] = np.arange(LAYER_ROWS)
+        sides = {side: rng.standard_normal((LAYER_ROWS, side.width)) for side in ends.side_inputs(run)}
         with closing(device()) as tested, closing(cpu()) as trusted:
             rigs = Rig(tested), Rig(trusted)
             for part, *plans in zip(named, *(rig.compile(halves) for rig in rigs), strict=True):
                 outputs = []
                 for rig, plan in zip(rigs, plans, strict=True):
                     rig.backend.write(run.table.whole, host.used(1))
-                    rig.write(buffer, x)
+                    for written, values in {buffer: x, **sides}.items():
+                        rig.write(written, values)
                     if table and table.layer == index:
                         rig.write(
                             table.input(run.workspace),

@@ -31,13 +31,17 @@ class Workload:
         self._filler = filler
         self._regions = ops.regions_of(program)
         tables = dict.fromkeys(op.table for op in program if hasattr(op, "table"))
+        tables = dict.fromkeys(table for table in tables if table != table.wanted)  # those share their words
         self._tables = [_full_step(table, program) for table in tables]
         # Every op's result reaches the residual stream or the last projection.
         projections = [op for op in program if isinstance(op, ops.Project)]
         ends = [op for op in projections if op.accumulate] + projections[-1:]
         live = {host.table.live_rows: int(host.counts["rows"][0]) for host in self._tables}
         live |= {host.table.live_logit_rows: int(host.counts["logit_rows"][0]) for host in self._tables}
-        self._outputs = dict.fromkeys(target.out.take(live[op.live]) for op in ends for target in op.targets)
+        live |= {host.table.wanted.live_rows: int(host.counts["rows"][0]) for host in self._tables}
+        outputs = [target.out.take(live[op.live]) for op in ends for target in op.targets]
+        outputs += [op.out.take(live[op.live]) for op in program if isinstance(op, ops.AddRows)]
+        self._outputs = dict.fromkeys(outputs)
 
     def reset(self) -> None:
         for region in self._regions:
@@ -80,5 +84,5 @@ def _full_step(table: StepTable, program: Program) -> HostTable:
         own["page"] = index * pages_each + own["position"] // PAGE_TOKENS
     host.samples["row"] = np.arange(len(host.samples)) % rows
     logit_rows = min([len(host.samples), *(op.out.rows for op in program if isinstance(op, ops.Gather))])
-    host.counts[0] = (rows, sequences, logit_rows, 0)
+    host.counts[0] = host.wanted_counts[0] = (rows, sequences, logit_rows, 0)
     return host
