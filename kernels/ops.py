@@ -33,9 +33,9 @@ from .stream_ops import StreamOp
 from .structs import HOST_ONLY, Pointer
 from .table import MAX_DRAFTS, MAX_LOGGED_ROWS, MAX_TOP_LOGPROBS, PAGE_TOKENS, StepTable
 
-# How a gate g scales its up value v: silu(g) v; gelu(g) v, with the tanh approximation; sigmoid(g) v; or
-# gpt-oss's h sigmoid(1.702 h) (clamp(v, -7, 7) + 1), with h = min(g, 7).
-Activation = Literal["silu", "gelu", "sigmoid", "clamped"]
+# How a gate g scales its up value v: silu(g) v; gelu(g) v, with the tanh approximation; sigmoid(g) v;
+# max(g, 0) v; or gpt-oss's h sigmoid(1.702 h) (clamp(v, -7, 7) + 1), with h = min(g, 7).
+Activation = Literal["silu", "gelu", "sigmoid", "clamped", "relu"]
 Gating = Literal["softmax", "sigmoid"]
 ACTIVATION_BLOCK = 32  # values that share one int8 scale
 DELTA_DIM = 128
@@ -225,7 +225,9 @@ class GatedProject:
 
 @dataclass(frozen=True)
 class SwiGlu:
-    gate: Matrix
+    """down activation(gate u, up u). Without a gate, up u is its own: "relu" then gives a squared ReLU."""
+
+    gate: Matrix | None
     up: Matrix
     down: Matrix
     # Each is [experts, rows]. A shared expert has none.
@@ -233,11 +235,22 @@ class SwiGlu:
     up_bias: Vector | None = None
     down_bias: Vector | None = None
 
+    @property
+    def first_matrices(self) -> list[Matrix]:
+        """Those that meet u."""
+        return [self.gate, self.up] if self.gate else [self.up]
+
 
 @dataclass(frozen=True)
 class SharedExpert:
+    """Its matrices may have several "experts": parts of its width, each of which gives the mix a term."""
+
     weights: SwiGlu
     score: Buffer | None  # one column; the expert's mixing weight is its sigmoid, or without it 1
+
+    @property
+    def parts(self) -> int:
+        return self.weights.up.experts
 
 
 @dataclass(frozen=True)

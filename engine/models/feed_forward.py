@@ -29,6 +29,7 @@ class DenseSpec:
     def ops(self, block: Block, x: Buffer) -> Iterator[Op]:
         norm, inner = block.norm(self.norm) if self.norm else None, block.run.buffer("inner", self.inner)
         weights = _swiglu(block, "", self.inner)
+        assert weights.gate
         yield ops.GatedProject(block.run.live, x, norm, weights.gate, weights.up, inner, self.activation)
         target = Target(weights.down, block.out or x)
         yield ops.Project(block.run.live, inner, None, (target,), accumulate=not block.out)

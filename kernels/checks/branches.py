@@ -102,8 +102,9 @@ def _experts(
     gating: ops.Gating = "softmax",
     gain: float = 1.0,
     scaled: bool = False,
+    shared_parts: int = 1,
 ) -> CheckResult:
-    """As gpt-oss has them if clamped, as Gemma with GELU, and as GLM with sigmoid gating.
+    """As gpt-oss has them if clamped, Gemma with GELU, GLM with sigmoid gating, and Nemotron with ReLU.
 
     Neither width is a multiple of 64, and the first ends in the middle of a second block of 256.
     """
@@ -114,11 +115,11 @@ def _experts(
         matrices = [_large(make, kind, *shape, experts) for kind, shape in zip(kinds, shapes, strict=True)]
         biased = activation == "clamped"
         biases = [make.vector(experts * rows, -3, 3) if biased else None for rows, _ in shapes]
-        return ops.SwiGlu(matrices[0], matrices[1], matrices[2], *biases)
+        return ops.SwiGlu(None if activation == "relu" else matrices[0], matrices[1], matrices[2], *biases)
 
     x, out, scores = (make.activations(ROWS, columns) for columns in (width, width, count))
     norm, routed, apart = make.norm(width, gain), swiglu(count), activation == "gelu"
-    shared = ops.SharedExpert(swiglu(1), None) if gating == "sigmoid" else None
+    shared = ops.SharedExpert(swiglu(shared_parts), None) if gating == "sigmoid" else None
     selection_bias = make.vector(count, -0.3, 0.3) if gating == "sigmoid" else None
     mixing_scales = None if activation == "clamped" else make.vector(count, 0.5, 2.5)
 
@@ -140,7 +141,7 @@ def checks() -> Iterator[Check]:
     yield Check("add-rows-2816+pair", partial(_add_rows, 2816, 2816, True))
     yield Check("add-rows-3x96", partial(_add_rows, 288, 96, False))
     yield Check("add-rows-8x12", partial(_add_rows, 96, 12, False))
-    for activation in ("gelu", "sigmoid", "clamped"):
+    for activation in ("gelu", "sigmoid", "clamped", "relu"):
         yield Check(f"activate-96-{activation}", partial(_activate, activation))
     yield Check("cap-logits-30", partial(_cap_logits, 30.0))
     yield Check("cap-logits-0", partial(_cap_logits, 0.0))
@@ -158,3 +159,7 @@ def checks() -> Iterator[Check]:
         large = partial(_experts, [kind] * 3, activation="gelu", gain=LARGE_GAIN)
         yield Check(f"experts-288-gelu-large-{kind.name}", large)
     yield Check("experts-288-sigmoid-Q8_0", partial(_experts, [T.Q8_0] * 3, gating="sigmoid"))
+    squared = partial(_experts, activation="relu", gating="sigmoid", shared_parts=2)
+    yield Check("experts-288-relu-Q5_0-Q8_0", partial(squared, [T.Q5_0, T.Q5_0, T.Q8_0]))
+    yield Check("experts-288-relu-large-F16", partial(squared, [T.F16] * 3, gain=LARGE_GAIN))
+    yield Check("experts-288-relu-scaled-Q8_0", partial(squared, [T.Q8_0] * 3, scaled=True))

@@ -60,7 +60,7 @@ _BUFFER = structure(
     ],
 )
 _PANELS = Dialect(_NUMBERS).type_of(PanelMatrix)
-_MATRIX = replace(_PANELS, encode=lambda matrix, space: space.matrices[matrix])
+_MATRIX = replace(_PANELS, encode=lambda matrix, space: space.matrices[matrix] if matrix else b"")
 C = Dialect({**_NUMBERS, Buffer: _BUFFER, Matrix: _MATRIX}, _keep)
 
 
@@ -95,7 +95,7 @@ class GatedProjectCall:
 
 @dataclass(frozen=True)
 class Bank:
-    """The routed experts, or the shared one, which every row picks."""
+    """The routed experts, or the shared one, all of whose parts every row picks."""
 
     weights: Annotated[ops.SwiGlu, SPLICED]
     experts: int

@@ -54,7 +54,7 @@ class CpuLowering:
             case ops.GatedProject():
                 return calls.GatedProjectCall(op, _staging("input", areas, op.x.width))
             case ops.Experts():
-                shared = [_bank("shared", op.shared.weights, 1, areas)] if op.shared else []
+                shared = [_bank("shared", op.shared.weights, op.shared.parts, areas)] if op.shared else []
                 return calls.ExpertsCall(op, (_bank("routed", op.routed, op.used, areas), *shared))
             case ops.Attend():
                 return calls.AttendCall(op, *scratch.attention_split(op), areas["partials"])
@@ -95,11 +95,11 @@ def _staging(name: str, areas: Mapping[str, int], columns: int) -> calls.Staging
 def _bank(name: str, weights: ops.SwiGlu, used: int, areas: Mapping[str, int]) -> calls.Bank:
     return calls.Bank(
         weights,
-        experts=weights.gate.experts,
+        experts=weights.up.experts,
         used=used,
         picks=areas[f"{name}.picks"],
         groups=areas[f"{name}.groups"],
-        input=_staging(f"{name}.input", areas, weights.gate.columns),
+        input=_staging(f"{name}.input", areas, weights.up.columns),
         hidden=_staging(f"{name}.hidden", areas, weights.down.columns),
         outputs=areas[f"{name}.outputs"],
     )

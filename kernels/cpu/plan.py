@@ -28,7 +28,7 @@ def _matrices(op: ops.Op) -> list[Matrix]:
             return [op.gate, op.up]
         case ops.Experts():
             banks = [op.routed, op.shared.weights] if op.shared else [op.routed]
-            return [matrix for bank in banks for matrix in (bank.gate, bank.up, bank.down)]
+            return [matrix for bank in banks for matrix in (*bank.first_matrices, bank.down)]
         case _:
             return []
 

@@ -54,7 +54,7 @@ def _bank(name: str, picks: int, weights: ops.SwiGlu) -> Areas:
         f"{name}.picks": picks * PICK_BYTES,
         f"{name}.groups": picks * GROUP_RECORD_BYTES,
         f"{name}.outputs": picks * weights.down.rows * 4,
-        **_staging(f"{name}.input", picks, [weights.gate, weights.up]),
+        **_staging(f"{name}.input", picks, weights.first_matrices),
         **_staging(f"{name}.hidden", picks, [weights.down]),
     }
 
@@ -100,7 +100,7 @@ def _areas(op: ops.Op, threads: int) -> Areas:
         case ops.GatedProject():
             return _staging("input", op.x.rows, [op.gate, op.up])
         case ops.Experts():
-            shared = _bank("shared", op.x.rows, op.shared.weights) if op.shared else {}
+            shared = _bank("shared", op.x.rows * op.shared.parts, op.shared.weights) if op.shared else {}
             return _bank("routed", op.x.rows * op.used, op.routed) | shared
         case ops.Attend():
             rows, wave = attention_split(op)

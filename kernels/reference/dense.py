@@ -23,6 +23,8 @@ def activated(activation: ops.Activation, gate: Array, up: Array) -> Array:
     if activation == "clamped":
         gate = np.minimum(gate, 7)
         return np.asarray(gate * sigmoid(1.702 * gate) * (np.clip(up, -7, 7) + 1))
+    if activation == "relu":
+        return np.asarray(np.maximum(gate, 0) * up)
     if activation == "gelu":
         return np.asarray(gate / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (gate + 0.044715 * gate**3))) * up)
     return np.asarray((silu if activation == "silu" else sigmoid)(gate) * up)
@@ -33,7 +35,8 @@ def swiglu(host: Host, weights: ops.SwiGlu, activation: ops.Activation, u: Array
         product = multiply(host, weight, x, expert)
         return np.asarray(product + bias.values.reshape(weight.experts, -1)[expert]) if bias else product
 
-    gate, up = biased(weights.gate, weights.gate_bias, u), biased(weights.up, weights.up_bias, u)
+    up = biased(weights.up, weights.up_bias, u)
+    gate = biased(weights.gate, weights.gate_bias, u) if weights.gate else up
     return biased(weights.down, weights.down_bias, activated(activation, gate, up))
 
 
@@ -128,7 +131,8 @@ def experts(host: Host, op: ops.Experts) -> None:
         mix[rows] += mixing[rows, ranks, None] * swiglu(host, op.routed, op.activation, u[rows], expert)
     if op.shared:
         weight = sigmoid(host.live(op.shared.score, op.live)) if op.shared.score else 1
-        mix += weight * swiglu(host, op.shared.weights, op.activation, u)
+        for part in range(op.shared.parts):
+            mix += weight * swiglu(host, op.shared.weights, op.activation, u, part)
     host.live(op.out or op.x, op.live)[:] = mix if op.out else x + mix
 
 

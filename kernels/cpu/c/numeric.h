@@ -66,6 +66,7 @@ INLINE Floats activated(long activation, Floats gate, Floats up) {
   if (activation == ACTIVATION_SILU) return silu(gate) * up;
   if (activation == ACTIVATION_GELU) return gelu(gate) * up;
   if (activation == ACTIVATION_SIGMOID) return sigmoid(gate) * up;
+  if (activation == ACTIVATION_RELU) return larger(splat(0), gate) * up;
   gate = smaller(splat(7), gate), up = smaller(splat(7), larger(splat(-7), up));
   return gate / (1.0f + exponential(gate * -1.702f)) * (up + 1.0f);
 }

@@ -18,13 +18,13 @@ from .choices import group_size
 from .layout import ceil_div
 from .operand import NO_OPERAND, Operand, new_operand, operand_for_next
 from .parts import SHARED, Activations, ProductPart, RowSet, quantised
-from .products import emit_row_pass, multiply, multiply_gated, scratch_rows, source_for
+from .products import emit_row_pass, multiply, multiply_gated, multiply_self_gated, scratch_rows, source_for
 from .shapes import WAVE
 
 GROUP_HEAD = 2
 CHOOSE_THREADS = 128
 GROUP_THREADS = 1024
-MAX_USED = WAVE - 1  # a lane for each pick
+MAX_PICKS = WAVE  # a lane for each
 
 
 @dataclass(frozen=True)
@@ -49,16 +49,16 @@ class MixArguments:
 
 
 def lower_experts(lowering: Lowering, op: Experts) -> None:
-    if op.used > MAX_USED:
-        raise Unsupported(f"the model uses {op.used} experts a token, and a GPU supports at most {MAX_USED}")
+    if op.used > (most := MAX_PICKS - (op.shared.parts if op.shared else 1)):
+        raise Unsupported(f"the model uses {op.used} experts a token, and a GPU supports at most {most}")
     banks = {0: op.routed} | ({SHARED: op.shared.weights} if op.shared else {})
-    first_matrices = [matrix for bank in banks.values() for matrix in (bank.gate, bank.up)]
+    first_matrices = [matrix for bank in banks.values() for matrix in bank.first_matrices]
     source = source_for(lowering, op.live, op.x, op.norm, first_matrices)
     batch, mixing = _route(lowering, op)
     outputs = scratch_rows(lowering, "expert outputs", batch.rows * batch.picks_per_token, op.x.width)
 
     # The shared expert joins the others' launches if it is as wide, and quantised where they are.
-    forms = {(bank.gate.rows, *map(quantised, (bank.gate, bank.up, bank.down))) for bank in banks.values()}
+    forms = {(bank.up.rows, *map(quantised, (*bank.first_matrices, bank.down))) for bank in banks.values()}
     for together in [banks] if len(forms) == 1 else [{place: bank} for place, bank in banks.items()]:
         _feed_forward(lowering, batch, source, together, op.activation, outputs)
 
@@ -82,22 +82,27 @@ def _feed_forward(
     else:
         values = scratch_rows(lowering, "expert hidden", outputs.rows, down.columns)
         hidden, output = Activations(values, None, by_pick=True), NO_OPERAND
-    pairs = {
-        place: (ProductPart(bank.gate, None, bank.gate_bias), ProductPart(bank.up, None, bank.up_bias))
+    ups = {place: ProductPart(bank.up, None, bank.up_bias) for place, bank in banks.items()}
+    if pairs := {
+        place: (ProductPart(bank.gate, None, bank.gate_bias), ups[place])
         for place, bank in banks.items()
-    }
-    multiply_gated(lowering, batch, source, pairs, activation, hidden.x, output)
+        if bank.gate
+    }:
+        multiply_gated(lowering, batch, source, pairs, activation, hidden.x, output)
+    else:
+        multiply_self_gated(lowering, batch, source, ups, activation, hidden.x, output)
     downs = {place: ProductPart(bank.down, outputs, bank.down_bias) for place, bank in banks.items()}
     multiply(lowering, batch, hidden, downs)
 
 
 def _route(lowering: Lowering, op: Experts) -> tuple[RowSet, Buffer]:
     """Emits the routing, and gives the groups that it will form and each pick's weight."""
-    rows, experts, picks_per_token = op.x.rows, op.routed.gate.experts, op.used + bool(op.shared)
+    rows, experts, shared_parts = op.x.rows, op.routed.up.experts, op.shared.parts if op.shared else 0
+    picks_per_token = op.used + shared_parts
     size = group_size(lowering.gpu, rows, op.used, experts)
     # At worst, every expert has a group with just one pick.
     count = min(rows * op.used, (rows * op.used + experts * (size - 1)) // size)
-    count += ceil_div(rows, size) if op.shared else 0
+    count += shared_parts * ceil_div(rows, size)
     groups = replace(lowering.scratch.take("expert groups", 4 * count * (GROUP_HEAD + size)), rows=count)
     chosen, mixing = (
         lowering.scratch.take(name, 4 * rows * picks_per_token) for name in ("chosen", "mixing")
@@ -119,6 +124,7 @@ def _route(lowering: Lowering, op: Experts) -> tuple[RowSet, Buffer]:
             GATING="GATING_SIGMOID" if op.gating == "sigmoid" else "",
             MIXING_SCALES=bool(op.mixing_scales),
             UNGATED_SHARED=bool(op.shared and not op.shared.score),
+            SHARED_PARTS=shared_parts if shared_parts > 1 else 0,
         )
         lowering.emit(Launch(kernel, (workgroups, 1, 1), threads, (routing,)))
 

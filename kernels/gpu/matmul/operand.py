@@ -51,7 +51,7 @@ def _needs_operand(op: Op) -> bool:
         matrices = [op.gate, op.up]
     elif isinstance(op, Experts):
         banks = [op.routed, op.shared.weights] if op.shared else [op.routed]
-        matrices = [matrix for bank in banks for matrix in (bank.gate, bank.up)]
+        matrices = [matrix for bank in banks for matrix in bank.first_matrices]
     else:
         return False
     return any(matrix.type not in FLOAT_TYPES for matrix in matrices)

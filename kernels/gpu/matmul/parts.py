@@ -94,7 +94,7 @@ class TokenBatch:
     capacity: int  # the bucket's rows, or a group's choices
     picks_per_token: int
     input_by_pick: bool
-    experts: int  # the shared one has this number
+    experts: int  # the shared one's parts are numbered from here
 
 
 @dataclass(frozen=True)

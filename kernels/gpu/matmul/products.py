@@ -190,6 +190,26 @@ def multiply_gated(
     emit_gate(lowering, activation, arguments)
 
 
+def multiply_self_gated(
+    lowering: Lowering,
+    batch: RowSet,
+    source: Activations,
+    ups: Parts,
+    activation: Activation,
+    out: Buffer | None,
+    output: Operand,
+) -> None:
+    """activation(up u, up u), as multiply_gated would give it."""
+    matrices = [part.matrix for part in ups.values()]
+    if all(map(quantised, matrices)):
+        parts = {place: replace(part, out=out) for place, part in ups.items()}
+        _emit_product(lowering, batch, source, parts, activation, False, output, self_gated=True)
+        return
+    raw = scratch_rows(lowering, "ups", batch.rows * batch.picks_per_token, matrices[0].rows)
+    multiply(lowering, batch, source, {place: replace(part, out=raw) for place, part in ups.items()})
+    emit_gate(lowering, activation, GateArguments(batch.live, batch.picks_per_token, raw, raw, out, output))
+
+
 def _emit_product(
     lowering: Lowering,
     batch: RowSet,
@@ -198,10 +218,11 @@ def _emit_product(
     activation: Activation | None,
     add: bool,
     output: Operand,
+    self_gated: bool = False,
 ) -> None:
-    """With an activation, the parts are gate and up pairs."""
+    """With an activation, the parts are gate and up pairs, unless each is its own gate."""
     assert source.operand
-    gated = activation is not None
+    gated = activation is not None and not self_gated
     kinds = tuple(sorted({part.matrix.type for part in parts.values()}))
     targets, slabs = targets_argument(batch, parts, kinds, SLAB_ROWS, gated, add)
     blocks = block_count(source.operand.columns)
@@ -222,6 +243,7 @@ def _emit_product(
                 ACTIVATION=_activation_macro(activation),
                 EXPERT_BIASES=has_expert_biases(batch, parts),
                 SCALED=any(part.matrix.scales for part in parts.values()),
+                SELF_GATED=self_gated,
             ),
             shape.grid,
             shape.threads,

@@ -53,7 +53,10 @@ static void pick_task(const void *context, long row, int thread) {
   }
   if (op->banks_count == 2) {
     const Buffer score = op->shared.score;
-    op->banks[1].picks[row] = (Pick){.weight = score.start ? sigmoid(splat(*(float *)row_at(score, row)))[0] : 1};
+    const Bank *shared = &op->banks[1];
+    const float weight = score.start ? sigmoid(splat(*(float *)row_at(score, row)))[0] : 1;
+    for (int part = 0; part < shared->used; part++)
+      shared->picks[row * shared->used + part] = (Pick){.expert = part, .weight = weight};
   }
 }
 
@@ -95,10 +98,10 @@ static void stage_pick_task(const void *context, long index, int thread) {
 static void expand_task(const void *context, long index, int thread) {
   const Mixture *job = context;
   const Bank *bank = job->op->banks;
-  const long routed = job->groups[0] * panels_of(&bank->gate);
+  const long routed = job->groups[0] * panels_of(&bank->up);
   if (index >= routed) index -= routed, bank++;
-  Group group = bank->groups[index / panels_of(&bank->gate)];
-  long panel = index % panels_of(&bank->gate);
+  Group group = bank->groups[index / panels_of(&bank->up)];
+  long panel = index % panels_of(&bank->up);
   float sums[MAX_GROUP][PANEL] ALIGNED;
   const GateAndUp pair = {&bank->gate, &bank->up, bank->gate_bias, bank->up_bias, job->op->activation};
   gated_panel(pair, panel, &bank->input, group, sums);
@@ -141,7 +144,7 @@ void op_experts(ThreadPool *pool, const ExpertsCall *op) {
     const Bank *bank = &op->banks[i];
     job.groups[i] = form_groups(bank, rows);
     picks += rows * bank->used;
-    expansions += job.groups[i] * panels_of(&bank->gate);
+    expansions += job.groups[i] * panels_of(&bank->up);
     contractions += job.groups[i] * panels_of(&bank->down);
   }
   parallel(pool, picks, stage_pick_task, op);

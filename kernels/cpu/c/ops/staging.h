@@ -97,11 +97,11 @@ typedef struct {
   long activation;
 } GateAndUp;
 
-// activation(gate u, up u), for one panel.
+// activation(gate u, up u), for one panel. Where the gate has no rows, up u is its own.
 static void gated_panel(GateAndUp pair, long panel, const Staging *staging, Group group,
                         float sums[][PANEL]) {
-  float gates[MAX_GROUP][PANEL] ALIGNED;
-  biased_panel(pair.gate, pair.gate_bias, panel, staging, group, gates);
+  float apart[MAX_GROUP][PANEL] ALIGNED, (*gates)[PANEL] = pair.gate->rows ? apart : sums;
+  if (pair.gate->rows) biased_panel(pair.gate, pair.gate_bias, panel, staging, group, gates);
   biased_panel(pair.up, pair.up_bias, panel, staging, group, sums);
   for (long token = 0; token < group.tokens; token++)
     for (int i = 0; i < PANEL; i += LANES)

@@ -21,8 +21,8 @@ template <bool IN_GROUPS> struct TokenRun {
       : batch(batch), first(first), most(batch.capacity) {
     if constexpr (IN_GROUPS) {
       const int* group = batch.groups + group_index * (GROUP_HEAD + batch.capacity);
-      shared = group[0] == batch.experts;
-      expert = shared ? 0 : group[0];
+      shared = group[0] >= batch.experts;
+      expert = shared ? group[0] - batch.experts : group[0];
       choices = (const u32*)group + GROUP_HEAD, most = group[1];
     }
     most = smaller(most - first, length);

@@ -5,6 +5,9 @@
 #ifndef SCALED
 #define SCALED 0  // whether any matrix has scales
 #endif
+#ifndef SELF_GATED
+#define SELF_GATED 0  // whether each product is activated, as its own gate
+#endif
 
 // The last waves do this, since theirs is the short segment if there is one.
 DEV void find_norm_scales(const Product& product, const Tokens& tokens, const Work& work) {
@@ -89,6 +92,8 @@ DEV void finish(const Product& product, const Tokens& tokens, const Work& work) 
       UNROLL for (int i = 0; i < 4; i++) values.at[i] = activated(values.at[i], up.at[i]);
     }
     if (!(EXPERT_BIASES && gated)) add_bias(values, target, tokens, row);
+    if constexpr (SELF_GATED)
+      UNROLL for (int i = 0; i < 4; i++) values.at[i] = activated(values.at[i], values.at[i]);
     if (product.targets.accumulate)
       UNROLL for (int i = 0; i < 4; i++) values.at[i] += before.at[i];
 

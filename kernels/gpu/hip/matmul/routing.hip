@@ -17,11 +17,14 @@
 #ifndef UNGATED_SHARED
 #define UNGATED_SHARED 0  // whether there is a shared expert with no score
 #endif
+#ifndef SHARED_PARTS
+#define SHARED_PARTS 1  // each is numbered and picked like an expert, after the routed ones
+#endif
 
-#define MAX_EXPERTS (LANE_EXPERTS * WAVE + 1)  // with the shared one
+#define MAX_EXPERTS (LANE_EXPERTS * WAVE + SHARED_PARTS)
 
 struct Routing : RoutingArguments {
-  DEV int picks_per_token() const { return used + (UNGATED_SHARED || shared.score.first != nullptr); }
+  DEV int picks_per_token() const { return used + (UNGATED_SHARED || shared.score.first ? SHARED_PARTS : 0); }
 };
 
 // Keys order as their scores do, NaN lowest; 0 is left for experts that cannot be chosen.
@@ -52,7 +55,7 @@ DEV void choose_for(const Routing& routing, int token, int lane) {
   }
   const float shared_score = routing.shared.score.first ? routing.shared.score[token][0] : 0;
 
-  int choice = routing.experts;
+  int choice = routing.experts + (SHARED_PARTS > 1 ? lane - routing.used : 0);
   float score = 0;
   for (int rank = 0; rank < routing.used; rank++) {
     u32 best = 0, from_end = 0;
@@ -87,13 +90,13 @@ DEV void form_groups(const Routing& routing, int tokens) {
   const int picks = tokens * routing.picks_per_token(), size = routing.group_size, threads = blockDim.x;
   const auto record = [&](int group) { return routing.groups + group * (GROUP_HEAD + size); };
 
-  for (int expert = threadIdx.x; expert <= routing.experts; expert += threads)
+  for (int expert = threadIdx.x; expert < routing.experts + SHARED_PARTS; expert += threads)
     counts[expert] = placed[expert] = 0;
   if (threadIdx.x == 0) group_count = 0;
   __syncthreads();
   for (int pick = threadIdx.x; pick < picks; pick += threads) shared_add(&counts[routing.chosen[pick]], 1);
   __syncthreads();
-  for (int expert = threadIdx.x; expert <= routing.experts; expert += threads) {
+  for (int expert = threadIdx.x; expert < routing.experts + SHARED_PARTS; expert += threads) {
     const int count = counts[expert];
     if (!count) continue;
     int group = first_groups[expert] = shared_add(&group_count, (count + size - 1) / size);
