@@ -88,8 +88,17 @@ def candidates(names: Iterable[str], heads: bool = False) -> list[OfferedModel]:
 
 
 def drafters(names: list[str]) -> list[OfferedModel]:
-    """The separate MTP heads, or else the DFlash drafters."""
-    return candidates(names, heads=True) or _offered(names, lambda name: "dflash" in name.lower())
+    """The separate MTP heads, or else the DFlash drafters, or else what is named as Gemma's assistants are."""
+    return (
+        candidates(names, heads=True)
+        or _offered(names, lambda name: "dflash" in name.lower())
+        or [model for model in candidates(names) if model.marks & {"assistant", "mtp"} and _is_gemma(model)]
+    )
+
+
+def _is_gemma(model: OfferedModel) -> bool:
+    """Other families put such a word in the name of a whole model."""
+    return "gemma" in model.stem.lower()
 
 
 def projectors(names: Iterable[str]) -> list[OfferedModel]:

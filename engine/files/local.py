@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from ...kernels.errors import SamebitError
 from .choice import OfferedModel, candidates, choose, drafters, projectors
 from .importer import layout
-from .locate import IMPORTED_QUANT, declares_companion, names_in, wants_import
+from .locate import IMPORTED_QUANT, declares_companion, is_assistant, names_in, wants_import
 
 
 @dataclass(frozen=True)
@@ -141,7 +141,9 @@ def _gguf(
 ) -> LocalModel:
     """`beside` has the names of the files around it, and the folder of each."""
     files = tuple(folder / file for file in model.files)
-    head = _drafter_of(model, models, candidates(beside, heads=True), beside)
+    others = [each for each in candidates(beside) if each not in models and each.files[0] in beside]
+    assistants = [each for each in others if is_assistant(beside[each.files[0]] / each.files[0])]
+    head = _drafter_of(model, models, candidates(beside, heads=True) + assistants, beside)
     dflash = _drafter_of(
         model, models, drafters([each for each in beside if "dflash" in each.lower()]), beside
     )

@@ -19,10 +19,11 @@ log = logging.getLogger(__name__)
 
 IMPORTED_QUANT = "Q8_0"
 FOLDER_DEPTH = 3
+ASSISTANT = "gemma4-assistant"
 # What the header of a file that only accompanies a model has as its general.type or general.architecture.
 COMPANION_KINDS = {
     *("adapter", "imatrix", "mmproj", "clip", "controlvector"),
-    *("dflash", "eagle3", "gemma4-assistant"),
+    *("dflash", "eagle3", ASSISTANT),
 }
 _REPOSITORY = re.compile(
     r"(?:(?:https?://)?(?:hf\.co|huggingface\.co)/)?(?P<name>\w[\w.-]*/\w[\w.-]*)/?(?::(?P<quant>.+))?", re.A
@@ -81,8 +82,7 @@ def wants_import(names: list[str], quant: str | None, head: bool) -> bool:
     return suits and not head and not candidates(names) and layout.has_weights(names)
 
 
-def _pick(names: list[str], quant: str | None, head: bool, source: str) -> OfferedModel:
-    offered = drafters(names) if head else candidates(names)
+def _pick(offered: list[OfferedModel], quant: str | None, head: bool, source: str) -> OfferedModel:
     if not offered and head:
         raise SamebitError(f"{source} holds no separate MTP head (mtp-*.gguf), and no DFlash drafter")
     if not offered and quant is None:
@@ -95,45 +95,60 @@ def _pick(names: list[str], quant: str | None, head: bool, source: str) -> Offer
     return model
 
 
-def declares_companion(path: Path) -> bool:
+def _declared_kinds(path: Path) -> set[str]:
     try:
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             general = read_general(data)
     except (OSError, ValueError, BadHeader):  # named later, if this file is the one chosen
-        return False
-    return any(str(general.get(f"general.{key}")) in COMPANION_KINDS for key in ("type", "architecture"))
+        return set()
+    return {str(general.get(f"general.{key}")) for key in ("type", "architecture")}
+
+
+def declares_companion(path: Path) -> bool:
+    return bool(_declared_kinds(path) & COMPANION_KINDS)
+
+
+def is_assistant(path: Path) -> bool:
+    """Gemma 4's counts as an MTP head, whatever its name."""
+    return ASSISTANT in _declared_kinds(path)
 
 
 def _from_folder(folder: Path, quant: str | None, head: bool) -> Path:
     names = names_in(folder)
-    companions = [model for model in candidates(names, head) if declares_companion(folder / model.files[0])]
-    names = sorted(set(names).difference(*(model.files for model in companions)))
-    if wants_import(names, quant, head):
-        return imported(folder, folder.name)
-    return folder / _pick(names, quant, head, str(folder)).files[0]
+    if head:
+        assistants = [model for model in candidates(names) if is_assistant(folder / model.files[0])]
+        offered = candidates(names, heads=True) + assistants or drafters(names)
+    else:
+        companions = [model for model in candidates(names) if declares_companion(folder / model.files[0])]
+        names = sorted(set(names).difference(*(model.files for model in companions)))
+        if wants_import(names, quant, head):
+            return imported(folder, folder.name)
+        offered = candidates(names)
+    return folder / _pick(offered, quant, head, str(folder)).files[0]
 
 
 def from_hub(repository: str, quant: str | None, head: bool) -> Path:
     """A model that is already here is never replaced unasked: its replies would change."""
     from .hub import Listing, snapshots
 
-    short_name = repository.partition("/")[2]
+    short_name, on_offer = repository.partition("/")[2], drafters if head else candidates
     downloaded: dict[str, Path] = {}  # the files of whole GGUF models, and the snapshot that has each
     for snapshot in snapshots(repository):
         names = names_in(snapshot)
         if wants_import(names, quant, head) and layout.is_complete(snapshot):
             return imported(snapshot, short_name)
-        for model in candidates(names, head):
+        for model in on_offer(names):
             if set(model.files) <= set(names) and model.files[0] not in downloaded:
                 downloaded |= dict.fromkeys(model.files, snapshot)
 
     def from_downloads() -> Path:
-        first = _pick(list(downloaded), quant, head, f"the downloaded copy of {repository}").files[0]
+        source = f"the downloaded copy of {repository}"
+        first = _pick(on_offer(list(downloaded)), quant, head, source).files[0]
         if quant is None:
             log.info("using the downloaded %s; add :QUANT to %s to choose another", first, repository)
         return downloaded[first] / first
 
-    if any(model.is_called(quant or PREFERRED[0]) for model in candidates(downloaded, head)):
+    if any(model.is_called(quant or PREFERRED[0]) for model in on_offer(list(downloaded))):
         return from_downloads()
     try:
         listing = Listing.fetch(repository)
@@ -149,7 +164,7 @@ def from_hub(repository: str, quant: str | None, head: bool) -> Path:
         folder = listing.download(name for name in layout.DESCRIPTIONS if name in listing.names)
         read_config(folder)  # refuse an unsupported model before its weights are fetched
         return imported(listing.download(layout.weight_files(folder)), short_name)
-    model = _pick(listing.names, quant, head, repository)
+    model = _pick(on_offer(listing.names), quant, head, repository)
     if model.files[0] in downloaded:
         return downloaded[model.files[0]] / model.files[0]
     return listing.download(model.files) / model.files[0]

@@ -41,6 +41,15 @@ def test_a_head_pairs_with_the_model_that_it_is_named_for_or_with_the_only_one(t
     }
 
 
+@pytest.mark.parametrize("name", ["mtp-gemma-4-31B-it.gguf", "gemma-4-31B-it-assistant.Q8_0.gguf", "x.gguf"])
+def test_gemmas_assistant_is_a_head_under_any_name(tmp_path, name):
+    lay(tmp_path, "gemma-4-31B-it-Q4_K_M.gguf")
+    assistant = save(tmp_path / name, {"general.architecture": "gemma4-assistant"})
+    (model,) = folder_models(tmp_path)
+    assert model.head == locate_model(str(tmp_path), head=True) == assistant
+    assert model.path == locate_model(str(tmp_path)) != assistant
+
+
 def test_a_folder_that_is_not_there_is_named(tmp_path):
     with pytest.raises(SamebitError, match="absent: No such file"):
         folder_models(tmp_path / "absent")

@@ -179,6 +179,17 @@ def test_the_default_is_downloaded_alone_and_announced(hub, caplog, capsys):
     assert "100%" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    "name", ["gemma-4-12B-it-assistant.Q8_0.gguf", "MTP/gemma-4-12B-it-Q8_0-MTP.gguf", "dflash-Q8_0.gguf"]
+)
+def test_a_repository_gives_its_drafter_and_then_needs_no_network(hub, monkeypatch, name):
+    hub.repositories[REPOSITORY] = {each: each.encode() for each in (name, "gemma-4-12B-it-Q8_0.gguf")}
+    drafter = locate_model(REPOSITORY, head=True)
+    assert hub.downloads == [name]
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert locate_model(REPOSITORY, head=True) == drafter
+
+
 @pytest.mark.parametrize("choice", ["", ":q8_0", ":mtp-Model-Q8_0.gguf"])
 def test_a_repository_gives_its_head_and_not_its_model(hub, choice):
     locate_model(f"{REPOSITORY}:Q8_0")
