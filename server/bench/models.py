@@ -16,6 +16,7 @@ from ...engine.files.synthetic import SHAPES, write_model
 from ...engine.models.attention import AttentionSpec
 from ...engine.models.config import read_config
 from ...engine.models.delta_net import DeltaNetSpec
+from ...engine.models.latent_attention import LatentAttentionSpec
 from ...engine.models.mamba import MambaSpec
 from ...engine.models.source import Source
 from ...engine.models.sparse_attention import SparseAttentionSpec
@@ -78,6 +79,8 @@ class BenchModel:
 def _cached_values(spec: AttentionSpec, context: int) -> int:
     """Those that one row reads."""
     seen, indexed = min(context, spec.window or context), 0
+    if isinstance(spec, LatentAttentionSpec):  # its keys are its values
+        return seen * spec.head_dim
     if isinstance(spec, SparseAttentionSpec) and context // KEY_BLOCK > spec.blocks:
         seen, indexed = spec.blocks * KEY_BLOCK, context // KEY_BLOCK * spec.index_dim
     return 2 * seen * spec.kv_heads * spec.head_dim + indexed

@@ -193,6 +193,11 @@ def test_a_step_reads_the_trunk_the_chosen_experts_and_the_caches(generated):
     assert model.step_bytes(200, 0) == pytest.approx(dense + experts + 200 * state)
 
 
+def test_a_step_reads_a_latent_once(generated):
+    model = BenchModel("tiny-glm-flash", ModelFile(generated("tiny-glm-flash")), generated=True)
+    assert model.step_bytes(1, 100) - model.step_bytes(1, 0) == 3 * 100 * 576 * 2
+
+
 def test_a_generated_model_is_deleted_unless_it_has_a_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("SAMEBIT_CACHE", str(tmp_path / "cache"))
     with prepared("tiny", None) as passing, prepared("tiny", tmp_path / "kept") as kept:

@@ -78,7 +78,41 @@ class Lfm2Shape:
     vocab: int = 65_536
 
 
-Shape = ModelShape | Lfm2Shape | Gemma4Shape | GptOssShape
+@dataclass(frozen=True)
+class GlmShape:
+    architecture: str
+    layers: int  # without the MTP block
+    hidden: int
+    heads: int
+    kv_heads: int
+    experts: int
+    experts_used: int
+    expert_ffn: int
+    dense_ffn: int  # in GLM's first layer
+    vocab: int
+    query_rank: int = 0  # with latent attention
+    mixing_scale: float = 1.0
+    tied: bool = False
+
+    @property
+    def is_glm(self) -> bool:
+        """MiniMax has no dense layer, shared expert or MTP block."""
+        return self.architecture != "minimax-m2"
+
+
+@dataclass(frozen=True)
+class DenseShape:
+    architecture: str
+    layers: int
+    hidden: int
+    ffn: int
+    heads: int
+    kv_heads: int
+    span: int  # Muse's window, or the context that Ministral's YaRN stretches
+    vocab: int
+
+
+Shape = ModelShape | GlmShape | DenseShape | Lfm2Shape | Gemma4Shape | GptOssShape
 
 SHAPES: dict[str, Shape] = {
     "tiny": ModelShape(4, 256, 512, 4, 2, 2, 6, tied=True, vocab=1024),
@@ -119,4 +153,14 @@ SHAPES: dict[str, Shape] = {
     "tiny-gpt-oss": GptOssShape(4, 8, hidden=160, heads=8, kv_heads=1, window=48, vocab=1024),
     "gpt-oss-20b": GptOssShape(24, 32),
     "gpt-oss-120b": GptOssShape(36, 128),
+    "tiny-glm-flash": GlmShape("deepseek2", 3, 256, 3, 1, 8, 2, 96, 256, 1024, 96, mixing_scale=1.8),
+    "glm-4.7-flash": GlmShape("deepseek2", 47, 2048, 20, 1, 64, 4, 1536, 10240, 154_880, 768, 1.8),
+    "tiny-glm-air": GlmShape("glm4moe", 3, 256, 6, 2, 8, 2, 96, 256, 1024),
+    "glm-4.5-air": GlmShape("glm4moe", 46, 4096, 96, 8, 128, 8, 1408, 10944, 151_552),
+    "tiny-minimax": GlmShape("minimax-m2", 2, 256, 4, 2, 8, 2, 96, 0, 1024),
+    "minimax-m2": GlmShape("minimax-m2", 62, 3072, 48, 8, 256, 8, 1536, 0, 200_064),
+    "tiny-ministral": DenseShape("mistral3", 2, 256, 256, 4, 2, 48, 1024),
+    "ministral-14b": DenseShape("mistral3", 40, 5120, 16384, 32, 8, 16_384, 131_072),
+    "tiny-muse": DenseShape("muse-glimmer", 5, 256, 256, 2, 1, 48, 1024),
+    "muse-glimmer": DenseShape("muse-glimmer", 52, 6656, 19968, 32, 2, 2048, 202_048),
 }

@@ -12,7 +12,7 @@ import numpy as np
 from gguf import GGMLQuantizationType as Quant
 from numpy.typing import NDArray
 
-from .shapes import CONV_KERNEL, GDN_DIM, HEAD_DIM, ModelShape
+from .shapes import CONV_KERNEL, GDN_DIM, HEAD_DIM, GlmShape, ModelShape
 
 EMBEDDING_STD, CONTEXT_SHARE = 8.0, 0.25  # in draftable files; a larger share lowers the acceptance
 CHUNK_BLOCKS = 4096  # quant blocks generated at a time: small enough to stay in cache
@@ -78,17 +78,26 @@ def block_recipes(shape: ModelShape, layer: int) -> Iterator[Recipe]:
         yield matrix(prefix + "ffn_up" + suffix, *stack, shape.ffn, hidden)
         yield matrix(prefix + "ffn_down" + suffix, *stack, hidden, shape.ffn, quant=wide)
     if is_mtp:
-        yield matrix(prefix + "nextn.eh_proj", hidden, 2 * hidden)
-        yield norm(prefix + "nextn.enorm", hidden)
-        yield norm(prefix + "nextn.hnorm", hidden)
-        yield norm(prefix + "nextn.shared_head_norm", hidden, 3.0)
+        yield from next_token_recipes(prefix, hidden)
+
+
+def next_token_recipes(prefix: str, hidden: int) -> Iterator[Recipe]:
+    """What an MTP block has beyond a layer's tensors."""
+    yield matrix(prefix + "nextn.eh_proj", hidden, 2 * hidden)
+    yield norm(prefix + "nextn.enorm", hidden)
+    yield norm(prefix + "nextn.hnorm", hidden)
+    yield norm(prefix + "nextn.shared_head_norm", hidden, 3.0)
+
+
+def end_recipes(vocab: int, hidden: int, tied: bool = False) -> Iterator[Recipe]:
+    yield matrix("token_embd", vocab, hidden, quant=Quant.Q6_K if tied else Quant.Q4_K)
+    yield norm("output_norm", hidden, 3.0)  # logits with a standard deviation near 3
+    if not tied:
+        yield matrix("output", vocab, hidden, quant=Quant.Q6_K)
 
 
 def model_recipes(shape: ModelShape) -> Iterator[Recipe]:
-    yield matrix("token_embd", shape.vocab, shape.hidden, quant=Quant.Q6_K if shape.tied else Quant.Q4_K)
-    yield norm("output_norm", shape.hidden, 3.0)  # logits with a standard deviation near 3
-    if not shape.tied:
-        yield matrix("output", shape.vocab, shape.hidden, quant=Quant.Q6_K)
+    yield from end_recipes(shape.vocab, shape.hidden, shape.tied)
     for layer in range(shape.layers + 1):
         yield from block_recipes(shape, layer)
 
@@ -104,12 +113,12 @@ def embedding_passthrough(hidden: int) -> NDArray[Any]:
     return blocks
 
 
-def make_draftable(recipe: Recipe, shape: ModelShape) -> Recipe:
-    """Let the embedding and the first FFN dominate the residual; the MTP block repeats both."""
+def make_draftable(recipe: Recipe, shape: ModelShape | GlmShape, repeated: int = 0) -> Recipe:
+    """Let the embedding and one layer's FFN dominate the residual; the MTP block repeats both."""
     block, _, kind = recipe.name.removesuffix(".weight").rpartition(".")
-    if block in ("blk.0", f"blk.{shape.layers}") and kind.startswith(("ffn_", "post_attention")):
+    if block in (f"blk.{repeated}", f"blk.{shape.layers}") and kind.startswith(("ffn_", "post_attention")):
         gain = 3 * EMBEDDING_STD if kind.startswith("ffn_down") else 1.0
-        return replace(recipe, twin=f"blk.0.{kind}.weight", gain=gain)
+        return replace(recipe, twin=f"blk.{repeated}.{kind}.weight", gain=gain)
     if kind == "token_embd":
         return replace(recipe, gain=EMBEDDING_STD * shape.hidden**0.5)
     if kind in ("attn_output", "ssm_out") or kind.startswith("ffn_down"):

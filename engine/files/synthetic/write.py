@@ -9,15 +9,17 @@ import gguf
 
 from ....kernels.storage import replacing
 from ..writer import PendingTensor, write_gguf, write_header, write_tensor
-from . import gemma4, gpt_oss, lfm2, qwen_next
+from . import dense, gemma4, glm, gpt_oss, lfm2, qwen_next
 from .shapes import (
     CONV_KERNEL,
     GDN_DIM,
     HEAD_DIM,
     ROPE_DIM,
     SHAPES,
+    DenseShape,
     FlashNextShape,
     Gemma4Shape,
+    GlmShape,
     GptOssShape,
     Lfm2Shape,
     ModelShape,
@@ -59,6 +61,12 @@ def _contents(
             header.add_name(title)
         case GptOssShape():
             header, recipes = gpt_oss.header(shape), gpt_oss.recipes(shape)
+            header.add_name(title)
+        case GlmShape():
+            header, recipes = glm.header(shape), glm.recipes(shape, draftable)
+            header.add_name(title)
+        case DenseShape():
+            header, recipes = dense.header(shape), dense.recipes(shape)
             header.add_name(title)
         case Lfm2Shape():
             header, recipes = lfm2.header(shape), lfm2.recipes(shape)
