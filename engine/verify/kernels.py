@@ -10,11 +10,13 @@ from ...kernels.backend import Backend
 from ...kernels.checks import all_checks
 from ...kernels.checks.check import Check
 from ...kernels.memory import TensorType
+from ...kernels.ops import LATENT_KEY
 from ..options import EngineOptions
 from .finding import Finding
 
 # These lean most on matrix instructions and on lanes that exchange values, where GPUs differ.
 LIKELIEST_TO_FAIL = ("attention", "long attention", "project", "experts", "delta net", "feed forward")
+WIDE_HEADS = (512, LATENT_KEY)  # their kernels take routes of their own, and are slow to compile
 # Each of these compiles kernels that few models use, or is slow in float64.
 ONLY_IN_FULL = (
     "project-mixed-rare",
@@ -40,12 +42,17 @@ def every_check() -> list[Check]:
     return sorted(all_checks(), key=rank)
 
 
-def quick_checks(types: Collection[TensorType], options: EngineOptions) -> list[Check]:
-    """Those with the model's tensor types and the chosen cache types, and at least one of each family."""
+def quick_checks(
+    types: Collection[TensorType], options: EngineOptions, head_dims: Collection[int] = ()
+) -> list[Check]:
+    """Those with the model's tensor types, wide heads and cache types, and at least one of each family."""
 
     def bears_on_the_model(check: Check) -> bool:
         words = check.name.split("-")
         caches = [word for word in words if word in ("f16", "q8_0")]
+        wide = [dim for dim in WIDE_HEADS if f"x{dim}-" in check.name and "attention" in words]
+        if wide:  # few checks have them, so all cache types count
+            return wide[0] in head_dims
         return (
             not check.name.startswith(ONLY_IN_FULL)
             and all(kind in types for kind in TensorType if kind.name in words)

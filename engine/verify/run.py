@@ -21,6 +21,7 @@ from ...kernels.errors import DeviceUnavailable
 from ...kernels.gpu.backend import GpuBackend
 from ...kernels.gpu.compiler.rtc import compiler_version
 from ...kernels.gpu.libraries import driver_identity
+from ...kernels.ops import Attend
 from ..core import Engine
 from ..models.model import Model
 from ..options import EngineOptions
@@ -108,10 +109,12 @@ class Verification:
     def _plan(self, backend: Backend, ahead: BuildsAhead) -> list[Check]:
         """Chooses the kernel checks, and starts to build what they and the CPU's model will need."""
         # Few buckets are enough to name every weight.
-        types = tensor_types(programs_for(replace(self.options, batch_tokens=1), backend.kind))
+        programs = programs_for(replace(self.options, batch_tokens=1), backend.kind)
+        types = tensor_types(programs)
+        head_dims = {op.cache.head_dim for program in programs for op in program if isinstance(op, Attend)}
         checks = []
         if "kernels" in self.parts:
-            checks = every_check() if self.full else quick_checks(types, self.options)
+            checks = every_check() if self.full else quick_checks(types, self.options, head_dims)
         if backend.kind == "cpu":
             ahead.for_cpu(tensor_types(programs_of(checks)) - types, core=False)
             return checks

@@ -91,6 +91,13 @@ def test_the_quick_checks_follow_the_model_and_the_cache_types():
         assert any(check.name.startswith(prefix) for check in all_checks()), prefix
 
 
+@pytest.mark.parametrize(("dims", "wanted"), [({256}, set()), ({256, 512}, {512}), ({576}, {576})])
+def test_the_quick_checks_have_wide_heads_only_where_the_model_does(dims, wanted):
+    checks = kernels.quick_checks((), EngineOptions(model="unread", key_type="q8_0"), dims)
+    names = " ".join(check.name for check in checks if "attention" in check.name)
+    assert {dim for dim in (512, 576) if f"x{dim}-" in names} == wanted
+
+
 def test_a_report_is_written_when_the_device_fails(generated, tmp_path, monkeypatch):
     def fail(*_):
         raise DeviceError("the GPU failed")
