@@ -52,7 +52,7 @@ class DFlash:
     def __init__(
         self, source: Source, target: Source, config: Config, embedding: Matrix, output: Matrix
     ) -> None:
-        self._source, self._width = source, config.width
+        self._source, self._width, self._family = source, config.width, config.family
         _refuse_other_variants(source)
         self.taps, self.mask_token = _fit_to(source, target, config)
         self.block_size = source.integer("block_size", least=2)
@@ -146,8 +146,8 @@ class DFlash:
         run, spec, source = block.run, self._attention, self._source
         q, mixed = (run.buffer(part, spec.heads * spec.head_dim) for part in ("q", "mixed"))
         slides = spec.window and source.integer("attention.sliding_window_pattern", 1, 0, block.index)
-        # Where the file is silent, its authors' code makes just the sliding layers causal.
-        causal = bool(source.setting("attention.causal", slides))
+        # Where the file is silent, its authors' code makes just the sliding layers causal. Muse's makes none.
+        causal = bool(source.setting("attention.causal", slides and self._family.causal_drafter))
         yield from self._store(block, u, norm, block.target("attn_q", q))
         given = run.table, q, block.norm("attn_q_norm", spec.head_dim), *self._rope_and_cache(block)
         yield ops.Attend(*given, spec.heads, False, mixed, window=spec.window if slides else 0, causal=causal)

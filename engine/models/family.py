@@ -89,6 +89,7 @@ class Family:
     read_ends: Callable[[Source], Ends] = lambda source: Ends()
     large_activations: bool = False  # past f16's range, which F16 weights on a GPU must then guard against
     mtp: MtpSpec | None = None
+    causal_drafter: bool = True  # in a DFlash drafter's sliding layers, if its file does not say
     pre_tokenizer: str | None = None  # assumed for a file that names none
     # By architecture, the tensor that projects pooled embeddings, where it has an unusual name.
     embedding_heads: Mapping[str, str] = field(default_factory=dict)

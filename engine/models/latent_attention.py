@@ -68,10 +68,10 @@ def read_latent_attention(source: Source) -> LatentAttentionSpec:
         if source.integer(key) != size:
             raise source.unsupported(f"has {key} = {source.integer(key)}: only {size} can run")
     query_dim = source.integer("attention.key_length_mla", least=ROTATED + 1)
-    if (output_dim := source.integer("attention.value_length_mla")) % 32:
-        raise source.unsupported(
-            f"has attention.value_length_mla = {output_dim}: only multiples of 32 can run"
-        )
+    output_dim = source.integer("attention.value_length_mla")
+    for key, size in (("key_length_mla", query_dim), ("value_length_mla", output_dim)):
+        if size % 32:
+            raise source.unsupported(f"has attention.{key} = {size}: only multiples of 32 can run")
     return LatentAttentionSpec(
         source.integer("attention.head_count"),
         1,

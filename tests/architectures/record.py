@@ -77,11 +77,23 @@ def two_drafts(model, layer, tokens):
         embedded = model.model.embed_tokens(torch.tensor([tokens]))
         positions = torch.arange(1, len(tokens) + 1)[None]
         mask = torch.full((1, 1, len(tokens), len(tokens)), -torch.inf).triu(1)
-        angles = model.model.rotary_emb(embedded, positions.expand(3, 1, -1))
+        has_axes = hasattr(model.model.rotary_emb, "mrope_section")
+        angles = model.model.rotary_emb(embedded, positions.expand(3, 1, -1) if has_axes else positions)
         state = layer(embedded, states, angles, mask, positions, None)[:, -1:]
         tables.append(model.lm_head(state)[0, 0].double().log_softmax(-1).numpy())
         states, tokens = torch.cat([states, state], 1), [*tokens, int(tables[-1].argmax())]
     return np.array(tables)
+
+
+def clear_drafts(model, layer, tokens):
+    drafts = []
+    for position in DRAFT_POSITIONS:
+        tables = two_drafts(model, layer, tokens[: position + 1])
+        ids = np.argsort(-tables)[:, :BEST]
+        best = np.take_along_axis(tables, ids, axis=1).round(5)
+        if best[0, 0] - best[0, 1] > CLEAR_LEAD:
+            drafts.append({"position": position, "ids": ids.tolist(), "logprobs": best.tolist()})
+    return drafts
 
 
 def write_qwen35(folder, name):
@@ -96,13 +108,7 @@ def record_qwen35(name):
     with tempfile.TemporaryDirectory() as folder:
         tensors = write_qwen35(folder, name)
         model, table = load(folder), logprobs(folder, tokens)
-    layer, drafts = mtp_layer(model, tensors), []
-    for position in DRAFT_POSITIONS:
-        tables = two_drafts(model, layer, tokens[: position + 1])
-        ids = np.argsort(-tables)[:, :BEST]
-        best = np.take_along_axis(tables, ids, axis=1).round(5)
-        if best[0, 0] - best[0, 1] > CLEAR_LEAD:
-            drafts.append({"position": position, "ids": ids.tolist(), "logprobs": best.tolist()})
+    drafts = clear_drafts(model, mtp_layer(model, tensors), tokens)
     chosen = table[np.arange(len(tokens) - 1), tokens[1:]]
     save(name, tokens=tokens, logprobs=chosen.round(5).tolist(), drafts=drafts)
 

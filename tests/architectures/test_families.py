@@ -142,18 +142,6 @@ def test_suppressed_tokens_are_never_chosen(tmp_path, device):
     assert -np.inf < output.prompt_logprobs[0].logprob < -1e6
 
 
-@pytest.mark.parametrize("name", ["glm4moe", "deepseek2"])
-def test_glms_mtp_block_drafts_and_changes_no_reply(name, tmp_path, device):
-    tensors, ones, prompt = arrays(name), np.ones(96), list(range(20, 40))
-    plain = outcome(write(tmp_path / "plain.gguf", name), device, prompt, 12)
-    tensors |= {key.replace("blk.1.", "blk.2."): values for key, values in tensors.items() if "blk.1." in key}
-    nextn = {"eh_proj": np.eye(96, 192), "enorm": ones, "hnorm": ones, "shared_head_norm": ones}
-    tensors |= {f"blk.2.nextn.{part}.weight": values for part, values in nextn.items()}
-    path = write(tmp_path / "head.gguf", name, tensors, {".block_count": 3, ".nextn_predict_layers": 1})
-    drafted = outcome(path, device, prompt, 12, draft="mtp")
-    assert drafted.drafts and drafted.reply == plain.reply
-
-
 @pytest.mark.parametrize(
     ("name", "key", "value"),
     [

@@ -21,6 +21,7 @@ from samebit.engine.cache.disk import entry, pieces, restoring
 from samebit.engine.cache.disk.folder import DiskFolder
 from samebit.engine.core import Engine
 from samebit.engine.files.locate import locate_model
+from samebit.engine.files.synthetic import write_assistant
 from samebit.engine.options import EngineOptions
 from samebit.engine.protocol import Cancel, DropCache, Job, Output, Sampling, Submit
 from samebit.engine.verify.probes import complete, merge
@@ -50,8 +51,11 @@ def models(generated, tmp_path_factory, device):
     paths = {"plain": locate_model(str(source)), "hybrid": generated("tiny"), "deep": generated("tiny-deep")}
     paths["sliding"] = generated("tiny-gpt-oss")
     paths["sparse"] = generated("tiny-flash-next", True)
+    paths |= {"latent": generated("tiny-glm-flash", True), "assisted": generated("tiny-gemma4-e")}
     common = {"device": device, "threads": 1, "context": CONTEXT, "parallel": 3, "cache_disk": AMPLE}
-    return {kind: EngineOptions(model=str(path), **common) for kind, path in paths.items()}
+    options = {kind: EngineOptions(model=str(path), **common) for kind, path in paths.items()}
+    write_assistant("tiny-gemma4-e", assistant := tmp_path_factory.mktemp("assistant") / "mtp.gguf")
+    return options | {"assisted": replace(options["assisted"], draft_model=str(assistant))}
 
 
 def started(options, **changes):
@@ -181,6 +185,9 @@ def serve_overlapping(rng, engine, jobs, damage):
         ("plain", "none", "q8_0", "q8_0"),
         ("sliding", "ngram", "f16", "f16"),
         ("sliding", "none", "q8_0", "q8_0"),
+        ("latent", "mtp", "q8_0", "q8_0"),
+        pytest.param("latent", "mtp", "f16", "f16", marks=pytest.mark.slow),
+        pytest.param("assisted", "mtp", "f16", "f16", marks=pytest.mark.slow),
     ],
 )
 def test_replies_across_restarts_and_faults_equal_cold_ones(

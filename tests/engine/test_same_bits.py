@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from samebit.engine.core import Engine
 from samebit.engine.files.locate import locate_model
+from samebit.engine.files.synthetic import write_assistant
 from samebit.engine.options import EngineOptions
 from samebit.engine.protocol import Cancel, ConstraintSpec, Job, Output, Sampling, Submit
 from samebit.engine.verify.probes import complete, merge
@@ -150,6 +151,13 @@ def kinds_of_drafts(spans, logged_rows):
         ("tiny-gemma4-moe", False, "ngram", "q8_0", "q8_0"),
         ("tiny-gpt-oss", False, "ngram", "q8_0", "f16"),
         pytest.param("tiny-gemma4", False, "ngram", "f16", "q8_0", marks=pytest.mark.slow),
+        pytest.param("tiny-gemma4-e", False, "assistant", "q8_0", "f16", marks=pytest.mark.slow),
+        ("tiny-glm-flash", True, "mtp", "f16", "f16"),
+        pytest.param("tiny-glm-flash", False, "mtp", "q8_0", "q8_0", marks=pytest.mark.slow),
+        pytest.param("tiny-glm-air", True, "mtp", "q8_0", "f16", marks=pytest.mark.slow),
+        pytest.param("tiny-minimax", False, "ngram", "f16", "q8_0", marks=pytest.mark.slow),
+        pytest.param("tiny-ministral", False, "ngram", "q8_0", "q8_0", marks=pytest.mark.slow),
+        pytest.param("tiny-muse", False, "dflash", "f16", "f16", marks=pytest.mark.slow),
         ("tiny", True, "dflash", "q8_0", "f16"),
         ("tiny-moe", True, "dflash2", "f16", "f16"),
     ],
@@ -173,6 +181,9 @@ def test_any_way_of_serving_gives_the_bits_of_a_cold_lone_run(
     if method.startswith("dflash"):
         drafter = write_dflash(tmp_path / "dflash.gguf", path, method == "dflash2", flat=True)
         drafting, method = replace(plain, draft_model=str(drafter)), "dflash"
+    if method == "assistant":
+        write_assistant(shape, tmp_path / "assistant.gguf")
+        drafting, method = replace(plain, draft_model=str(tmp_path / "assistant.gguf")), "mtp"
     with closing(Engine.start(replace(plain, parallel=1, threads=1, batch_tokens=256))) as baseline:
         for number in range(ROUNDS):
             jobs, expected = draw_jobs(rng, baseline)

@@ -43,4 +43,5 @@ FAMILY = Family(
     refuse=refuse_scaled_rope,
     read_ends=read_ends,
     large_activations=True,
+    causal_drafter=False,
 )
