@@ -88,7 +88,7 @@ def candidates(names: Iterable[str], heads: bool = False) -> list[OfferedModel]:
 
 
 def drafters(names: list[str]) -> list[OfferedModel]:
-    """The separate MTP heads, or else the DFlash drafters, or else what is named as Gemma's assistants are."""
+    """The separate MTP heads, or else the DFlash drafters, or else assistants, by their names."""
     return (
         candidates(names, heads=True)
         or _offered(names, lambda name: "dflash" in name.lower())

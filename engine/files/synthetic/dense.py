@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import gguf
 
 from .shapes import DenseShape
-from .weights import Recipe, matrix, norm, sensitive_quant, end_recipes
+from .weights import Recipe, end_recipes, matrix, norm, sensitive_quant
 
 HEAD_DIM = 128
 MUSE = "muse-glimmer"

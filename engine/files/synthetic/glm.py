@@ -8,7 +8,7 @@ import gguf
 from gguf import GGMLQuantizationType as Quant
 
 from .shapes import GlmShape
-from .weights import Recipe, make_draftable, matrix, next_token_recipes, norm, sensitive_quant, end_recipes
+from .weights import Recipe, end_recipes, make_draftable, matrix, next_token_recipes, norm, sensitive_quant
 
 HEAD_DIM, ROTATED = 128, 64
 LATENT, LATENT_HEAD_DIM = 512, 256  # the second is a head's size before and after it meets the latent
