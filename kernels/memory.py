@@ -17,7 +17,7 @@ F32: np.dtype[Any] = np.dtype(np.float32)
 I32: np.dtype[Any] = np.dtype(np.int32)
 U8: np.dtype[Any] = np.dtype(np.uint8)
 
-TENSOR_TYPES = tuple(TensorType)
+TENSOR_TYPES = tuple(kind for kind in TensorType if kind != TensorType.F8_E4M3)  # those of matrices
 FLOAT_TYPES = (TensorType.F32, TensorType.F16, TensorType.BF16)
 
 

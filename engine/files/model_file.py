@@ -159,7 +159,7 @@ def shard_names(name: str) -> list[str]:
 
 
 def _tensor(shard: Shard, entry: TensorEntry) -> Tensor:
-    if entry.type_id not in TENSOR_TYPES:
+    if entry.type_id not in TENSOR_TYPES and (entry.name, entry.type_id) != (TABLE, TensorType.F8_E4M3):
         raise Unsupported(
             f"{shard.path} holds the tensor {quoted(entry.name)} in the unsupported type {entry.type_name}"
         )

@@ -70,7 +70,7 @@ class NgramTable:
             return np.empty((0, self.width), np.float32)
         distinct, places = np.unique(rows, return_inverse=True)
         values = dequantize(self.tensor.gather(distinct.tolist()), self.tensor.type)
-        scaled = np.asarray(values, np.float32) * np.float32(self.scale)
+        scaled = values * np.float32(self.scale)
         return scaled[places].reshape(len(rows), self.width)
 
     def ops(self, block: Block, x: Buffer) -> Iterator[Op]:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...kernels.errors import SamebitError, Unsupported
-from ...kernels.memory import Matrix, TensorType, Vector, Weight, row_bytes
+from ...kernels.memory import TENSOR_TYPES, Matrix, TensorType, Vector, Weight, row_bytes
 from ...kernels.ops import ACTIVATION_BLOCK, RmsNorm
 from ...kernels.tensor_types import BLOCK_SIZES
 from ..files.model_file import TABLE, ModelFile, Tensor
@@ -115,6 +115,8 @@ class Source:
 
         def make() -> Matrix:
             tensor = self.tensor(f"{name}.weight", experts, rows, columns)
+            if tensor.type not in TENSOR_TYPES:
+                raise self.unsupported(f"has {tensor.name} in {tensor.type.name}, which no matrix can be")
             if columns % ACTIVATION_BLOCK:
                 raise self.unsupported(
                     f"has {tensor.name} with {columns} columns: only multiples of 32 can run"

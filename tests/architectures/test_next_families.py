@@ -7,29 +7,31 @@ import numpy as np
 import pytest
 
 from samebit.engine.core import Engine
-from samebit.engine.files.model_file import ModelFile
+from samebit.engine.files.model_file import TABLE, ModelFile
 from samebit.engine.files.synthetic import write_header_only, write_mmproj
 from samebit.engine.models.model import Model
+from samebit.engine.models.ngram_table import read_ngram_table
+from samebit.engine.models.source import Source
 from samebit.engine.models.support import check_supported
 from samebit.engine.models.workspace import Pass
 from samebit.engine.options import EngineOptions
 from samebit.engine.protocol import Job, Sampling
 from samebit.engine.verify.hardware import check_layers
 from samebit.engine.verify.probes import complete
+from samebit.kernels.checks.rig import random_rows
 from samebit.kernels.devices import open_backend
 from samebit.kernels.errors import Unsupported
-from samebit.kernels.ops import Gather, weights_of
+from samebit.kernels.memory import TENSOR_TYPES
+from samebit.kernels.ops import weights_of
 from samebit.kernels.reference.backend import ReferenceBackend
+from samebit.kernels.tensor_types import TensorType, dequantize
 from tests.architectures import qwen35_gguf
 from tests.architectures import test_families as families
 from tests.architectures.family_gguf import arrays, write
 from tests.architectures.running import outcome, recorded, started
 from tests.engine import pictures
-from tests.engine.test_oracle import SMALL, errors, oracle
-from tests.engine.wrapping import Intercepted
 from tests.files.refusals import refused
-
-TABLE = "per_layer_token_embd.weight"
+from tests.files.rewriting import contents, save, stored
 
 
 @pytest.mark.parametrize(
@@ -100,30 +102,6 @@ def test_flash_next_gives_the_same_bits_from_merged_tensors_and_a_scaled_table(t
     assert logprobs(tmp_path / "merged.gguf", "qwen4exp", device, tensors) == plain
 
 
-def test_flash_nexts_mtp_head_matches_its_oracle(shared, device):
-    path, record, tokens = oracle(shared, "qwen4exp")
-    drafts = []
-
-    def note_draft(backend, program):
-        if len(program) > 1 and not any(isinstance(op, Gather) for op in program):
-            row = backend.fetch(program[-1].table.rows.take(1))()[0]
-            if row[0] >= 0:  # the first draft, which follows a committed token
-                drafts.append((int(row[1]), backend.fetch(program[-1].logits.take(1))()[0].copy()))
-
-    head = path.replace("qwen4exp-f16", "mtp-qwen4exp-f16")
-    options = EngineOptions(model=path, draft_model=head, draft="mtp", draft_max=2, **SMALL)
-    found = []
-    with closing(Engine.start(options, Intercepted(open_backend(device), note_draft))) as engine:
-        for length in (1, 2, 5, 33, len(record["mtp"]["top_ids"])):
-            drafts.clear()
-            forced = Sampling(logit_bias=((tokens[length], 1e3),))
-            complete(engine, [Job(prompt=tokens[:length], max_tokens=3, sampling=forced)])
-            assert drafts[0][0] == length
-            found.append(errors(drafts[0][1][None], record["mtp"], [length - 1]).mean())
-    print(f"qwen4exp's MTP head on {device}: mean logprob error at most {max(found):.5f}")
-    assert max(found) < 0.03
-
-
 def test_past_its_top_k_flash_next_decodes_the_bits_that_it_scores(tmp_path, device):
     """Cheap enough for the emulated GPU. The reply crosses the top-k and a page's end."""
     path, prompt = write(tmp_path / "model.gguf", "qwen4exp"), recorded("qwen4exp")["tokens"][:55]
@@ -163,6 +141,40 @@ def test_the_real_table_stays_on_disk_and_is_read_past_4_gib(tmp_path):
         table.values(rows)
 
 
+@pytest.mark.parametrize("kind", TENSOR_TYPES, ids=lambda kind: kind.name)
+def test_the_table_may_have_any_type(kind, tmp_path):
+    metadata, tensors = contents(write(tmp_path / "model.gguf", "qwen4exp"))
+    data = random_rows(kind, 272, 256, np.random.default_rng(0))
+    tensors[TABLE] = stored(TABLE, kind, (272, 256), data)
+    path = save(
+        tmp_path / "typed.gguf", metadata | {"qwen4exp.embedding_length_per_layer_input": 256}, tensors
+    )
+    table = read_ngram_table(Source(ModelFile(path)))
+    rows = table.rows([4, 9, 4, 9, 313, 2], 0, 6)
+    assert np.array_equal(table.values(rows), dequantize(data, kind)[rows].reshape(6, -1))
+
+
+def test_a_table_in_fp8_gives_the_bits_of_its_values(tmp_path, device):
+    levels = {0x00: 0, 0x01: 2**-9, 0x07: 7 * 2**-9, 0x08: 2**-6, 0x38: 1, 0x4D: 6.5, 0x7E: 448, 0xF3: -176}
+    tensors = arrays("qwen4exp") | {"per_layer_token_embd.scale": np.array([2.0**-7])}
+    codes = np.random.default_rng(0).choice(list(levels), tensors[TABLE].shape).astype(np.uint8)
+    tensors[TABLE] = np.vectorize(levels.get, [float])(codes)
+    metadata, stored_tensors = contents(plain := write(tmp_path / "plain.gguf", "qwen4exp", tensors))
+    stored_tensors[TABLE] = stored(TABLE, TensorType.F8_E4M3, codes.shape, codes)
+    narrow = save(tmp_path / "narrow.gguf", metadata, stored_tensors)
+    assert outcome(narrow, device, [5, 6, 7, 8], 3) == outcome(plain, device, [5, 6, 7, 8], 3)
+
+
+@pytest.mark.parametrize(("name", "tensor"), [("qwen4exp", "blk.1.ple_key.weight"), ("gemma4-e", TABLE)])
+def test_no_matrix_may_be_fp8(name, tensor, tmp_path):
+    metadata, tensors = contents(write(tmp_path / "model.gguf", name))
+    shape = tensors[tensor].shape
+    tensors[tensor] = stored(tensor, TensorType.F8_E4M3, shape, np.ones(shape, np.uint8))
+    with refused(f"{tensor}.*F8_E4M3") as caught:
+        check_supported(save(tmp_path / "narrow.gguf", metadata, tensors))
+    assert caught.type is Unsupported
+
+
 def test_rows_of_an_image_hash_as_the_image_token(tmp_path):
     path = write(tmp_path / "model.gguf", "qwen4exp", keys={".ple.image_token_id": 9})
     table = Model(ModelFile(path)).ngram_table
@@ -198,6 +210,9 @@ def test_a_prompt_with_an_image_has_the_same_bits_in_chunks_with_drafts(generate
         ("qwen4exp", "ple.layers", [0, 1]),
         ("qwen4exp", "ple.ngram_size", 9),
         ("lfm2", "shortconv.l_cache", 100),
+        ("lfm2", "attention.causal", False),
+        ("lfm2", "attention.sliding_window", 16),
+        ("lfm2moe", "expert_group_count", 2),
         ("lfm2moe", "expert_gating_func", 1),
     ],
 )

@@ -25,7 +25,7 @@ def trunk_error(path, name, device):
     return mean_error(outcome(path, device, record["tokens"]).prompt_logprobs, record["logprobs"])
 
 
-def head_errors(path, name, device):
+def head_errors(path, name, device, **files):
     """The mean error of the first draft's logprobs, and of the second's, made from the head's state."""
     record, logits, errors = recorded(name), [], []
 
@@ -34,7 +34,7 @@ def head_errors(path, name, device):
             logits.append(backend.fetch(program[-1].logits.take(1))()[0].astype(np.float64))
 
     options = EngineOptions(
-        model=str(path), draft="mtp", draft_max=2, context=256, parallel=1, batch_tokens=32
+        model=str(path), draft="mtp", draft_max=2, context=256, parallel=1, batch_tokens=32, **files
     )
     with closing(Engine.start(options, Intercepted(open_backend(device, 1), note_draft))) as engine:
         for case in record["drafts"]:

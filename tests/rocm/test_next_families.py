@@ -3,8 +3,8 @@
 import pytest
 
 from samebit.kernels.gpu import sparse
+from tests.architectures import test_next_heads
 from tests.architectures.test_next_families import (  # noqa: F401
-    test_flash_nexts_mtp_head_matches_its_oracle,
     test_past_its_top_k_flash_next_decodes_the_bits_that_it_scores,
 )
 from tests.engine import test_oracle
@@ -21,6 +21,10 @@ def device(rocm):
 @pytest.mark.parametrize("name", ["qwen3next", "qwen4exp", "lfm2moe"])
 def test_the_oracle_matches(shared, device, name):
     test_oracle.test_logprobs_match_transformers(shared, device, name, 0.03)
+
+
+def test_flash_nexts_head_matches_its_oracle(shared, device, tmp_path):
+    test_next_heads.test_flash_nexts_mtp_head_matches_its_oracle(shared, device, tmp_path, "apart")
 
 
 def test_rows_that_take_turns_to_choose_get_the_same_blocks(rocm, monkeypatch):

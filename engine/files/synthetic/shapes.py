@@ -136,6 +136,7 @@ SHAPES: dict[str, Shape] = {
     "tiny-lfm2": Lfm2Shape(4, (1,), 256, experts=8, expert_ffn=256, hidden=256, vocab=1024),
     "lfm2-1.2b": Lfm2Shape(16, (2, 5, 8, 10, 12, 14), 8192),
     "lfm2-8b-a1b": Lfm2Shape(24, (2, 6, 10, 14, 18, 21), 7168, experts=32, expert_ffn=1792),
+    "lfm2-24b-a2b": Lfm2Shape(40, tuple(range(2, 40, 4)), 11776, experts=64, expert_ffn=1536),
     "tiny-gemma4": Gemma4Shape(4, 2, 256, 512, 4, 2, 1, 48, vocab=1024),
     "tiny-gemma4-e": Gemma4Shape(
         6, 2, 256, 256, 4, 1, 1, 48, 2, 512, layer_input=32, head_dim=64, vocab=1024
