@@ -103,7 +103,7 @@ def read_attention(
     source: Source, layer: int | None = None, adjacent_pairs: bool = False, yarn_truncate: bool = True
 ) -> AttentionSpec:
     """From the usual keys. With a `layer`, each may be an array with a value for every layer."""
-    heads, kv_heads, dim = _read_heads(source, layer)
+    heads, kv_heads, dim = read_heads(source, layer)
     window = source.integer("attention.sliding_window", 0, least=0, layer=layer)
     rope = read_rope(source, dim, layer, adjacent_pairs, yarn_truncate)
     return AttentionSpec(heads, kv_heads, dim, rope, window)
@@ -131,7 +131,7 @@ def read_alternating(
         window = source.integer("attention.sliding_window", 0, least=0, layer=layer)
         window = window if window and slides(source, layer, period) else 0
         if window and local_base:
-            heads, kv_heads, dim = _read_heads(source, layer, sliding=True)
+            heads, kv_heads, dim = read_heads(source, layer, sliding=True)
             rope = read_local_rope(source, dim, layer, adjacent_pairs, local_base)
             specs.append(AttentionSpec(heads, kv_heads, dim, rope, window))
         else:
@@ -170,7 +170,7 @@ def last_like(spec: AttentionSpec, others: Sequence[object]) -> int | None:
     return max(fitting, default=None)
 
 
-def _read_heads(source: Source, layer: int | None, sliding: bool = False) -> tuple[int, int, int]:
+def read_heads(source: Source, layer: int | None, sliding: bool = False) -> tuple[int, int, int]:
     def length(key: str, usual: int) -> int:
         key += "_swa" if sliding and source.setting(f"{key}_swa") is not None else ""
         return source.integer(key, usual, layer=layer)

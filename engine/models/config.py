@@ -41,7 +41,7 @@ def read_config(source: Source) -> Config:
         raise source.fault(f"holds only {TABLE}: give it as --shard, and its model as -m")
     family = family_of(source)
     family.refuse(source)
-    source.large_inputs = family.large_activations
+    source.large_inputs, source.other_eps_key = family.large_activations, family.other_eps_key
     refuse_unhonoured_keys(source, family.honours)
     layers = trunk_layers(source, family)
     _refuse_missing_layers(source, family, layers)

@@ -21,7 +21,7 @@ from .source import Source
 class Branch(Protocol):
     """Adds its result to the residual x, or leaves it in the block's `out`.
 
-    AttentionSpec, DeltaNetSpec, DenseSpec and ExpertsSpec are these.
+    AttentionSpec, DeltaNetSpec, MambaSpec, DenseSpec and ExpertsSpec are these.
     """
 
     def ops(self, block: Block, x: Buffer) -> Iterator[Op]: ...
@@ -88,6 +88,7 @@ class Family:
     refuse: Callable[[Source], None] = lambda source: None  # raises for a variant, before anything is read
     read_ends: Callable[[Source], Ends] = lambda source: Ends()
     large_activations: bool = False  # past f16's range, which F16 weights on a GPU must then guard against
+    other_eps_key: str | None = None  # as in Source
     mtp: MtpSpec | None = None
     causal_drafter: bool = True  # in a DFlash drafter's sliding layers, if its file does not say
     pre_tokenizer: str | None = None  # assumed for a file that names none

@@ -33,6 +33,7 @@ class MtpHead:
         self, spec: MtpSpec, source: Source, trunk: Source, config: Config, embedding: Matrix, output: Matrix
     ) -> None:
         self._source, self._trunk, self._config = source, trunk, config
+        source.other_eps_key = trunk.other_eps_key
         self._embedding, self._output = embedding, output
         self._nextn = f"blk.{config.layers}.nextn"
         # The block has no row for position 0, which no hidden state precedes.

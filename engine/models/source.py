@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -16,6 +16,8 @@ from ...kernels.ops import ACTIVATION_BLOCK, RmsNorm
 from ...kernels.tensor_types import BLOCK_SIZES
 from ..files.model_file import TABLE, ModelFile, Tensor
 
+EPS_KEY = "attention.layer_norm_rms_epsilon"
+
 W = TypeVar("W", bound=Weight)
 
 
@@ -26,6 +28,9 @@ class Source:
         self.file = file
         self.used: set[str] = set()  # the tensors that were asked for
         self.large_inputs = False  # as in Matrix; the family says
+        self.other_eps_key: str | None = (
+            None  # where its files may have the norms' epsilon, if not in EPS_KEY
+        )
         self._weights: dict[str, Weight] = {}
 
     def fault(self, what: str) -> SamebitError:
@@ -96,7 +101,8 @@ class Source:
         return self._once(name, Vector, lambda: Vector(name, make().astype(np.float32)))
 
     def norm(self, name: str, size: int) -> RmsNorm:
-        return RmsNorm(self.vector(f"{name}.weight", size), self.number("attention.layer_norm_rms_epsilon"))
+        key = self.other_eps_key if self.other_eps_key and self.setting(EPS_KEY) is None else EPS_KEY
+        return RmsNorm(self.vector(f"{name}.weight", size), self.number(key))
 
     def matrix(
         self,
@@ -149,12 +155,34 @@ class Source:
 
         def make() -> Matrix:
             whole = self.matrix(name, rows, columns)
-            if len(part) % max(BLOCK_SIZES[whole.type][0], ACTIVATION_BLOCK):
+            if not whole_blocks(whole, len(part)):
                 raise self.unsupported(f"has {whole.name} in {whole.type.name}, whose blocks cross its parts")
             kept = slice(row_bytes(whole.type, part.start), row_bytes(whole.type, part.stop))
             return replace(whole, columns=len(part), read=lambda *run: whole.read(*run)[:, kept].copy())
 
         return self._once(f"{name}:{part.start}", Matrix, make)
+
+    def rows_as_experts(self, whole: Matrix, parts: int) -> Matrix:
+        """Equal runs of a plain matrix's rows, each as one expert's."""
+        return self._as_experts(whole, parts, replace(whole, rows=whole.rows // parts))
+
+    def columns_as_experts(self, whole: Matrix, parts: int) -> Matrix:
+        """The same for runs of its columns, which must be `whole_blocks`."""
+
+        def read(first: int, count: int) -> NDArray[np.uint8]:
+            return np.concatenate(
+                [
+                    np.hsplit(whole.read(row, run), parts)[expert]
+                    for expert, row, run in _runs_by_expert(first, count, whole.rows)
+                ]
+            )
+
+        return self._as_experts(whole, parts, replace(whole, columns=whole.columns // parts, read=read))
+
+    def _as_experts(self, whole: Matrix, parts: int, each: Matrix) -> Matrix:
+        name, scale = f"{whole.name} in {parts} parts", whole.scales
+        scales = scale and self.derived(f"scales of {name}", lambda: np.repeat(scale.values, parts))
+        return self._once(name, Matrix, lambda: replace(each, experts=parts, scales=scales))
 
     def scales(self, matrix: str, experts: int) -> Vector | None:
         name = f"{matrix}.scale"
@@ -186,14 +214,26 @@ class Source:
         return self._once(name, Matrix, make)
 
 
+def whole_blocks(matrix: Matrix, columns: int) -> bool:
+    """Whether its rows can be cut after so many columns."""
+    return columns % max(BLOCK_SIZES[matrix.type][0], ACTIVATION_BLOCK) == 0
+
+
+def _runs_by_expert(first: int, count: int, rows: int) -> Iterator[tuple[int, int, int]]:
+    """Rows that are numbered across experts of `rows` each, as (expert, first row, count)."""
+    end = first + count
+    while first < end:
+        expert, row = divmod(first, rows)
+        run = min(end - first, rows - row)
+        yield expert, row, run
+        first += run
+
+
 def _share_reader(tensor: Tensor, rows: int, share: range) -> Callable[[int, int], NDArray[np.uint8]]:
     def read(first: int, count: int) -> NDArray[np.uint8]:
-        pieces, end = [], first + count
-        while first < end:
-            expert, row = divmod(first, len(share))
-            run = min(end - first, len(share) - row)
-            pieces.append(tensor.read(expert * rows + share.start + row, run))
-            first += run
-        return np.concatenate(pieces)
+        runs = _runs_by_expert(first, count, len(share))
+        return np.concatenate(
+            [tensor.read(expert * rows + share.start + row, run) for expert, row, run in runs]
+        )
 
     return read

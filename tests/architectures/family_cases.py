@@ -112,7 +112,25 @@ def _lfm2(architecture, model_type):
     )
 
 
+def _nemotron(shared, latent=None):
+    """Six heads in two groups, and a Mamba layer on each side of attention."""
+    kinds = [RECURRENT, "moe", FULL, RECURRENT]
+    config = {"layers_block_type": kinds, "mamba_num_heads": 6, "n_groups": 2, "layer_norm_epsilon": 1e-2}
+    config |= {"n_routed_experts": 8, "num_experts_per_tok": 3, "moe_intermediate_size": 64}
+    config |= {"moe_shared_expert_intermediate_size": shared, "moe_latent_size": latent}
+    config |= {"routed_scaling_factor": 2.5, "chunk_size": 32}
+    keys = {"feed_forward_length": [0, 64, 0, 0], "attention.head_count_kv": [0, 0, 2, 0]}
+    keys |= {"attention.layer_norm_rms_epsilon": None, "attention.layer_norm_epsilon": 1e-2}
+    keys |= {"ssm.time_step_rank": 6, "ssm.group_count": 2, "ssm.inner_size": 384, "ssm.state_size": 128}
+    keys |= _experts(64) | {"expert_shared_feed_forward_length": shared, "moe_latent_size": latent}
+    keys |= {"expert_weights_scale": 2.5, "expert_weights_norm": True}
+    keys |= {"ssm.conv_kernel": 4, "rope.dimension_count": 32}
+    return case("nemotron_h_moe", "nemotron_h", len(kinds), config, keys)
+
+
 CASES = {
+    "nemotron_h_moe": _nemotron(shared=128),
+    "nemotron_h_moe-latent": _nemotron(shared=160, latent=32),
     "qwen3next": _delta_net("qwen3next", "qwen3_next", [RECURRENT, FULL]),
     "qwen4exp": _flash_next(),
     "lfm2": _lfm2("lfm2", "lfm2"),
@@ -224,7 +242,7 @@ def adjusted(case, tensors):
             return values * 512  # ffn_down's input then passes float16's range, as in trained models
         if case.architecture == "muse-glimmer" and name.endswith("o_proj.weight"):
             return values / 512  # so that its norm's own epsilon matters
-        return values * 2 if name == "norm.weight" else values
+        return values * 2 if name in ("norm.weight", "norm_f.weight") else values
 
     return {
         name: (moved(name, values) - is_centred(case, name)).astype(np.float32)

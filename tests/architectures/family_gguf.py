@@ -71,6 +71,19 @@ NAMES = {
     **{f"self_attn.{part}_proj": f"attn_{part}" for part in ("q_a", "q_b", "kv_b")},
     **{f"self_attn.{part}_layernorm": f"attn_{part}_norm" for part in ("q_a", "kv_a")},
     "self_attn.kv_a_proj_with_mqa": "attn_kv_a_mqa",
+    # Nemotron, whose every branch is a layer's "mixer".
+    "embeddings": "token_embd",
+    "norm_f": "output_norm",
+    **{f"mixer.{part}_proj": f"ssm_{part}" for part in ("in", "out")},
+    **{f"mixer.{part}": f"ssm_{part}" for part in ("conv1d", "norm")},
+    **{"mixer.A_log": "ssm_a", "mixer.D": "ssm_d", "mixer.dt_bias": "ssm_dt.bias"},
+    **{f"mixer.{part}_proj": f"attn_{part}" for part in "qkv"},
+    "mixer.o_proj": "attn_output",
+    "mixer.gate": "ffn_gate_inp",
+    "mixer.gate.e_score_correction_bias": "exp_probs_b.bias",
+    **{f"mixer.experts.{part}_proj": f"ffn_{part}_exps.weight" for part in ("up", "down")},
+    **{f"mixer.shared_experts.{part}_proj": f"ffn_{part}_shexp" for part in ("up", "down")},
+    **{"mixer.fc1_latent_proj": "ffn_latent_down", "mixer.fc2_latent_proj": "ffn_latent_up"},
     # LFM2.
     "embedding_norm": "token_embd_norm",
     "operator_norm": "attn_norm",
@@ -96,6 +109,9 @@ def converted(case, name, values):
     values, name = values + is_centred(case, name), gguf_name(name)
     if name.endswith("ssm_a"):
         values = -np.exp(values)
+    if case.architecture == "nemotron_h_moe":
+        name = name.replace(".output_norm", ".attn_norm")
+        values = values.reshape(case.config["n_groups"], -1) if "ssm_norm" in name else values
     if name.endswith("indexer.qk_proj.weight"):
         parts = np.split(values, [-case.config["indexer_head_dim"]])
         return {name.replace("qk", part): rows for part, rows in zip("qk", parts, strict=True)}

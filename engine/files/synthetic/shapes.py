@@ -1,6 +1,6 @@
 """The sizes of real models, and tiny ones for tests."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 HEAD_DIM, ROPE_DIM, GDN_DIM, CONV_KERNEL = 256, 64, 128, 4
 
@@ -112,7 +112,35 @@ class DenseShape:
     vocab: int
 
 
-Shape = ModelShape | GlmShape | DenseShape | Lfm2Shape | Gemma4Shape | GptOssShape
+@dataclass(frozen=True)
+class NemotronShape:
+    pattern: str  # a layer is M for Mamba-2, * for attention or E for experts
+    hidden: int
+    mamba_heads: int
+    experts: int
+    experts_used: int
+    expert_ffn: int  # the shared expert has twice that
+    latent: int = 0
+    mtp: bool = True
+    heads: int = 32
+    mamba_groups: int = 8
+    vocab: int = 131_072
+    tied = False
+
+    @property
+    def layers(self) -> int:
+        return len(self.pattern)
+
+
+def _nemotron_pattern(*pairs: int) -> str:
+    """Runs of Mamba and experts, with attention before the last experts of every run but the last."""
+    return "".join("ME" * (count - 1) + "M*E" for count in pairs[:-1]) + "ME" * pairs[-1]
+
+
+_NANO = NemotronShape(_nemotron_pattern(3, 3, 3, 3, 3, 4, 4), 2688, 64, 128, 6, 1856)
+_TINY_NEMOTRON = NemotronShape("ME*M*E", 384, 4, 16, 4, 96, heads=4, mamba_groups=2, vocab=1024)
+
+Shape = ModelShape | GlmShape | DenseShape | NemotronShape | Lfm2Shape | Gemma4Shape | GptOssShape
 
 SHAPES: dict[str, Shape] = {
     "tiny": ModelShape(4, 256, 512, 4, 2, 2, 6, tied=True, vocab=1024),
@@ -151,6 +179,13 @@ SHAPES: dict[str, Shape] = {
         30, 6, 2816, 2112, 16, 8, 2, 1024, experts=128, experts_used=8, expert_ffn=704
     ),
     "gemma4-31b": Gemma4Shape(60, 6, 5376, 21504, 32, 16, 4, 1024),
+    "tiny-nemotron": _TINY_NEMOTRON,
+    "tiny-nemotron-latent": replace(_TINY_NEMOTRON, latent=256),
+    "nemotron-nano": replace(_NANO, mtp=False),
+    "nemotron-lightning": _NANO,
+    "nemotron-super": NemotronShape(
+        _nemotron_pattern(4, 4, 4, 5, 5, 5, 5, 4, 4), 4096, 128, 512, 22, 2688, 1024
+    ),
     "tiny-gpt-oss": GptOssShape(4, 8, hidden=160, heads=8, kv_heads=1, window=48, vocab=1024),
     "gpt-oss-20b": GptOssShape(24, 32),
     "gpt-oss-120b": GptOssShape(36, 128),

@@ -12,7 +12,7 @@ import numpy as np
 from gguf import GGMLQuantizationType as Quant
 from numpy.typing import NDArray
 
-from .shapes import CONV_KERNEL, GDN_DIM, HEAD_DIM, GlmShape, ModelShape
+from .shapes import CONV_KERNEL, GDN_DIM, HEAD_DIM, GlmShape, ModelShape, NemotronShape
 
 EMBEDDING_STD, CONTEXT_SHARE = 8.0, 0.25  # in draftable files; a larger share lowers the acceptance
 CHUNK_BLOCKS = 4096  # quant blocks generated at a time: small enough to stay in cache
@@ -113,7 +113,7 @@ def embedding_passthrough(hidden: int) -> NDArray[Any]:
     return blocks
 
 
-def make_draftable(recipe: Recipe, shape: ModelShape | GlmShape, repeated: int = 0) -> Recipe:
+def make_draftable(recipe: Recipe, shape: ModelShape | GlmShape | NemotronShape, repeated: int = 0) -> Recipe:
     """Let the embedding and one layer's FFN dominate the residual; the MTP block repeats both."""
     block, _, kind = recipe.name.removesuffix(".weight").rpartition(".")
     if block in (f"blk.{repeated}", f"blk.{shape.layers}") and kind.startswith(("ffn_", "post_attention")):

@@ -9,7 +9,7 @@ import gguf
 
 from ....kernels.storage import replacing
 from ..writer import PendingTensor, write_gguf, write_header, write_tensor
-from . import dense, gemma4, glm, gpt_oss, lfm2, qwen_next
+from . import dense, gemma4, glm, gpt_oss, lfm2, nemotron, qwen_next
 from .shapes import (
     CONV_KERNEL,
     GDN_DIM,
@@ -23,6 +23,7 @@ from .shapes import (
     GptOssShape,
     Lfm2Shape,
     ModelShape,
+    NemotronShape,
     Qwen3NextShape,
 )
 from .weights import qwen_recipes, tensor_chunks
@@ -70,6 +71,9 @@ def _contents(
             header.add_name(title)
         case Lfm2Shape():
             header, recipes = lfm2.header(shape), lfm2.recipes(shape)
+            header.add_name(title)
+        case NemotronShape():
+            header, recipes = nemotron.header(shape), nemotron.recipes(shape, draftable)
             header.add_name(title)
         case Qwen3NextShape():
             header = _qwen_header("qwen3next", title, shape)
