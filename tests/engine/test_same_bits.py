@@ -150,6 +150,7 @@ def kinds_of_drafts(spans, logged_rows):
         ("tiny-gemma4-e", False, "ngram", "f16", "f16"),
         ("tiny-gemma4-moe", False, "ngram", "q8_0", "q8_0"),
         ("tiny-gpt-oss", False, "ngram", "q8_0", "f16"),
+        pytest.param("tiny-gemma3", False, "ngram", "q8_0", "q8_0", marks=pytest.mark.slow),
         pytest.param("tiny-gemma4", False, "ngram", "f16", "q8_0", marks=pytest.mark.slow),
         pytest.param("tiny-gemma4-e", False, "assistant", "q8_0", "f16", marks=pytest.mark.slow),
         ("tiny-glm-flash", True, "mtp", "f16", "f16"),

@@ -51,7 +51,7 @@ def test_a_header_alone_describes_the_same_model_in_little_space(tmp_path, gener
     assert hollow.path.stat().st_blocks * 512 < hollow.nbytes / 10
 
 
-@pytest.mark.parametrize("shape", ["gemma4-e2b", "gemma4-26b-a4b", "gemma4-31b", "gpt-oss-20b"])
+@pytest.mark.parametrize("shape", ["gemma3-27b", "gemma4-e2b", "gemma4-26b-a4b", "gemma4-31b", "gpt-oss-20b"])
 def test_the_header_of_a_real_shape_is_a_model_that_can_be_planned(tmp_path, shape):
     write_header_only(shape, tmp_path / "header.gguf")
     assert Model(ModelFile(tmp_path / "header.gguf")).config.layers == SHAPES[shape].layers

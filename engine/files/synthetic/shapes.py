@@ -37,6 +37,18 @@ class FlashNextShape(ModelShape):
 
 
 @dataclass(frozen=True)
+class Gemma3Shape:
+    layers: int
+    hidden: int
+    ffn: int
+    heads: int
+    kv_heads: int
+    head_dim: int
+    window: int = 1024
+    vocab: int = 262_208
+
+
+@dataclass(frozen=True)
 class Gemma4Shape:
     layers: int
     period: int  # every so many layers, one is full
@@ -140,7 +152,9 @@ def _nemotron_pattern(*pairs: int) -> str:
 _NANO = NemotronShape(_nemotron_pattern(3, 3, 3, 3, 3, 4, 4), 2688, 64, 128, 6, 1856)
 _TINY_NEMOTRON = NemotronShape("ME*M*E", 384, 4, 16, 4, 96, heads=4, mamba_groups=2, vocab=1024)
 
-Shape = ModelShape | GlmShape | DenseShape | NemotronShape | Lfm2Shape | Gemma4Shape | GptOssShape
+Shape = (
+    ModelShape | GlmShape | DenseShape | NemotronShape | Lfm2Shape | Gemma3Shape | Gemma4Shape | GptOssShape
+)
 
 SHAPES: dict[str, Shape] = {
     "tiny": ModelShape(4, 256, 512, 4, 2, 2, 6, tied=True, vocab=1024),
@@ -165,6 +179,9 @@ SHAPES: dict[str, Shape] = {
     "lfm2-1.2b": Lfm2Shape(16, (2, 5, 8, 10, 12, 14), 8192),
     "lfm2-8b-a1b": Lfm2Shape(24, (2, 6, 10, 14, 18, 21), 7168, experts=32, expert_ffn=1792),
     "lfm2-24b-a2b": Lfm2Shape(40, tuple(range(2, 40, 4)), 11776, experts=64, expert_ffn=1536),
+    "tiny-gemma3": Gemma3Shape(7, 256, 256, 4, 2, 64, window=48, vocab=1024),
+    "gemma3-4b": Gemma3Shape(34, 2560, 10240, 8, 4, 256),
+    "gemma3-27b": Gemma3Shape(62, 5376, 21504, 32, 16, 128),
     "tiny-gemma4": Gemma4Shape(4, 2, 256, 512, 4, 2, 1, 48, vocab=1024),
     "tiny-gemma4-e": Gemma4Shape(
         6, 2, 256, 256, 4, 1, 1, 48, 2, 512, layer_input=32, head_dim=64, vocab=1024

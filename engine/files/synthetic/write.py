@@ -9,7 +9,7 @@ import gguf
 
 from ....kernels.storage import replacing
 from ..writer import PendingTensor, write_gguf, write_header, write_tensor
-from . import dense, gemma4, glm, gpt_oss, lfm2, nemotron, qwen_next
+from . import dense, gemma3, gemma4, glm, gpt_oss, lfm2, nemotron, qwen_next
 from .shapes import (
     CONV_KERNEL,
     GDN_DIM,
@@ -18,6 +18,7 @@ from .shapes import (
     SHAPES,
     DenseShape,
     FlashNextShape,
+    Gemma3Shape,
     Gemma4Shape,
     GlmShape,
     GptOssShape,
@@ -57,6 +58,9 @@ def _contents(
     """Only a model with an MTP head can be made draftable."""
     title = f"synthetic-{name}"
     match shape := SHAPES[name]:
+        case Gemma3Shape():
+            header, recipes = gemma3.header(shape), gemma3.recipes(shape)
+            header.add_name(title)
         case Gemma4Shape():
             header, recipes = gemma4.header(shape), gemma4.recipes(shape)
             header.add_name(title)
