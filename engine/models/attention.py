@@ -53,7 +53,9 @@ class AttentionSpec:
         table, owner = run.table_of(self.window), block.index if self.cache_of is None else self.cache_of
         cache = run.workspace.kv_cache(owner, self.kv_heads, dim, self.window)
         stored = self._stored(block)
-        targets = block.targets("attn_qkv", {"attn_q": q} | stored)
+        # A merged tensor has rows for K and V even in a layer that stores nothing.
+        present = self._keys_and_values(block) if block.has("attn_qkv.weight") else stored
+        targets = block.targets("attn_qkv", {"attn_q": q} | present)[: 1 + len(stored)]
         if self.output_gate:
             targets += (block.target("attn_gate", run.buffer("gates", mixed.width)),)
 
@@ -87,6 +89,9 @@ class AttentionSpec:
             # Checkpoints carry these for every layer, and some converters keep them.
             block.source.used.update(block.name(f"attn_{part}.weight") for part in ("k", "k_norm", "v"))
             return {}
+        return self._keys_and_values(block)
+
+    def _keys_and_values(self, block: Block) -> dict[str, Buffer]:
         has_values = not self.values_from_keys or block.has("attn_v.weight") or block.has("attn_qkv.weight")
         width = self.kv_heads * self.head_dim
         return {f"attn_{part}": block.run.buffer(part, width) for part in ("kv" if has_values else "k")}

@@ -116,10 +116,14 @@ def test_gemma_experts_may_have_separate_gate_and_up_tensors(tmp_path):
     assert error_of("gemma4-moe", tmp_path, "reference", tensors) < LIMIT
 
 
-def test_keys_and_values_left_in_sharing_layers_are_ignored(tmp_path):
+@pytest.mark.parametrize("merged", [False, True])
+def test_keys_and_values_left_in_sharing_layers_are_ignored(tmp_path, merged):
     tensors = arrays("gemma4-e")
     for part in ("k", "k_norm", "v"):
         tensors[f"blk.4.attn_{part}.weight"] = tensors[f"blk.0.attn_{part}.weight"]
+    for layer in (0, 4) if merged else ():
+        parts = [tensors.pop(f"blk.{layer}.attn_{part}.weight") for part in "qkv"]
+        tensors[f"blk.{layer}.attn_qkv.weight"] = np.concatenate(parts)
     assert error_of("gemma4-e", tmp_path, "reference", tensors) < LIMIT
 
 
@@ -152,6 +156,7 @@ def test_suppressed_tokens_are_never_chosen(tmp_path, device):
         ("gemma4-e", "embedding_length_per_layer_input", 0),
         ("gemma4-moe", "expert_gating_func", 2),
         ("gpt-oss", "swiglu_clamp_exp", 10.0),
+        ("gpt-oss", "rope.freq_base_swa", 1e4),
         ("glm4moe", "expert_group_count", 4),
         ("glm4moe", "expert_weights_norm", False),
         *(("deepseek2", "expert_gating_func", value) for value in (None, 1)),
