@@ -136,6 +136,31 @@ def _experts(
     return judge(backend, subject, SCHEDULES, 2 * product_tolerance(kinds))
 
 
+def _experts_beside(backend: Backend) -> CheckResult:
+    """Gemma 4's layer, in which a dense network and experts read one sum, each through its own norm."""
+    make, width, inner, count = Operands(), 288, 96, 5
+    x, y, dense, mix = (make.activations(ROWS, width) for _ in range(4))
+    middle, scores = make.activations(ROWS, inner), make.activations(ROWS, count)
+    dense_norm, experts_norm = make.norm(width), make.norm(width)
+    shapes = (inner, width), (inner, width), (width, inner)
+    gate, up, down = (make.matrix(T.Q8_0, *shape) for shape in shapes)
+    banks = [make.matrix(T.Q8_0, *shape, count) for shape in shapes]
+    routed = ops.SwiGlu(banks[0], banks[1], banks[2])
+
+    def program(table: StepTable) -> Program:
+        live, n = table.live_rows, table.rows.rows
+        return [
+            ops.AddRows(live, x.take(n), y.take(n), None, x.take(n)),
+            ops.GatedProject(live, x.take(n), dense_norm, gate, up, middle.take(n), "gelu"),
+            ops.Project(live, middle.take(n), None, (ops.Target(down, dense.take(n)),)),
+            ops.Experts(live, x.take(n), experts_norm, scores.take(n), 2, routed, None, mix.take(n), "gelu"),
+        ]
+
+    inputs = {buffer: normal_rows(make.rng, buffer.width, LENGTHS) for buffer in (x, y, scores)}
+    subject = Subject(program, inputs, [dense, mix], LENGTHS)
+    return judge(backend, subject, SCHEDULES, 2 * product_tolerance([T.Q8_0]))
+
+
 def checks() -> Iterator[Check]:
     yield Check("add-rows-2816", partial(_add_rows, 2816, 2816, False))
     yield Check("add-rows-2816+pair", partial(_add_rows, 2816, 2816, True))
@@ -158,6 +183,7 @@ def checks() -> Iterator[Check]:
     for kind in (T.Q8_0, T.F16):
         large = partial(_experts, [kind] * 3, activation="gelu", gain=LARGE_GAIN)
         yield Check(f"experts-288-gelu-large-{kind.name}", large)
+    yield Check("experts-288-beside-Q8_0", _experts_beside)
     yield Check("experts-288-sigmoid-Q8_0", partial(_experts, [T.Q8_0] * 3, gating="sigmoid"))
     squared = partial(_experts, activation="relu", gating="sigmoid", shared_parts=2)
     yield Check("experts-288-relu-Q5_0-Q8_0", partial(squared, [T.Q5_0, T.Q5_0, T.Q8_0]))

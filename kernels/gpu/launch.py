@@ -16,6 +16,7 @@ _Shape = TypeVar("_Shape")
 # Each stands for one allocation of the backend's, which all programs share.
 SCRATCH = Region("scratch", 0)
 OPERANDS = Region("even operands", 0), Region("odd operands", 0)
+HELD_OPERAND = Region("held operand", 0)
 
 
 @dataclass(frozen=True)
@@ -113,6 +114,7 @@ class Lowering:
     handoffs: dict[Hashable, Any] = field(default_factory=dict)  # what an op leaves for later ones
     scratch: Area = field(default_factory=lambda: Area(SCRATCH))  # the next op overwrites it
     operands: deque[Area] = field(default_factory=lambda: deque(map(Area, OPERANDS)))
+    held_operand: Area = field(default_factory=lambda: Area(HELD_OPERAND))  # outlasts the two above
 
     def begin(self, index: int) -> None:
         self.index = index
@@ -142,6 +144,6 @@ def scratch_sizes(lowerings: Sequence[Lowering]) -> dict[Region, int]:
     """The allocations that let any of these run."""
     sizes: dict[Region, int] = {}
     for lowering in lowerings:
-        for area in (lowering.scratch, *lowering.operands):
+        for area in (lowering.scratch, *lowering.operands, lowering.held_operand):
             sizes[area.region] = max(sizes.get(area.region, 0), area.peak_bytes)
     return sizes

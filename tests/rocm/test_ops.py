@@ -78,6 +78,7 @@ SLOW_BY_HIPRTC = [
     ("experts-288-clamped-MXFP4", "experts-288-clamped-F16", "experts-288-clamped-scaled-Q8_0-F32"),
     ("experts-scaled-NVFP4",),
     ("experts-288-relu-Q5_0-Q8_0", "experts-288-relu-large-F16", "experts-288-relu-scaled-Q8_0"),
+    ("experts-288-beside-Q8_0",),
     ("experts-288-gelu-large-F16", "experts-288-sigmoid-Q8_0"),
 ]
 BY_CLANG = [

@@ -29,8 +29,8 @@ struct Run {
   }
 };
 
-// A workgroup has one run of one row, which stays in registers. The result can also be left as an operand.
-BOUNDED_KERNEL(ROW_THREADS, 1) add_rows(const AddRows op, const Operand operand) {
+// A workgroup has one run of one row, which stays in registers. The result can also be left as operands.
+BOUNDED_KERNEL(ROW_THREADS, 1) add_rows(const AddRows op, const Operand operand, const Operand second) {
   const int row = blockIdx.x, first = blockIdx.y * op.run, length = op.run;
   const Run weights(op.norm.weight, length);
   await_inputs();
@@ -52,6 +52,7 @@ BOUNDED_KERNEL(ROW_THREADS, 1) add_rows(const AddRows op, const Operand operand)
     UNROLL for (int i = 0; i < 4; i++) y.fours[four].at[i] *= op.scale;
     if (wanted) *(Floats4*)(op.out[row] + column) = y.fours[four];
     if (operand.blocks) store_operand(operand, row, column, y.fours[four], wanted);
+    if (second.blocks) store_operand(second, row, column, y.fours[four], wanted);
   }
 }
 

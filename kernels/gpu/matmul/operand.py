@@ -73,6 +73,22 @@ def operand_for_next(lowering: Lowering, out: Buffer) -> Operand:
     return NO_OPERAND
 
 
+def operand_for_experts_beside(lowering: Lowering, out: Buffer) -> Operand:
+    """To follow `operand_for_next`: one more, for experts that read `out` after a dense network has."""
+    for index in range(lowering.index + 1, len(lowering.program)):
+        op = lowering.program[index]
+        if isinstance(op, Experts) and op.x == out and _needs_operand(op):
+            if ("operand", index) in lowering.handoffs:
+                break
+            lowering.held_operand.release()
+            operand = new_operand(lowering.held_operand, out.rows, out.width, op.norm)
+            lowering.handoffs["operand", index] = operand
+            return operand
+        if not _is_product_apart_from(op, out):
+            break
+    return NO_OPERAND
+
+
 def handed_operand(lowering: Lowering) -> Operand | None:
     """What an earlier op stored for the op in hand."""
     operand: Operand | None = lowering.handoffs.pop(("operand", lowering.index), None)
@@ -81,6 +97,10 @@ def handed_operand(lowering: Lowering) -> Operand | None:
 
 def _passes_through(op: Op, out: Buffer) -> bool:
     """Whether the op, such as a router, needs no operand of its own and leaves `out` as it was."""
-    if not isinstance(op, Project) or _needs_operand(op):
-        return False
-    return all(target.out.region is not out.region for target in op.targets)
+    return not _needs_operand(op) and isinstance(op, Project) and _is_product_apart_from(op, out)
+
+
+def _is_product_apart_from(op: Op, out: Buffer) -> bool:
+    if isinstance(op, GatedProject):
+        return op.out.region is not out.region
+    return isinstance(op, Project) and all(target.out.region is not out.region for target in op.targets)
