@@ -10,6 +10,9 @@ from ...engine.options import DraftMethod
 from ...kernels.errors import SamebitError
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+REPEATS = 3
+LONG_PROMPT = 8000  # from here on, a case runs once a launch
+DRAFTED_PROMPTS = 8  # acceptance swings between 45% and 88% from one prompt to the next
 
 Figure = Literal["decode", "prefill", "total", "schema", "follow_up_ms", "start_ms", "agents_ms"]
 _SIZES = re.compile(
@@ -47,6 +50,13 @@ class Case:
         if self.is_agents:  # text is cut to length by its characters, so it may run over
             margin += longest // 16
         return longest + self.output + margin
+
+    def repeats(self, launches: int, asked: int | None) -> int:
+        """Its runs in each launch. Every run has new prompts."""
+        usual = 1 if self.is_agents or self.prompt >= LONG_PROMPT else asked or REPEATS
+        if asked is None and self.draft != "none" and self.figure in ("decode", "total", "schema"):
+            return max(usual, -(-DRAFTED_PROMPTS // (launches * self.clients)))
+        return usual
 
 
 @dataclass(frozen=True)
@@ -114,7 +124,9 @@ _GPU_TABLE = (
     Case("mtp-long", "decode", 1, 26644, 256, "mtp"),
     Case("clients-8", "total", 8, 128, 256, "auto"),
     Case("clients-32", "total", 32, 128, 256, "auto"),
+    Case("clients-long", "total", 8, 8192, 256, "auto"),
     Case("prefill", "prefill", 1, 4096, 16, "auto"),
+    Case("prefill-long", "prefill", 1, 32768, 16),
 )
 PRESETS = {
     "gpu": Preset(

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ...engine.options import DraftMethod
 from ...kernels.errors import SamebitError
-from .cases import Case
+from .cases import LONG_PROMPT, Case
 from .conversations import TEMPLATE
 
 OURS, AGAIN, PRECISE, PEER = "samebit", "samebit again", "samebit --precise", "llama.cpp"
@@ -80,16 +80,23 @@ class Sides:
     def _peer(self, model: Path, cases: list[Case], has_mtp: bool) -> list[ServerLaunch]:
         """Where we may draft, the peer runs with MTP both on and off, and its better figure counts.
 
-        It divides its context among its slots, so cases with several clients get a launch of their own.
-        So do the cases that need its cache, and those that need the agents' template.
+        It divides its context among its slots, so cases with several clients get a launch of their own,
+        and another if their prompts are long. So do the cases that need its cache, and those that need the
+        agents' template.
         """
-        groups: dict[tuple[DraftMethod, bool, bool, bool], list[Case]] = defaultdict(list)
+        groups: dict[tuple[DraftMethod, bool, bool, bool, bool], list[Case]] = defaultdict(list)
         for case in cases:
-            needs = case.clients > 1, case.figure == "follow_up_ms", case.is_agents
+            several = case.clients > 1
+            needs = (
+                several,
+                several and case.prompt >= LONG_PROMPT,
+                case.figure == "follow_up_ms",
+                case.is_agents,
+            )
             for draft in self._peer_drafts(case, has_mtp):
                 groups[draft, *needs].append(case)
         launches = []
-        for (draft, _, follow_up, agents), group in groups.items():
+        for (draft, _, _, follow_up, agents), group in groups.items():
             slots, context = max(case.clients for case in group), max(case.context for case in group)
             command = (
                 *(str(self.peer), "-m", str(model), "-np", str(slots), "-c", str(slots * context)),

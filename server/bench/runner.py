@@ -18,7 +18,6 @@ from .results import ModelResults, Run, summarise
 log = logging.getLogger(__name__)
 
 WARM_UP = Case("warm-up", "decode", 1, 32, 8)
-LONG_PROMPT = 8000  # from here on, a case runs once a launch
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,7 @@ class BenchRunner:
     cases: list[Case]
     sides: Sides
     launches: int
-    repeats: int
+    repeats: int | None
     free_device_bytes: Callable[[], int]
     found: ModelResults
     save: Callable[[], None]  # called whenever `found` has grown
@@ -68,7 +67,7 @@ class BenchRunner:
                         run.samples[case.name] = [{"start_ms": run.start_ms}]
                     else:
                         trial = self._trial(server, case, turn)
-                        repeats = 1 if case.is_agents or case.prompt >= LONG_PROMPT else self.repeats
+                        repeats = case.repeats(self.launches, self.repeats)
                         run.samples[case.name] = [trial.run() for _ in range(repeats)]
                     figures = medians(run.samples[case.name])
                     log.info("  %s: %s", case.name, ", ".join(f"{k} {v:,.2f}" for k, v in figures.items()))

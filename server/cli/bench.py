@@ -66,7 +66,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
     how = parser.add_argument_group("method and output").add_argument
     how("--launches", type=positive, default=3, metavar="N", help="launches of each server (default: 3)")
-    how("--repeats", type=positive, default=3, metavar="N", help="runs of a case in a launch (default: 3)")
+    how("--repeats", type=positive, metavar="N", help="runs of a case in a launch (default: by the case)")
     how("--models-dir", type=Path, metavar="FOLDER", help="keep generated models here, and reuse them")
     how("--json", type=Path, metavar="FILE", help="write every sample here, after each case")
 

@@ -120,7 +120,7 @@ def test_cases_are_chosen_by_name_or_size():
         "prefill",
         "start",
     ]
-    assert len(GPU.select("mine.gguf", ["table"])) == 7
+    assert len(GPU.select("mine.gguf", ["table"])) == 9
     assert GPU.named("4x9x30:ngram") == Case("4x9x30:ngram", "total", 4, 9, 30, "ngram")
     assert [GPU.named(name).figure for name in ("1x16x16", "1x512x4", "4x512x4")] == [
         "decode",
@@ -135,12 +135,31 @@ def test_cases_are_chosen_by_name_or_size():
             GPU.named(name)
 
 
+@pytest.mark.parametrize(
+    ("name", "launches", "asked", "repeats"),
+    [
+        ("decode", 1, None, 3),
+        ("prefill", 1, None, 3),
+        ("prefill-long", 1, None, 1),
+        ("agents-1", 1, None, 1),
+        ("mtp", 1, None, 8),
+        ("mtp", 3, None, 3),
+        ("mtp", 1, 2, 2),
+        ("mtp-long", 3, None, 3),
+        ("mtp-long", 1, 5, 1),
+        ("clients-long", 1, None, 1),
+    ],
+)
+def test_a_case_that_drafts_sees_eight_prompts_unless_told_otherwise(name, launches, asked, repeats):
+    assert GPU.named(name).repeats(launches, asked) == repeats
+
+
 def test_sides_take_turns_in_few_launches():
     sides = Sides("cuda", peer=Path("llama-server"), noise=True)
     cases = [case for case in GPU.select("4b", ["all"]) if not case.is_agents]
     first, second = (sides.launches(Path("m.gguf"), cases, True, turn) for turn in (0, 1))
-    assert [launch.side for launch in first if launch.draft == "none"] == [OURS, PEER, PEER, PEER, AGAIN]
-    assert [launch.side for launch in second if launch.draft == "none"] == [PEER, PEER, PEER, AGAIN, OURS]
+    assert [launch.side for launch in first if launch.draft == "none"] == [OURS, *[PEER] * 4, AGAIN]
+    assert [launch.side for launch in second if launch.draft == "none"] == [*[PEER] * 4, AGAIN, OURS]
     ours = [launch for launch in first if launch.side == OURS]
     assert [launch.draft for launch in ours] == ["none", "mtp", "auto"]
     assert sorted(case.name for launch in ours for case in launch.cases) == sorted(
