@@ -17,10 +17,13 @@ import msgspec
 from ..kernels.backend import Backend
 from ..kernels.errors import SamebitError
 from .core import Engine
+from .encoders.engine import EncoderEngine
 from .files.model_file import ModelFile
 from .options import EngineOptions
 from .protocol import FRAME_HEADER, Demand, Failed, Grant, Progress, Report, Step, command_decoder, frame
 from .startup.collector import hold_back_collector, settle_collector
+from .startup.opening import open_file
+from .verify.encoder import check_encoder_at_start
 from .verify.startup import check_at_start
 
 PR_SET_PDEATHSIG = 1
@@ -73,7 +76,7 @@ class Channel:
             self._received += data
 
 
-def serve(engine: Engine, channel: Channel) -> None:
+def serve(engine: Engine | EncoderEngine, channel: Channel) -> None:
     """On a GPU a step's report waits until the next step is under way, so that the device never does."""
     overlap = engine.backend.kind in ("rocm", "cuda")
     unsent: list[Step] = []
@@ -115,8 +118,13 @@ def run_engine(
             options = msgspec.msgpack.decode(channel.receive(wait=True) or b"", type=EngineOptions)
             ask = channel.ask_for_pool if options.shares_device else None
             backend = open_backend(options)
-            with closing(Engine.start(options, backend, channel.progress, ask, file)) as engine:
-                self_check = check_at_start(engine, channel.progress)
+            file = file or open_file(options)
+            start = EncoderEngine.start if file.is_encoder else Engine.start
+            with closing(start(options, backend, channel.progress, ask, file)) as engine:
+                if isinstance(engine, EncoderEngine):
+                    self_check = check_encoder_at_start(engine)
+                else:
+                    self_check = check_at_start(engine, channel.progress)
                 settle_collector()
                 channel.send(msgspec.structs.replace(engine.ready, self_check=self_check))
                 serve(engine, channel)

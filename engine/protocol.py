@@ -98,6 +98,8 @@ class Job(Struct, frozen=True, kw_only=True):
     top_logprobs: int = 0
     prompt_logprobs: bool = False
     pooling: Literal["last", "mean", "first"] | None = None  # report the pooled hidden state
+    classify: bool = False  # for an encoder: report its classifier's logits for that state instead
+    second_segment: int = 0  # for an encoder: where a pair's second text starts, if it is marked as such
     constraint: ConstraintSpec | None = None
     thought: ThoughtSpec | None = None
     use_cache: bool = True
@@ -221,8 +223,11 @@ class Step(Struct, tag=True):
     disk: DiskTraffic | None = None
 
 
+PlanRole = Literal["step", "draft", "sample", "catch-up"]
+
+
 class PlanShape(Struct, frozen=True):
-    role: Literal["step", "draft", "sample", "catch-up"]
+    role: PlanRole
     tokens: tuple[int, int]  # the least and the most token rows that it serves
     bucket: int
     logit_rows: int

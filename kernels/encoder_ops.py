@@ -23,7 +23,8 @@ ENCODER_CONSTANTS = {"BLOCK_ROWS": BLOCK_ROWS, "MAX_ENCODER_HEAD_DIM": MAX_ENCOD
 # Up to BLOCK_ROWS rows of one run. Blocks are cut from the run's start, so its place changes no bit.
 RUN_BLOCK = np.dtype([("first_row", "i4"), ("rows", "i4"), ("run_first_block", "i4"), ("run_rows", "i4")])
 TABLE_TAPS = np.dtype([("entries", "i4", TAPS), ("weights", "f4", TAPS)])
-ENCODER_RECORDS = {"RunBlock": RUN_BLOCK, "TableTaps": TABLE_TAPS}
+ROW_SPAN = np.dtype([("first_row", "i4"), ("rows", "i4")])
+ENCODER_RECORDS = {"RunBlock": RUN_BLOCK, "TableTaps": TABLE_TAPS, "RowSpan": ROW_SPAN}
 
 Integers = Annotated[Buffer, Pointer("const int")]
 
@@ -113,6 +114,16 @@ class PoolRows:
 
 
 @dataclass(frozen=True)
+class AverageRows:
+    """out[i] = the mean of the rows of x in the i-th span, added in order. `live` counts out's rows."""
+
+    live: Integers
+    spans: Annotated[Buffer, Pointer("const RowSpan")]
+    x: Buffer
+    out: Buffer
+
+
+@dataclass(frozen=True)
 class AttendWithin:
     """Attention of rope(q) over rope(k) and v, where a row sees all the rows of its own run and no other.
 
@@ -146,4 +157,4 @@ class AttendWithin:
         return self.blocks.rows
 
 
-EncoderOp = ReadPatches | AddFromTable | LayerNorm | Gelu | Clamp | PoolRows | AttendWithin
+EncoderOp = ReadPatches | AddFromTable | LayerNorm | Gelu | Clamp | PoolRows | AverageRows | AttendWithin

@@ -11,7 +11,8 @@ from pathlib import Path, PurePosixPath
 from ...kernels.errors import SamebitError
 from .choice import OfferedModel, candidates, choose, drafters, projectors
 from .importer import layout
-from .locate import IMPORTED_QUANT, declares_companion, is_assistant, names_in, wants_import
+from .importer.bert.config import imported_type
+from .locate import declares_companion, is_assistant, names_in, wants_import
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ def _downloads_of(repository: str) -> Iterator[LocalModel]:
     for snapshot in snapshots(repository):
         names = names_in(snapshot)
         if _holds_safetensors(snapshot, names):
-            yield _safetensors(repository, snapshot, f"{repository}:{IMPORTED_QUANT}")
+            yield _safetensors(repository, snapshot, f"{repository}:{imported_type(snapshot).name}")
         beside = dict.fromkeys(names, snapshot) | beside
         for model in _models(snapshot, names):
             if set(model.files) <= set(names):

@@ -11,13 +11,14 @@ from ...kernels.errors import SamebitError
 from .choice import PREFERRED, OfferedModel, candidates, choose, drafters, menu
 from .header import BadHeader, read_general
 from .importer import layout
-from .importer.cache import imported
+from .importer.bert.config import imported_type, is_encoder, may_lack_pooling, read_bert_config
+from .importer.cache import imported, imported_copy
 from .importer.config import read_config
 from .model_file import shard_names
 
 log = logging.getLogger(__name__)
 
-IMPORTED_QUANT = "Q8_0"
+IMPORTED_QUANTS = ("Q8_0", "F16")
 FOLDER_DEPTH = 3
 ASSISTANT = "gemma4-assistant"
 # What the header of a file that only accompanies a model has as its general.type or general.architecture.
@@ -76,9 +77,9 @@ def names_in(folder: Path) -> list[str]:
     return [path.relative_to(folder).as_posix() for path in paths if path.is_file()]
 
 
-def wants_import(names: list[str], quant: str | None, head: bool) -> bool:
-    """Safetensors are imported only where there is no GGUF file to take."""
-    suits = quant is None or quant.upper() == IMPORTED_QUANT
+def wants_import(names: list[str], quant: str | None, head: bool, folder: Path | None = None) -> bool:
+    """Safetensors are imported only where there is no GGUF file to take. Their `folder` says as what."""
+    suits = quant is None or quant.upper() in ([imported_type(folder).name] if folder else IMPORTED_QUANTS)
     return suits and not head and not candidates(names) and layout.has_weights(names)
 
 
@@ -121,10 +122,15 @@ def _from_folder(folder: Path, quant: str | None, head: bool) -> Path:
     else:
         companions = [model for model in candidates(names) if declares_companion(folder / model.files[0])]
         names = sorted(set(names).difference(*(model.files for model in companions)))
-        if wants_import(names, quant, head):
+        if wants_import(names, quant, head, folder):
             return imported(folder, folder.name)
         offered = candidates(names)
     return folder / _pick(offered, quant, head, str(folder)).files[0]
+
+
+def check_config(folder: Path) -> None:
+    """Refuses safetensors that cannot be imported, without reading their weights."""
+    read_bert_config(folder) if is_encoder(folder) else read_config(folder)
 
 
 def from_hub(repository: str, quant: str | None, head: bool) -> Path:
@@ -133,10 +139,13 @@ def from_hub(repository: str, quant: str | None, head: bool) -> Path:
 
     short_name, on_offer = repository.partition("/")[2], drafters if head else candidates
     downloaded: dict[str, Path] = {}  # the files of whole GGUF models, and the snapshot that has each
+    partial = None  # an encoder that will do, unless the Hub has its pooling
     for snapshot in snapshots(repository):
         names = names_in(snapshot)
-        if wants_import(names, quant, head) and layout.is_complete(snapshot):
-            return imported(snapshot, short_name)
+        if wants_import(names, quant, head, snapshot) and layout.is_complete(snapshot):
+            if not may_lack_pooling(snapshot) or imported_copy(snapshot):
+                return imported(snapshot, short_name)
+            partial = partial or snapshot
         for model in on_offer(names):
             if set(model.files) <= set(names) and model.files[0] not in downloaded:
                 downloaded |= dict.fromkeys(model.files, snapshot)
@@ -153,17 +162,22 @@ def from_hub(repository: str, quant: str | None, head: bool) -> Path:
     try:
         listing = Listing.fetch(repository)
     except SamebitError as error:
+        if partial:
+            return imported(partial, short_name)
         if not downloaded:
             raise
         try:
             return from_downloads()
         except SamebitError as absence:
             raise SamebitError(f"{error}; {absence}") from error
+    if partial and layout.MODULES not in listing.names:
+        return imported(partial, short_name)
     if wants_import(listing.names, quant, head):
         # The weights come last, so that a folder which has them is complete.
         folder = listing.download(name for name in layout.DESCRIPTIONS if name in listing.names)
-        read_config(folder)  # refuse an unsupported model before its weights are fetched
-        return imported(listing.download(layout.weight_files(folder)), short_name)
+        check_config(folder)  # refuse an unsupported model before its weights are fetched
+        if wants_import(listing.names, quant, head, folder):
+            return imported(listing.download(layout.weight_files(folder)), short_name)
     model = _pick(on_offer(listing.names), quant, head, repository)
     if model.files[0] in downloaded:
         return downloaded[model.files[0]] / model.files[0]

@@ -25,6 +25,8 @@ from .zeros import find_unwritten
 SHARD_NAME = re.compile(r"(?P<stem>.*)-(?P<number>\d{5})-of-(?P<count>\d{5})(?P<suffix>\.gguf)", re.I)
 TABLE = "per_layer_token_embd.weight"  # so large that llama.cpp's converter can give it a file of its own
 
+ENCODER_ARCHITECTURES = ("bert", "nomic-bert")
+
 
 class Shard:
     """One open file. Weights are read, never mapped, so they do not count twice as resident memory."""
@@ -143,6 +145,11 @@ class ModelFile:
                 if earlier and not (shard.is_table and shard in added and earlier.shard in own):
                     raise SamebitError(f"{shard.path} repeats the tensor {quoted(entry.name)}")
                 self.tensors[entry.name] = _tensor(shard, entry)
+
+    @property
+    def is_encoder(self) -> bool:
+        """It embeds or ranks, and generates nothing."""
+        return self.architecture in ENCODER_ARCHITECTURES
 
     @property
     def nbytes(self) -> int:

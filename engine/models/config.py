@@ -39,6 +39,8 @@ def read_config(source: Source) -> Config:
         raise source.unsupported("is Gemma 4's assistant: give it as --model-draft, and its model as -m")
     if list(source.file.tensors) == [TABLE]:
         raise source.fault(f"holds only {TABLE}: give it as --shard, and its model as -m")
+    if source.file.is_encoder:
+        raise source.fault("is an encoder, which only embeds or ranks: this needs a model that generates")
     family = family_of(source)
     family.refuse(source)
     source.large_inputs, source.other_eps_key = family.large_activations, family.other_eps_key

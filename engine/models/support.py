@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
+from ..encoders.bert import Bert
 from ..files.model_file import ModelFile
 from ..text.tokenizer import Tokenizer
+from .config import read_config
 from .model import Model
+from .source import Source
 
 
 def check_supported(path: str | Path, extra_shards: Sequence[Path] = ()) -> None:
@@ -16,5 +19,10 @@ def check_supported(path: str | Path, extra_shards: Sequence[Path] = ()) -> None
     It reads the headers and small tensors such as norms, and of the others a few kilobytes.
     """
     file = ModelFile(path, refuse_zeros=True, extra=extra_shards)
-    Model(file)
+    Bert(file) if file.is_encoder else Model(file)
     Tokenizer(file)
+
+
+def check_settings(file: ModelFile) -> None:
+    """The commonest refusals, quickly."""
+    Bert(file) if file.is_encoder else read_config(Source(file))

@@ -55,7 +55,7 @@ def load(
 ) -> Loaded:
     vision, wanted, footprint, blind_because = _choose_vision(model, options, backend, shared=bool(ask))
     if ask:
-        runtime = _runtime_bytes(backend)
+        runtime = runtime_bytes(backend)
         limits = fit_shared(wanted, options, footprint, backend.memory(), backend.kind, runtime, ask)
     else:
         limits = fit(wanted, options, footprint, backend.memory())
@@ -75,7 +75,7 @@ def load(
         **cache.memory(),
         "activations": _activation_bytes(pools, ops),
         "scratch": backend.scratch_bytes(every_program),
-        "runtime": _runtime_bytes(backend),
+        "runtime": runtime_bytes(backend),
     }
     if vision:
         memory["tower"] = tower_weights + _activation_bytes(pools, tower_ops)
@@ -84,7 +84,7 @@ def load(
         log.warning("no state checkpoint fits, so the prefix cache is off; a lower -c makes room")
 
     backend.allocate(regions_of(ops + tower_ops))
-    _load_weights(ops + tower_ops, backend, report)
+    load_weights(ops + tower_ops, backend, report)
     report(Progress("compiling", 0, 1))
     compiled = backend.compile(every_program)
     plans = dict(zip(by_key, compiled, strict=False))
@@ -131,7 +131,7 @@ def _choose_vision(
     return vision, *seeing, ""
 
 
-def _load_weights(ops: Program, backend: Backend, report: Callable[[Progress], None]) -> None:
+def load_weights(ops: Program, backend: Backend, report: Callable[[Progress], None]) -> None:
     weights = weights_of(ops)
     done, total = 0, sum(weight.nbytes for weight in weights if isinstance(weight, Matrix))
 
@@ -167,7 +167,7 @@ def footprint_of(programs: Programs, backend: Backend, others: Iterable[Program]
     )
 
 
-def _runtime_bytes(backend: Backend) -> int:
+def runtime_bytes(backend: Backend) -> int:
     """What the process itself takes of the device's memory. The free figure already leaves it out."""
     if backend.kind == "cpu":
         return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE

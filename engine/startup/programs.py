@@ -6,6 +6,8 @@ from ...kernels import ops
 from ...kernels.backend import Program
 from ..cache.pool import Pools
 from ..drafters.choice import choose_drafter
+from ..encoders.bert import Bert
+from ..encoders.layout import EncoderLayout
 from ..models.delta_net import DeltaNetSpec
 from ..models.images import ImageSpec
 from ..models.mamba import MambaSpec
@@ -14,7 +16,7 @@ from ..options import EngineOptions
 from ..step.buffers import PlanKey, StepBuffers
 from ..step.limits import Limits, buckets_to
 from .limits import wanted_limits
-from .opening import open_model
+from .opening import open_file, open_model
 
 
 class Programs:
@@ -71,6 +73,8 @@ class Programs:
 
 def programs_for(options: EngineOptions, device_kind: str) -> list[Program]:
     """The programs that such a device would run, given ample memory. It needs no device or weights."""
-    model = open_model(options, refuse_zeros=False)
+    if (file := open_file(options, refuse_zeros=False)).is_encoder:
+        return [*EncoderLayout(Bert(file), options, device_kind).programs]
+    model = open_model(options, refuse_zeros=False, file=file)
     programs = Programs(model, options, wanted_limits(model, options, device_kind), Pools.measuring())
     return list(map(programs.program, programs.plan_keys()))

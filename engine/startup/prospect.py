@@ -8,8 +8,11 @@ from pathlib import Path
 from ...kernels.backend import Backend
 from ...kernels.errors import SamebitError
 from ..cache.pool import Pools
+from ..encoders.bert import Bert
+from ..encoders.layout import EncoderLayout, refuse_too_large
 from ..files.importer import layout
-from ..files.importer.config import read_config
+from ..files.locate import check_config
+from ..files.model_file import ModelFile
 from ..options import EngineOptions
 from ..text.tokenizer import Tokenizer
 from .limits import wanted_limits
@@ -25,8 +28,14 @@ def context_that_fits(path: Path, backend: Backend, device_memory: int | None) -
     """With the default flags, in all of the device's memory. Raises SamebitError if the model cannot run."""
     memory = backend.memory()
     options = EngineOptions(model=str(path), device_memory=device_memory or memory.total)
-    model = open_model(options)
-    Tokenizer(model.file)
+    file = ModelFile(path, refuse_zeros=True)
+    if file.is_encoder:
+        encoder = EncoderLayout(Bert(file), options, backend.kind)
+        Tokenizer(file)
+        refuse_too_large(encoder.memory(backend), device_memory or memory.total)
+        return encoder.context
+    model = open_model(options, file=file)
+    Tokenizer(file)
     wanted = wanted_limits(model, options, backend.kind)
     footprint = footprint_of(Programs(model, options, wanted, Pools.measuring()), backend)
     return fit(replace(wanted, stateful=footprint.state > 0), options, footprint, memory).context
@@ -34,7 +43,7 @@ def context_that_fits(path: Path, backend: Backend, device_memory: int | None) -
 
 def check_importable(folder: Path, backend: Backend, device_memory: int | None) -> None:
     """For safetensors that are not yet imported, only the configuration and the size can be judged."""
-    read_config(folder)
+    check_config(folder)
     weights = round(Q8_0_SHARE * sum((folder / name).stat().st_size for name in layout.weight_files(folder)))
     if weights > (available := device_memory or backend.memory().total):
         raise SamebitError(

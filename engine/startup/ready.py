@@ -6,7 +6,7 @@ from collections import Counter
 
 from ...kernels.backend import Backend, Plan
 from ...kernels.table import BUCKETS
-from ..protocol import PlanShape, Ready, Sight
+from ..protocol import PlanRole, PlanShape, Ready, Sight
 from ..step.buffers import PlanKey
 from .loading import Loaded
 
@@ -36,9 +36,14 @@ def _shape(key: PlanKey, plan: Plan, step_rows: int) -> PlanShape:
     least = max((smaller for smaller in BUCKETS if smaller < bucket), default=0) + 1
     if key.role == "catch-up":
         least = 1
+    return plan_shape(key.role, (least, min(bucket, step_rows)), bucket, key.logit_rows, plan)
+
+
+def plan_shape(
+    role: PlanRole, tokens: tuple[int, int], bucket: int, logit_rows: int, plan: Plan
+) -> PlanShape:
     launches = Counter((call.kernel, call.shape) for call in plan.calls)
     kernels: list[dict[str, str | int]] = [
         {"kernel": kernel, "shape": text, "launches": count} for (kernel, text), count in launches.items()
     ]
-    tokens = least, min(bucket, step_rows)
-    return PlanShape(key.role, tokens, bucket, key.logit_rows, plan.arithmetic, kernels)
+    return PlanShape(role, tokens, bucket, logit_rows, plan.arithmetic, kernels)

@@ -6,11 +6,12 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
+from tokenizers import Regex, Tokenizer, models, normalizers, piece_normalizers, pre_tokenizers
 
 from .splits import Split
 
 SPACE_MARK = "▁"
+CONTINUATION = "##"
 BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 
 _VISIBLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
@@ -61,6 +62,33 @@ def gemma4_encoder(ids: dict[str, int], merges: Iterable[str], unknown: str | No
     """BPE on characters. No token joins a line break to anything else, so the text needs no splitting."""
     encoder = Tokenizer(models.BPE(ids, _pairs(merges), unk_token=unknown, byte_fallback="<0x00>" in ids))
     encoder.normalizer = normalizers.Replace(" ", SPACE_MARK)
+    return encoder
+
+
+def wordpiece_spelling(token: str) -> str:
+    """GGUF marks the tokens that start a word, where WordPiece marks the others."""
+    return token[1:] if token.startswith(SPACE_MARK) else CONTINUATION + token
+
+
+def wordpiece_encoder(ids: dict[str, int], unknown: str, lowercase: bool, strip_accents: bool | None) -> Any:
+    encoder = Tokenizer(models.WordPiece(ids, unk_token=unknown, max_input_chars_per_word=100))
+    encoder.normalizer = normalizers.BertNormalizer(strip_accents=strip_accents, lowercase=lowercase)
+    encoder.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    return encoder
+
+
+def unigram_encoder(
+    scored: list[tuple[str, float]], unknown: int | None, charsmap: bytes, lowercase: bool, space_prefix: bool
+) -> Any:
+    """`charsmap` is SentencePiece's own form of its normalisation. A run of whitespace counts as a space."""
+    encoder = Tokenizer(models.Unigram(scored, unknown))
+    steps = [normalizers.Lowercase()] if lowercase else []
+    encoder.normalizer = normalizers.Sequence(
+        steps + ([normalizers.Precompiled(charsmap)] if charsmap else [])
+    )
+    prepend = "always" if space_prefix else "never"
+    encoder.piece_normalizer = piece_normalizers.Metaspace(SPACE_MARK, prepend, "any_unicode")
+    encoder.pre_tokenizer = pre_tokenizers.Split(SPACE_MARK, "merged_with_next")
     return encoder
 
 

@@ -19,16 +19,19 @@ T = TypeVar("T")
 
 # Values of tokenizer.ggml.model. Gemma 4 spells its tokens as SentencePiece does, but lists its merges.
 BYTE_LEVEL, SENTENCEPIECE, GEMMA4 = "gpt2", "llama", "gemma4"
+WORDPIECE, UNIGRAM = "bert", "t5"  # only encoders have these
+BERT_MARKS = {"cls": "[CLS]", "seperator": "[SEP]", "unknown": "[UNK]"}  # by their keys, as GGUF spells them
 
 
 class Vocabulary:
     def __init__(self, file: ModelFile) -> None:
         self._file = file
         self.model = self.required("ggml.model", str)
-        if self.model not in (BYTE_LEVEL, SENTENCEPIECE, GEMMA4):
+        if self.model not in (BYTE_LEVEL, SENTENCEPIECE, GEMMA4, *(WORDPIECE, UNIGRAM) * file.is_encoder):
             raise self.unsupported(
                 f"has the unsupported tokenizer {quoted(self.model)}; "
-                "byte-level BPE (gpt2), SentencePiece (llama) and gemma4 are supported"
+                "byte-level BPE (gpt2), SentencePiece (llama) and gemma4 are supported, and for encoders"
+                " WordPiece (bert) and Unigram (t5)"
             )
         self.tokens: list[str] = self.required("ggml.tokens", list)
         self.vocab_size = len(self.tokens)
@@ -46,6 +49,8 @@ class Vocabulary:
         is_sentencepiece = self.model == SENTENCEPIECE
         self.bos = self.named_token("bos", 1 if is_sentencepiece else self._gemma4_token("<bos>"))
         self.eos = self.named_token("eos", 2 if is_sentencepiece else self._gemma4_token("<eos>"))
+        if self.model == WORDPIECE:
+            self.bos, self.eos = self.bert_mark("cls", self.bos), self.bert_mark("seperator", self.eos)
         self.fim = Fim(**{name: self._fim_token(mark) for name, mark in MARKS.items()})
         ends = [self.eos, self.named_token("eot"), self.named_token("eom")]
         ends += [self.special_tokens.get(text) for text in turns.ends]
@@ -75,6 +80,10 @@ class Vocabulary:
         token = self.optional(f"ggml.{name}_token_id", int)
         token = default if token is None else token
         return token if token is not None and 0 <= token < self.vocab_size else None
+
+    def bert_mark(self, name: str, otherwise: int | None = None) -> int | None:
+        """Converters of different years name these under different keys, or under none."""
+        return self.named_token(name, self.special_tokens.get(BERT_MARKS[name], otherwise))
 
     def _gemma4_token(self, text: str) -> int | None:
         return self.special_tokens.get(text) if self.model == GEMMA4 else None

@@ -23,12 +23,13 @@ from ...kernels.gpu.compiler.rtc import compiler_version
 from ...kernels.gpu.libraries import driver_identity
 from ...kernels.ops import Attend
 from ..core import Engine
+from ..encoders.engine import EncoderEngine
 from ..models.model import Model
 from ..options import EngineOptions
-from ..startup.opening import open_model
+from ..startup.opening import open_file, open_model
 from ..startup.programs import programs_for
 from ..text.tokenizer import Tokenizer
-from . import hardware
+from . import encoder, hardware
 from .ahead import BuildsAhead, programs_of, tensor_types
 from .equality import decoded_against_scored, small_against_large_steps
 from .finding import Finding
@@ -70,6 +71,9 @@ class Verification:
             device, ahead = partial(self.open_device, options), held.enter_context(closing(BuildsAhead()))
             with self._stage("planning the checks"):
                 checks = self._plan(first, ahead)
+            if open_file(options).is_encoder:
+                yield from self._check_encoder(options, checks, ahead)
+                return
             with self._stage("loading the model"):
                 engine = Engine.start(options, device())
             with closing(engine):
@@ -122,10 +126,31 @@ class Verification:
         self.facts |= {"driver": driver_identity(), "compiler": compiler_version(gpu.vendor)}
         layers = []
         if "model" in self.parts:
-            layers = hardware.layer_programs(open_model(self.options), self.options)
+            if not open_file(self.options).is_encoder:
+                layers = hardware.layer_programs(open_model(self.options), self.options)
             ahead.for_cpu(types, core=True)
         ahead.for_gpu(gpu, checks, layers)
         return checks
+
+    def _check_encoder(
+        self, options: EngineOptions, checks: list[Check], ahead: BuildsAhead
+    ) -> Iterator[Finding]:
+        device = partial(self.open_device, options)
+        with self._stage("loading the model"):
+            engine = EncoderEngine.start(options, device())
+        with closing(engine):
+            self.facts |= {"fingerprint": engine.ready.fingerprint, "memory": engine.ready.memory}
+            self.facts |= {"architecture": engine.layout.model.file.architecture}
+            if "bits" in self.parts:
+                with self._stage("checking the bits"):
+                    yield encoder.alone_against_packed(engine, self.prompt_tokens or LONGEST_PROMPT_ON_CPU)
+            with self._stage("compiling the checks"):
+                ahead.wait()
+            if "model" in self.parts:
+                with self._stage("running the model on the CPU"):
+                    yield encoder.against_the_cpu(engine, options, self.judge_divergence)
+        with self._stage("checking the kernels"):
+            yield from check_kernels(checks, device)
 
     def _check_bits(self, engine: Engine) -> Iterator[Finding]:
         usual = LONGEST_PROMPT_ON_CPU if engine.ready.device == "cpu" else LONGEST_PROMPT

@@ -118,6 +118,19 @@ def _rows(backend: Backend) -> CheckResult:
     return _judge(backend, program, inputs, [x, normed, tanh, exact, clamped, pooled, plain], 2e-6)
 
 
+def _averages(backend: Backend) -> CheckResult:
+    make, width, entries = Operands(), 288, 200
+    x, out, spans = (
+        make.activations(entries, width),
+        make.activations(ROWS, width),
+        Buffer.new("spans", ROWS, 2, I32),
+    )
+    chosen = make.rng.integers(1, entries // 2, size=(sum(LENGTHS), 2))
+    chosen[:2] = (0, entries), (entries - 1, 1)
+    constants = {x: _normal(make, width)[:entries] + np.float32(1)}
+    return _judge(backend, [ops.AverageRows(LIVE, spans, x, out)], {spans: chosen}, [out], 2e-6, constants)
+
+
 def _attention(heads: int, head_dim: int, spans: int, backend: Backend, huge: bool = False) -> CheckResult:
     """A head turns in this many `spans`. If `huge`, all three inputs pass f16's range, some rows by more."""
     make, width = Operands(), heads * head_dim
@@ -140,6 +153,8 @@ def _attention(heads: int, head_dim: int, spans: int, backend: Backend, huge: bo
 def checks() -> Iterator[Check]:
     yield Check("encoder-patches", _patches)
     yield Check("encoder-rows", _rows)
+    yield Check("encoder-averages", _averages)
+    yield Check("encoder-attention-12x32", partial(_attention, 12, 32, 0))
     yield Check("encoder-attention-4x72", partial(_attention, 4, 72, 1))
     yield Check("encoder-attention-4x72-huge", partial(_attention, 4, 72, 2, huge=True))
     yield Check("encoder-attention-3x64", partial(_attention, 3, 64, 0))

@@ -223,6 +223,7 @@ FUNCTIONS: dict[str, type] = {
     "gelu": encoder_ops.Gelu,
     "clamp": encoder_ops.Clamp,
     "pool_rows": encoder_ops.PoolRows,
+    "average_rows": encoder_ops.AverageRows,
     "attend_within": AttendWithinCall,
     "repack": Repack,
     "read_through": ReadThrough,

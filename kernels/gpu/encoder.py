@@ -9,6 +9,7 @@ from ..encoder_ops import (
     BLOCK_ROWS,
     AddFromTable,
     AttendWithin,
+    AverageRows,
     Clamp,
     EncoderOp,
     Gelu,
@@ -33,6 +34,7 @@ _ROW_ENTRIES: dict[type, str] = {
     Gelu: "gelu_rows",
     Clamp: "clamp_rows",
     PoolRows: "pool_rows",
+    AverageRows: "average_rows",
 }
 
 
@@ -51,7 +53,8 @@ def lower_encoder_op(lowering: Lowering, op: EncoderOp) -> None:
         return
     rows = (op.x if isinstance(op, AddFromTable | Gelu) else op.out).rows
     kernel = Kernel.of("encoder/rows.hip", _ROW_ENTRIES[type(op)], ENCODER_THREADS=THREADS)
-    lowering.emit(Launch(kernel, (ceil_div(rows, WAVES), 1, 1), THREADS, (op,)))
+    shares = ceil_div(op.out.width, 4 * THREADS // WAVES) if isinstance(op, AverageRows) else 1
+    lowering.emit(Launch(kernel, (ceil_div(rows, WAVES), shares, 1), THREADS, (op,)))
 
 
 def _lower_attention(lowering: Lowering, op: AttendWithin) -> None:

@@ -54,6 +54,12 @@ def pool_rows(host: Host, op: ops.PoolRows) -> None:
     out[:] = shifted * (op.gain.values if op.gain else 1)
 
 
+def average_rows(host: Host, op: ops.AverageRows) -> None:
+    out = host.live(op.out, op.live)
+    for row, (first, count) in zip(out, host.view(op.spans), strict=False):
+        row[:] = host.view(op.x)[first : first + count].mean(0, np.float64)
+
+
 def _rotated(heads: Array, angles: Array, distance: int) -> Array:
     """`heads` is [heads, rows, head_dim]."""
     spans = heads.reshape(*heads.shape[:2], -1, 2, distance)
@@ -85,5 +91,6 @@ RUN: dict[type, Callable[[Host, Any], None]] = {
     ops.Gelu: gelu,
     ops.Clamp: clamp,
     ops.PoolRows: pool_rows,
+    ops.AverageRows: average_rows,
     ops.AttendWithin: attend_within,
 }

@@ -17,7 +17,7 @@ from msgspec.structs import astuple
 
 from ..chat import limits
 from ..chat.errors import RequestError
-from ..chat.prompt.encoder import too_long
+from ..chat.pooling import Pooler
 from .prompts import Pieces, Prompts
 from .wire import decode_object, encode
 
@@ -30,16 +30,19 @@ class Survey:
     model: str | None
     longest_prompt: int = 0  # of those that are given as token ids
     prompt_field: str = ""
+    truncates: bool = False
 
-    def check_context(self, context: int) -> None:
-        if self.longest_prompt >= context:
-            raise too_long(self.longest_prompt, context, self.prompt_field)
+    def check_length(self, pooler: Pooler) -> None:
+        """The pooler knows the longest prompt of any kind of model."""
+        if self.longest_prompt > (limits.TEXT_LENGTH if self.truncates else pooler.longest):
+            raise pooler.too_long(self.longest_prompt, self.prompt_field)
 
 
 def survey(body: bytes, kind: Any) -> Survey:
     """Refuses what is too much for any model. A field is known to hold token ids by its type."""
     outline = decode_object(body, _outline_type(kind))
     found, values = Survey(encode(outline), _model_in(outline)), 0
+    found.truncates = bytes(getattr(outline, "truncate_prompt_tokens", b"")) not in (b"", b"null")
     for field in msgspec.structs.fields(kind):
         param, forms = field.encode_name, get_args(field.type)
         marks = _marks(bytes(getattr(outline, field.name)))

@@ -18,6 +18,7 @@ RepeatPenalty = Annotated[float, Meta(ge=0.01, le=100)]
 CountOrOff = Annotated[int, Meta(ge=-1, le=2**31 - 1)]
 Positive = Annotated[int, Meta(ge=1)]
 Count = Annotated[int, Meta(ge=0)]
+Truncation = Annotated[int, Meta(ge=-1)]  # as in vLLM, -1 is the most that the model takes
 Priority = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]  # lower goes first, as in vLLM
 TopLogprobs = Annotated[int, Meta(ge=0, le=limits.TOP_LOGPROBS)]
 Name = Annotated[str, Meta(min_length=1, max_length=1024)]

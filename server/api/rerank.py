@@ -9,8 +9,9 @@ from msgspec import Meta, Struct
 
 from ..chat.cancellation import run_cancellable
 from ..chat.errors import RequestError
+from ..chat.pooling import Asked
 from ..serving.served_model import ServedModel
-from .fields import Positive, Priority, first_given
+from .fields import Positive, Priority, Truncation, first_given
 from .openai.embeddings import PromptUsage
 from .router import Router
 from .wire import json_response, new_id
@@ -28,6 +29,8 @@ class RerankBody(Struct, kw_only=True):
     top_n: Positive | None = None
     return_documents: bool | None = None
     return_text: bool | None = None
+    truncate_prompt_tokens: Truncation | None = None
+    truncate: bool | None = None  # TEI's name for -1 in the above
     record_plan: bool | None = None
     priority: Priority | None = None
 
@@ -58,15 +61,16 @@ def add_routes(router: Router) -> None:
         RerankBody,
         Ranking | list[RankedText],
         aliases=("/rerank", "/v1/reranking", "/reranking"),
+        generates=False,
     )
     async def rerank(served: ServedModel, body: RerankBody) -> Response:
         """Orders documents by how well they answer a query, the best first."""
         if not (documents := body.documents or body.texts):
             raise RequestError("this field is required", "documents")
         texts = [each if isinstance(each, str) else each.text for each in documents]
-        jobs = await run_cancellable(
-            lambda: served.pooler.ranking_jobs(body.query, texts, bool(body.record_plan), body.priority or 0)
-        )
+        truncation = first_given(body.truncate_prompt_tokens, -1 if body.truncate else None)
+        asked = Asked(bool(body.record_plan), body.priority or 0, truncation)
+        jobs = await run_cancellable(lambda: served.pooler.ranking_jobs(body.query, texts, asked))
         response_id = new_id("rerank-")
         results = [
             Ranked(

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import msgspec
 from fastapi import FastAPI, Request, Response
 
+from ..chat.errors import RequestError
 from ..serving.registry import Registry
 from ..serving.served_model import ServedModel
 from .bulk import survey
@@ -35,13 +36,22 @@ class Router:
         app.openapi = self._document  # type: ignore[method-assign]
 
     def post(
-        self, path: str, body: type[T], reply: Any, streams: bool = False, aliases: tuple[str, ...] = ()
+        self,
+        path: str,
+        body: type[T],
+        reply: Any,
+        streams: bool = False,
+        aliases: tuple[str, ...] = (),
+        generates: bool = True,
     ) -> Callable[[Handler[T]], Handler[T]]:
-        """The handler gets the model that the body names, held until the reply has been sent."""
+        """The handler gets the model that the body names, held until the reply has been sent.
+
+        A route that `generates` text, or a prompt for it, is closed to encoders.
+        """
 
         def add(handler: Handler[T]) -> Handler[T]:
             async def endpoint(request: Request) -> Response:
-                return await handler(*await self._read(await request.body(), body))
+                return await handler(*await self._read(await request.body(), body, generates))
 
             endpoint.__name__, endpoint.__doc__ = handler.__name__, handler.__doc__
             content = self._content(reply)
@@ -58,17 +68,26 @@ class Router:
 
         return add
 
-    async def _read(self, raw: bytes, kind: type[T]) -> tuple[ServedModel, T]:
+    async def _read(self, raw: bytes, kind: type[T], generates: bool) -> tuple[ServedModel, T]:
         """A large body is measured before it is built, and against its model's context."""
         if len(raw) < PARSE_IN_PLACE:
             parsed, model = parse_body(raw, kind)
-            return await self.registry.hold(model), parsed
+            return await self._hold(model, generates), parsed
         found = await asyncio.to_thread(survey, raw, kind)
-        served = await self.registry.hold(found.model)
+        served = await self._hold(found.model, generates)
         if found.longest_prompt:
-            found.check_context(served.service.ready.context)
+            found.check_length(served.pooler)
         parsed, _ = await asyncio.to_thread(parse_body, found.body, kind)
         return served, parsed
+
+    async def _hold(self, model: str | None, generates: bool) -> ServedModel:
+        served = await self.registry.hold(model)
+        if generates and served.service.file.is_encoder:
+            reason = (
+                f"{served.name} is an encoder, and generates no text: it serves /v1/embeddings or /v1/rerank"
+            )
+            raise RequestError(reason, "model", code="unsupported_model")
+        return served
 
     def route(
         self, method: str, path: str, reply: type, aliases: tuple[str, ...] = (), body: type | None = None

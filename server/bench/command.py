@@ -9,12 +9,17 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from contextlib import ExitStack
 
+import msgspec
+
 from ... import __version__
+from ...engine.files.locate import locate_model
 from ...engine.files.synthetic import SHAPES
 from ...engine.options import DraftMethod, EngineOptions
 from ...kernels.devices import open_backend
 from ...kernels.errors import SamebitError
+from ...kernels.storage import replacing
 from ..cli.engine_flags import add_engine_arguments, engine_options
+from . import embedding
 from .cases import PRESETS, Case
 from .launches import Sides, find_peer
 from .models import BenchModel, prepared
@@ -34,6 +39,9 @@ def benchmark(args: Namespace) -> int:
         stack.callback(signal.signal, signal.SIGTERM, handler)
         results, kind, free_device_bytes = _survey(args, stack)
         gpu = gpu_of(peer) if peer and kind != "cpu" else None
+        if embedding.CASE in map(str.lower, args.cases):
+            sides = Sides(kind, args.threads, args.serve_flags, peer, args.llama_flags, peer_gpu=gpu)
+            return _embed(args, sides, results.device)
         preset = PRESETS[args.preset or ("cpu" if kind == "cpu" else "gpu")]
         names = [name.lower() if name.lower() in SHAPES else name for name in args.model or preset.table]
         selected = {name: preset.select(name, [case.lower() for case in args.cases]) for name in names}
@@ -73,6 +81,23 @@ def benchmark(args: Namespace) -> int:
             if results.models:
                 print(report(results))
     return 1 if results.errors() else 0
+
+
+def _embed(args: Namespace, sides: Sides, device: str) -> int:
+    if len(args.cases) > 1 or args.profile:
+        raise SamebitError(
+            f"the case {embedding.CASE} needs an embedding model, so it runs alone, unprofiled"
+        )
+    print(f"{device}\n")
+    found = {}
+    for name in args.model or [embedding.DEFAULT_MODEL]:
+        bench = embedding.EmbeddingBench(locate_model(name), sides)
+        found[name] = bench.run(args.launches, args.repeats)
+        print(embedding.embedding_report(name, bench.count, found[name]) + "\n")
+        if args.json:
+            with replacing(args.json) as partial:
+                partial.write_bytes(msgspec.json.encode({"version": 1, "device": device, "embed": found}))
+    return 0
 
 
 def _survey(args: Namespace, stack: ExitStack) -> tuple[BenchResults, str, Callable[[], int]]:

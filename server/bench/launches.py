@@ -63,10 +63,13 @@ class Sides:
     def engine_flags(self, model: Path, draft: DraftMethod, context: int) -> tuple[str, ...]:
         flags = ("-m", str(model), "--device", self.device, "--draft", draft, "-c", str(context))
         copies = ("--copy-max", "0") if draft == "mtp" else ()  # they would flatter the head
-        return (*flags, *copies, *self._thread_flags(), *self.serve_flags)
+        return (*flags, *copies, *self.thread_flags(), *self.serve_flags)
 
-    def _thread_flags(self) -> tuple[str, ...]:
+    def thread_flags(self) -> tuple[str, ...]:
         return ("-t", str(self.threads)) if self.threads else ()
+
+    def peer_device_flags(self) -> tuple[str, ...]:
+        return ("--device", self.peer_gpu, "-ngl", "999") if self.peer_gpu else ("--device", "none")
 
     def _ours(self, side: str, model: Path, cases: list[Case]) -> list[ServerLaunch]:
         launches = []
@@ -102,9 +105,9 @@ class Sides:
                 *(str(self.peer), "-m", str(model), "-np", str(slots), "-c", str(slots * context)),
                 *PEER_FLAGS,
                 *(PEER_AGENT_FLAGS if agents else () if follow_up else PEER_UNCACHED_FLAGS),
-                *(("--device", self.peer_gpu, "-ngl", "999") if self.peer_gpu else ("--device", "none")),
+                *self.peer_device_flags(),
                 *(PEER_MTP_FLAGS if draft == "mtp" else ()),
-                *self._thread_flags(),
+                *self.thread_flags(),
                 *self.peer_flags,
             )
             launches.append(ServerLaunch(PEER, draft, tuple(group), command))

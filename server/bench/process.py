@@ -20,6 +20,7 @@ from .client import HOST, Client
 from .launches import PEER, ServerLaunch
 
 LOAD_SECONDS, STOP_SECONDS, POLL_SECONDS = 1800, 20, 0.02
+PARENT_FIELD, TIME_FIELDS = 1, slice(11, 13)  # of /proc/PID/stat, after the name
 # Both servers take settings from the environment, which must not change what is measured.
 IGNORED_VARIABLES = ("LLAMA_ARG_", "LLAMA_API_KEY", "SAMEBIT_API_KEY")
 
@@ -40,6 +41,16 @@ class Server:
                 if peak and re.search(rf"^P?Pid:\s+{self.pid}$", status, re.M):
                     total += int(peak[1]) * 1024
         return total
+
+    def cpu_seconds(self) -> float:
+        """What the server and its living children have used so far."""
+        ticks = 0
+        for path in Path("/proc").glob("[0-9]*/stat"):
+            with suppress(OSError):
+                fields = path.read_bytes().rpartition(b")")[2].split()
+                if fields and self.pid in (int(path.parent.name), int(fields[PARENT_FIELD])):
+                    ticks += sum(map(int, fields[TIME_FIELDS]))
+        return ticks / os.sysconf("SC_CLK_TCK")
 
     def memory_plan(self) -> dict[str, int]:
         return {

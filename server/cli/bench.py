@@ -40,7 +40,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         type=comma_list,
         default=["table"],
         metavar="LIST",
-        help=f"table (the default), agents, all, sizes such as 4x128x256 or 4x128x256:mtp, or any of {names}",
+        help="table (the default), agents, all, embed, sizes such as 4x128x256 or 4x128x256:mtp,"
+        f" or any of {names}",
     )
     what(
         "--profile", action="store_true", help="time each kernel of the cases' steps, in place of the server"

@@ -18,8 +18,10 @@ log = logging.getLogger(__name__)
 
 def possible_drafts(options: EngineOptions) -> EngineOptions:
     """Drafts change no reply, so a kind that cannot be had is not worth a failed start."""
-    from ...engine.startup.opening import open_model
+    from ...engine.startup.opening import open_file, open_model
 
+    if (options.draft_model or options.draft in ("mtp", "dflash")) and open_file(options).is_encoder:
+        return replace(options, draft="auto", draft_model=None)
     if options.draft_model:
         try:
             open_model(options)

@@ -16,8 +16,7 @@ from msgspec.structs import replace
 
 from ...engine.files.local import LocalModel, downloaded_models, folder_models, model_at
 from ...engine.files.model_file import ModelFile
-from ...engine.models.config import read_config
-from ...engine.models.source import Source
+from ...engine.models.support import check_settings
 from ...engine.options import EngineOptions
 from ...engine.vision.projector import Projector
 from ...kernels.errors import SamebitError
@@ -128,7 +127,7 @@ def _open(args: Namespace, settings: Settings) -> tuple[Settings, EngineOptions,
         if (model := open_model(options)).dflash and model.mtp_head:  # the head is in the model's own file
             options = replace(options, draft_model=None)
     file = ModelFile(options.model, extra=options.extra_shards)
-    read_config(Source(file))  # the commonest refusals then cost no process
+    check_settings(file)  # the commonest refusals then cost no process
     options, projector = with_tower(args, options, file)
     settings = dataclasses.replace(settings, sampling=default_sampling(args, file.metadata))
     return settings, options, file, projector

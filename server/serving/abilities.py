@@ -6,11 +6,12 @@ import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ...engine.encoders import bert
+from ...engine.files.importer.bert.config import is_encoder, read_bert_config
 from ...engine.files.importer.cache import imported_copy
 from ...engine.files.importer.config import has_tower
 from ...engine.files.model_file import ModelFile
-from ...engine.models.config import read_config
-from ...engine.models.source import Source
+from ...engine.models.support import check_settings
 from ...engine.text.vocabulary import Vocabulary
 from ...engine.vision.projector import read_projector
 from ...kernels.errors import SamebitError
@@ -43,6 +44,7 @@ def facts_of(file: ModelFile, vocabulary: Vocabulary, settings: Settings) -> Fac
 
     template = settings.chat_template or vocabulary.chat_template or ""
     ranks = f"{RANK_HEAD}.weight" in file.tensors and RANK_TEMPLATE in file.metadata
+    ranks = bert.ranks(file) if file.is_encoder else ranks
     made_to_pool = ranks or setting("pooling_type") in POOLINGS
     fim, marks = vocabulary.fim, [each.think for each in FORMATS if each.think]
     generating = {
@@ -52,7 +54,7 @@ def facts_of(file: ModelFile, vocabulary: Vocabulary, settings: Settings) -> Fac
         "thinking": any(each.start in template or each.end in template for each in marks),
         "infill": None not in (fim.prefix, fim.suffix, fim.middle),
     }
-    able = {} if made_to_pool else generating
+    able = {} if made_to_pool or file.is_encoder else generating
     able |= {"embedding": bool(settings.pooling) or (made_to_pool and not ranks), "rerank": ranks}
     return Facts(
         capabilities=tuple(name for name, has in able.items() if has),
@@ -68,10 +70,12 @@ def read_facts(offer: Offer) -> Facts:
         if (path := offer.path) is None:
             return Facts()
         imports_tower = offer.imports_tower and path.is_dir() and has_tower(path)
+        if path.is_dir() and is_encoder(path) and not imported_copy(path):
+            return Facts(capabilities=("rerank" if read_bert_config(path).classifies else "embedding",))
         if path.is_dir() and not (path := imported_copy(path)):
             return Facts(capabilities=("completion", "chat")).seeing(imports_tower)  # as any that is imported
         file = ModelFile(path, extra=offer.extra_shards)
-        read_config(Source(file))
+        check_settings(file)
         facts = facts_of(file, Vocabulary(file), offer.settings)
         return facts.seeing(imports_tower or _suits(offer.mmproj, facts.width))
     except (SamebitError, OSError) as error:

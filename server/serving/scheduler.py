@@ -237,17 +237,19 @@ class Scheduler:
                     del self._suspects[suspect]
                     self._start(suspect)
             elif not self._suspect_is_running():
-                while self._waiting and self._has_place(self._waiting.priority):
-                    running = Counter(scheduled.request for scheduled in self._in_engine)
-                    self._start(self._waiting.take(running))
+                running = Counter(scheduled.request for scheduled in self._in_engine)
+                while self._waiting and self._has_place(self._waiting.priority, running):
+                    scheduled = self._waiting.take(running)
+                    running[scheduled.request] += 1
+                    self._start(scheduled)
         in_engine_queue = min(self._load.waiting, len(self._admitted))
         self._metrics.show_load(
             self._load, len(self._admitted) - in_engine_queue, self._held + in_engine_queue
         )
 
-    def _has_place(self, priority: int) -> bool:
+    def _has_place(self, priority: int, running: Counter[Request]) -> bool:
         """Less urgent jobs do not count, since the engine pre-empts them."""
-        taken = sum(scheduled.request.priority <= priority for scheduled in self._in_engine)
+        taken = sum(count for request, count in running.items() if request.priority <= priority)
         return taken < self.ready.parallel
 
     def _suspect_is_running(self) -> bool:

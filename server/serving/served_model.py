@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from ..chat.encoder_pooling import EncoderPooler
 from ..chat.model import ChatModel
 from ..chat.pooling import Pooler
 from .records.store import RecordStore
@@ -21,7 +22,7 @@ class ServedModel:
         self.service = service
         self.supervisor = supervisor
         self.model = ChatModel(service)
-        self.pooler = Pooler(self.model)
+        self.pooler = (EncoderPooler if service.file.is_encoder else Pooler)(self.model)
         service.scheduler.on_close += [
             partial(records.keep, self.name),
             RequestLog(service.tokenizer, settings.log_prompts, self.name if settings.one_of_many else None),
@@ -30,4 +31,5 @@ class ServedModel:
     @property
     def summary(self) -> str:
         ready = self.service.ready
-        return f"{ready.description}: context {ready.context}, {ready.parallel} at once, drafts {ready.draft}"
+        manner = "an encoder" if self.service.file.is_encoder else f"drafts {ready.draft}"
+        return f"{ready.description}: context {ready.context}, {ready.parallel} at once, {manner}"

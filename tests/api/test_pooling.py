@@ -71,6 +71,16 @@ def test_embeddings(model, device):
         assert server.post("/embeddings", input=[parts]) == native[:1]
 
         assert server.post("/v1/embeddings", input="<|im_end|>")["usage"]["prompt_tokens"] == 11
+        cut = vectors(server.post("/v1/embeddings", input="ab" * 512, truncate_prompt_tokens=5))
+        assert np.array_equal(
+            cut,
+            vectors(
+                server.post(
+                    "/v1/embeddings",
+                    input=server.post("/tokenize", content="ab" * 512)["tokens"][:4] + tokens[0][-1:],
+                )
+            ),
+        )
         for bad in ("", ["a", ""], "a" * 512, [999], ["a"] * 1025):
             assert server.http.post("/v1/embeddings", json={"input": bad}).json()["error"]["param"] == "input"
 
@@ -121,3 +131,12 @@ def test_rerank(model, device):
             for text in ("<|im_end|>", "x" * 10)
         ]
         assert sizes[0] == sizes[1]
+
+        short = server.post("/v1/rerank", query=QUERY, documents=["xxx"])
+        limit = {"truncate_prompt_tokens": short["usage"]["prompt_tokens"]}
+        assert (
+            server.post("/v1/rerank", query=QUERY, documents=["x" * 999], **limit)["results"]
+            == short["results"]
+        )
+        refused = server.http.post("/v1/rerank", json={"query": QUERY * 2, "documents": ["x"]} | limit)
+        assert "only documents are cut" in refused.json()["error"]["message"]

@@ -14,6 +14,7 @@ from ....kernels.storage import cache_dir, digest, replacing
 from ..identity import identity_of
 from ..model_file import ModelFile
 from . import layout
+from .bert.config import imported_type
 
 log = logging.getLogger(__name__)
 
@@ -30,8 +31,9 @@ class Receipt(msgspec.Struct):
 
 
 def imported(folder: Path, name: str) -> Path:
-    """The safetensors model in this folder as a Q8_0 GGUF file."""
-    return _kept(folder.resolve(), import_folder(folder) / f"{name}-Q8_0.gguf", name, _convert_text)
+    """The safetensors model in this folder as a GGUF file."""
+    path = import_folder(folder) / f"{name}-{imported_type(folder).name}.gguf"
+    return _kept(folder.resolve(), path, name, _convert_text)
 
 
 def imported_tower(folder: Path) -> Path:

@@ -24,6 +24,7 @@ ARCHITECTURES = {
     "qwen3_moe": "qwen3moe",
 }
 WITH_TOWER = ("idefics3", "smolvlm")  # their text model is described in `text_config`
+ENCODER_TYPES = ("bert", "roberta", "xlm-roberta", "camembert")  # see bert/
 
 Size = Annotated[int, Meta(gt=0, lt=1 << 31)]
 Positive = Annotated[float, Meta(gt=0, lt=1e30)]
@@ -128,14 +129,18 @@ def has_tower(folder: Path) -> bool:
     return read_json(folder / CONFIG, _Kind).model_type in WITH_TOWER
 
 
+def model_type(folder: Path) -> str:
+    return read_json(folder / CONFIG, _Kind).model_type
+
+
 def read_config(folder: Path) -> SafetensorsConfig:
     """Of the text model."""
     path = folder / CONFIG
-    kind = read_json(path, _Kind).model_type
+    kind = model_type(folder)
     nested = read_json(path, _WithTower).text_config if kind in WITH_TOWER else None
     kind = nested.model_type if nested else kind
     if kind not in ARCHITECTURES:
-        known = ", ".join((*ARCHITECTURES, *WITH_TOWER))
+        known = ", ".join((*ARCHITECTURES, *WITH_TOWER, *ENCODER_TYPES))
         raise SamebitError(
             f"cannot import safetensors of the type {quoted(kind)} (only {known}): "
             "use a GGUF file of the model"

@@ -22,9 +22,13 @@ TOKENIZER, SENTENCEPIECE, TOKENIZER_CONFIG = "tokenizer.json", "tokenizer.model"
 ADDED_TOKENS, SPECIAL_TOKENS = "added_tokens.json", "special_tokens_map.json"
 TEMPLATE, TEMPLATE_JSON = "chat_template.jinja", "chat_template.json"
 PREPROCESSOR = "preprocessor_config.json"
+WORDPIECES = "vocab.txt"
+# These three are sentence-transformers'.
+MODULES, SENTENCE_SETTINGS, POOLING = "modules.json", "sentence_bert_config.json", "1_Pooling/config.json"
 DESCRIPTIONS = (
     *(CONFIG, GENERATION, INDEX, TOKENIZER, SENTENCEPIECE, TOKENIZER_CONFIG),
     *(ADDED_TOKENS, SPECIAL_TOKENS, TEMPLATE, TEMPLATE_JSON, PREPROCESSOR),
+    *(WORDPIECES, MODULES, SENTENCE_SETTINGS, POOLING),
 )
 
 
@@ -47,7 +51,7 @@ def weight_files(folder: Path) -> list[str]:
 
 
 def is_complete(folder: Path) -> bool:
-    has_tokenizer = (folder / TOKENIZER).exists() or (folder / SENTENCEPIECE).exists()
+    has_tokenizer = any((folder / name).exists() for name in (TOKENIZER, SENTENCEPIECE, WORDPIECES))
     return has_tokenizer and all((folder / name).exists() for name in [CONFIG, *weight_files(folder)])
 
 

@@ -46,7 +46,7 @@ def add_text_keys(header: GGUFWriter, folder: Path, config: SafetensorsConfig) -
     vocabulary = read_vocabulary(folder)
     for token, added in (settings.added_tokens_decoder or {}).items():
         vocabulary.add(token, added.content, added.special)
-    pieces = _padded(vocabulary, config.vocab_size, folder)
+    pieces = padded_pieces(vocabulary, config.vocab_size, folder)
     header.add_tokenizer_model("gpt2" if vocabulary.split else "llama")
     header.add_tokenizer_pre(vocabulary.split or "default")
     header.add_token_list([piece.text for piece in pieces])
@@ -78,7 +78,7 @@ def add_text_keys(header: GGUFWriter, folder: Path, config: SafetensorsConfig) -
         header.add_sampling_top_p(generation.top_p)
 
 
-def _padded(vocabulary: SourceVocabulary, size: int, folder: Path) -> list[VocabularyEntry]:
+def padded_pieces(vocabulary: SourceVocabulary, size: int, folder: Path) -> list[VocabularyEntry]:
     """One piece for each row of the embedding."""
     if any(token >= size and piece.type == TokenType.NORMAL for token, piece in vocabulary.pieces.items()):
         raise SamebitError(f"the tokenizer in {folder} has more tokens than the model's {size}")

@@ -74,7 +74,7 @@ def _from_json(path: Path) -> SourceVocabulary:
     return vocabulary
 
 
-def _steps(component: dict[str, Any] | None) -> list[dict[str, Any]]:
+def steps_of(component: dict[str, Any] | None) -> list[dict[str, Any]]:
     if component is None:
         return []
     if component["type"] != "Sequence":
@@ -82,7 +82,7 @@ def _steps(component: dict[str, Any] | None) -> list[dict[str, Any]]:
     return [
         step
         for part in component.get("pretokenizers") or component.get("normalizers", [])
-        for step in _steps(part)
+        for step in steps_of(part)
     ]
 
 
@@ -93,10 +93,10 @@ def _split_step(step: dict[str, Any]) -> str:
 
 
 def _byte_level(spec: dict[str, Any], path: Path) -> SourceVocabulary:
-    steps = tuple(_split_step(step) for step in _steps(spec["pre_tokenizer"]))
+    steps = tuple(_split_step(step) for step in steps_of(spec["pre_tokenizer"]))
     if steps not in _SPLIT_NAMES:
         raise SamebitError(f"{path} has an unsupported pre-tokenizer: {quoted(' then '.join(steps))}")
-    for step in _steps(spec["normalizer"]) + _steps(spec["piece_normalizer"]):
+    for step in steps_of(spec["normalizer"]) + steps_of(spec["piece_normalizer"]):
         if step["type"] != "NFC":
             raise SamebitError(f"{path} has the unsupported normalizer {step['type']}")
     pieces = {
@@ -117,7 +117,7 @@ def _sentencepiece(spec: dict[str, Any]) -> SourceVocabulary:
         kind = TokenType.BYTE if BYTE_TOKEN.fullmatch(text) else TokenType.NORMAL
         kind = TokenType.UNKNOWN if text == model.get("unk_token") else kind
         pieces[token] = VocabularyEntry(text, float(scores.get(text, -len(scores))), kind)
-    steps = _steps(spec["normalizer"]) + _steps(spec["piece_normalizer"])
+    steps = steps_of(spec["normalizer"]) + steps_of(spec["piece_normalizer"])
     return SourceVocabulary(
         pieces, space_prefix=any(step.get("prepend", "never") != "never" for step in steps)
     )

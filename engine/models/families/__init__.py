@@ -6,6 +6,7 @@ import pkgutil
 from importlib import import_module
 
 from ...files.header import quoted
+from ...files.model_file import ENCODER_ARCHITECTURES
 from ..family import Family
 from ..source import Source
 
@@ -17,7 +18,6 @@ FAMILIES = {architecture: family for family in _FOUND for architecture in family
 
 def family_of(source: Source) -> Family:
     if (architecture := source.file.architecture) not in FAMILIES:
-        raise source.unsupported(
-            f"has the architecture {quoted(architecture)}; samebit runs {', '.join(FAMILIES)}"
-        )
+        known = ", ".join((*FAMILIES, *ENCODER_ARCHITECTURES))
+        raise source.unsupported(f"has the architecture {quoted(architecture)}; samebit runs {known}")
     return FAMILIES[architecture]

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from ...chat.cancellation import run_cancellable
 from ...chat.errors import RequestError
-from ...chat.pooling import Vectors, unit_length
+from ...chat.pooling import Asked, Vectors, unit_length
 from ...serving.served_model import ServedModel
-from ..fields import Priority, first_given
+from ..fields import Priority, Truncation, first_given
 from ..prompts import Prompts, read_prompts
 from ..router import Router
 from ..wire import json_response, new_id
@@ -26,6 +26,7 @@ class NativeEmbeddingBody(Struct, kw_only=True):
     input: Prompts | None = None
     content: Prompts | None = None
     embd_normalize: Annotated[int, Meta(ge=-1, le=64)] | None = None
+    truncate_prompt_tokens: Truncation | None = None
     priority: Priority | None = None
 
 
@@ -47,14 +48,17 @@ def normalised(state: Vectors, norm: int) -> NDArray[np.float32]:
 
 
 def add_routes(router: Router) -> None:
-    @router.post("/embeddings", NativeEmbeddingBody, list[NativeEmbedding], aliases=("/embedding",))
+    @router.post(
+        "/embeddings", NativeEmbeddingBody, list[NativeEmbedding], aliases=("/embedding",), generates=False
+    )
     async def embed(served: ServedModel, body: NativeEmbeddingBody) -> Response:
         """A vector for each input, in llama-server's dialect."""
         param, given = ("content", body.content) if body.input is None else ("input", body.input)
         if given is None:
             raise RequestError("this field, or input, is required", "content")
         inputs = await asyncio.to_thread(read_prompts, served.model, given, param, False, True)
-        jobs = await run_cancellable(lambda: served.pooler.embedding_jobs(inputs, False, body.priority or 0))
+        asked = Asked(False, body.priority or 0, body.truncate_prompt_tokens)
+        jobs = await run_cancellable(lambda: served.pooler.embedding_jobs(inputs, asked))
         states = await served.pooler.run(new_id("embd-"), jobs)
 
         def reply() -> Response:

@@ -84,12 +84,12 @@ def _detokenize(model: ChatModel, tokens: list[int]) -> Detokenized:
 
 
 def add_routes(router: Router) -> None:
-    @router.post("/tokenize", TokenizeBody, Tokenized)
+    @router.post("/tokenize", TokenizeBody, Tokenized, generates=False)
     async def tokenize(served: ServedModel, body: TokenizeBody) -> Response:
         """The token ids of a text."""
         return await asyncio.to_thread(lambda: json_response(_tokenize(served.model, body)))
 
-    @router.post("/detokenize", DetokenizeBody, Detokenized)
+    @router.post("/detokenize", DetokenizeBody, Detokenized, generates=False)
     async def detokenize(served: ServedModel, body: DetokenizeBody) -> Response:
         """The text of token ids, control tokens included."""
         return json_response(await asyncio.to_thread(_detokenize, served.model, body.tokens or []))

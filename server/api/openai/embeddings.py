@@ -11,9 +11,9 @@ from msgspec import Struct
 
 from ...chat.cancellation import run_cancellable
 from ...chat.errors import RequestError
-from ...chat.pooling import Vectors, unit_length
+from ...chat.pooling import Asked, Vectors, unit_length
 from ...serving.served_model import ServedModel
-from ..fields import Positive, Priority, first_given, one_of
+from ..fields import Positive, Priority, Truncation, first_given, one_of
 from ..prompts import Prompts, read_prompts
 from ..router import Router
 from ..wire import json_response, new_id
@@ -24,6 +24,7 @@ class EmbeddingBody(Struct, kw_only=True):
     model: str | None = None
     encoding_format: str | None = None
     dimensions: Positive | None = None
+    truncate_prompt_tokens: Truncation | None = None
     record_plan: bool | None = None
     priority: Priority | None = None
 
@@ -55,7 +56,7 @@ def _embedding(index: int, state: Vectors, encoding: str) -> Embedding:
 
 
 def add_routes(router: Router) -> None:
-    @router.post("/v1/embeddings", EmbeddingBody, EmbeddingList)
+    @router.post("/v1/embeddings", EmbeddingBody, EmbeddingList, generates=False)
     async def create_embeddings(served: ServedModel, body: EmbeddingBody) -> Response:
         """A vector of unit length for each input, pooled as the model's file says."""
         encoding = one_of(body.encoding_format or "float", ("float", "base64"), "encoding_format")
@@ -63,9 +64,8 @@ def add_routes(router: Router) -> None:
             raise RequestError(f"this model has only {served.pooler.width}", "dimensions")
         mixed = served.service.settings.llama_mode
         inputs = await asyncio.to_thread(read_prompts, served.model, body.input, "input", False, mixed)
-        jobs = await run_cancellable(
-            lambda: served.pooler.embedding_jobs(inputs, bool(body.record_plan), body.priority or 0)
-        )
+        asked = Asked(bool(body.record_plan), body.priority or 0, body.truncate_prompt_tokens)
+        jobs = await run_cancellable(lambda: served.pooler.embedding_jobs(inputs, asked))
         response_id = new_id("embd-")
         states = await served.pooler.run(response_id, jobs)
 

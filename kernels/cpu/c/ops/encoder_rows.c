@@ -91,3 +91,18 @@ static void pool_rows_task(const void *context, long row, int thread) {
 }
 
 void op_pool_rows(ThreadPool *pool, const PoolRows *op) { parallel(pool, *op->live, pool_rows_task, op); }
+
+static void average_rows_task(const void *context, long row, int thread) {
+  const AverageRows *op = context;
+  const RowSpan span = op->spans[row];
+  for (long i = 0; i < op->x.width; i += LANES) {
+    Floats sum = splat(0);
+    for (long member = 0; member < span.rows; member++)
+      sum += load((float *)row_at(op->x, span.first_row + member) + i);
+    store((float *)row_at(op->out, row) + i, sum / (float)span.rows);
+  }
+}
+
+void op_average_rows(ThreadPool *pool, const AverageRows *op) {
+  parallel(pool, *op->live, average_rows_task, op);
+}

@@ -118,3 +118,19 @@ KERNEL(ENCODER_THREADS) pool_rows(const PoolRows op) {
     fours(op.out, row)[i] = sum;
   }
 }
+
+// A span may be thousands of rows, so here a wave takes only WAVE Floats4 of the width.
+KERNEL(ENCODER_THREADS) average_rows(const AverageRows op) {
+  await_inputs();
+  const int row = own_row(), i = blockIdx.y * WAVE + threadIdx.x % WAVE;
+  if (row >= *op.live || i >= op.x.width / 4) return;
+  const RowSpan span = op.spans[row];
+  Floats4 sum = {};
+  _Pragma("unroll 4") for (int member = 0; member < span.rows; member++) {
+    const Floats4 values = fours(op.x, span.first_row + member)[i];
+    UNROLL for (int j = 0; j < 4; j++) sum.at[j] += values.at[j];
+  }
+  const float share = reciprocal((float)span.rows);
+  UNROLL for (int j = 0; j < 4; j++) sum.at[j] *= share;
+  fours(op.out, row)[i] = sum;
+}

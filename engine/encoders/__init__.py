@@ -1,0 +1,1 @@
+"""Models that read a whole text at once, and give a vector or a score: BERT and its kin."""

@@ -1,0 +1,1 @@
+"""Imports BERT and XLM-RoBERTa checkpoints, with their sentence-transformers settings."""
