@@ -31,6 +31,8 @@ ONLY_IN_FULL = (
     "long-attention-2048",
     "long-attention-32768",
     "delta-net-1over1",
+    "encoder-attention-3x64",
+    "encoder-attention-1x128",
 )
 
 

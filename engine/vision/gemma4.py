@@ -115,6 +115,6 @@ class Gemma4Network(Gemma4Ends, Transformer):
         yield from self.project(self.u, (gate, gates), (up, ups))
         yield Activate(self.live, gates, ups, "gelu", gates)
         yield from self.project(gates, (weights.linear(f"{block}.ffn_down", self.width, self.inner), self.u))
-        yield AddRows(
-            self.live, self.x, self.u, weights.rms_norm(f"{block}.ffn_post_norm", self.width), self.x
-        )
+        norm = weights.rms_norm(f"{block}.ffn_post_norm", self.width)
+        scale = weights.optional_vector(f"{block}.out_scale.weight", 1)
+        yield AddRows(self.live, self.x, self.u, norm, self.x, scale.values.item() if scale else 1.0)

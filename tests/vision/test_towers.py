@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from samebit.engine.files.model_file import ModelFile
-from samebit.engine.files.synthetic import write_mmproj
+from samebit.engine.files.synthetic import SHAPES, write_mmproj
 from samebit.engine.vision import tower
 from samebit.engine.vision.tower import NotFinite, Tower
 from samebit.kernels.checks.check import relative_error, same_bits
@@ -197,6 +197,29 @@ def test_swapped_ffn_names_and_an_audio_tower_change_nothing(backend, tmp_path):
 
     path, pixels, _ = recorded("smolvlm")
     assert same_bits(encode(backend, edited(path, tmp_path, age), pixels), encode(backend, path, pixels))
+
+
+def test_a_gemma_4_layers_scale_multiplies_its_output(backend, tmp_path):
+    """After the last layer it is the same as a smaller shift, since a norm follows."""
+    path, pixels, expected = recorded("gemma4")
+    changed = {"v.blk.1.out_scale.weight": np.array([0.25]), "v.std_bias": values_of(path, "v.std_bias") / 4}
+    scaled = edited(
+        path, tmp_path, lambda _, tensors: tensors.update({k: floats(k, v) for k, v in changed.items()})
+    )
+    assert relative_error(encode(backend, scaled, pixels), expected) < tolerance(backend)
+
+
+@pytest.mark.parametrize("shape", ["tiny-gemma4", "tiny-gemma4-e", "tiny-gemma4-moe"])
+def test_the_generated_gemma_4_towers_run(backend, tmp_path, shape):
+    write_mmproj(shape, path := tmp_path / "mmproj.gguf")
+    found, expected = (encode(each, path, noise(96, 144)) for each in (backend, ReferenceBackend()))
+    assert found.shape == (6, SHAPES[shape].hidden)
+    assert relative_error(found, expected) < tolerance(backend)
+
+
+def test_a_shape_with_no_tower_is_named(tmp_path):
+    with pytest.raises(SamebitError, match="gpt-oss-20b has no vision tower"):
+        write_mmproj("gpt-oss-20b", tmp_path / "mmproj.gguf")
 
 
 def check_not_finite(backend, tmp_path, name):

@@ -143,7 +143,9 @@ def add_tokenizer(header: gguf.GGUFWriter, vocab: int, sees: bool = False) -> No
     first = vocab - 276  # the real vocabulary's special tokens start here
     special = {0: "<|endoftext|>", 1: "<|im_start|>", 2: "<|im_end|>", 14: "<tool_call>"}
     special |= {15: "</tool_call>", 24: "<think>", 25: "</think>"}
-    special |= {9: "<|vision_start|>", 10: "<|vision_end|>", 12: "<|image_pad|>"} if sees else {}
+    if sees:  # Qwen's and Gemma 4's
+        special |= {9: "<|vision_start|>", 10: "<|vision_end|>", 12: "<|image_pad|>"}
+        special |= {5: "<|image>", 6: "<|image|>", 7: "<image|>"}
     for offset, text in special.items():
         kind = gguf.TokenType.CONTROL if "|" in text else gguf.TokenType.USER_DEFINED
         tokens[first + offset], kinds[first + offset] = text, kind
