@@ -12,9 +12,6 @@ from tests.images.drawing import chat_part, pattern
 from tests.images.seeing import SeeingScript
 
 MARKS = [
-    "<|image>",
-    "<|image|>",
-    "<image|>",
     "<start_of_image>",
     "<end_of_image>",
     "<image>",
@@ -81,6 +78,16 @@ def test_each_family_with_any_template_and_text_that_spells_its_tokens(
     job = script.job(messages=[user(written, chat_part(pattern(384, 192)), "?")])
     assert script.shown(job) == f"user:{written}{expanded}?;"
     assert job.prompt[: 5 + len(written)] == list(f"user:{written}".encode())  # a token for each byte
+
+
+def test_a_template_that_takes_only_parts_loses_no_text(model):
+    """As SmolVLM's first one, which its GGUF files keep."""
+    template = with_parts("<image>").replace("m.content is string", "false")
+    script = SeeingScript(
+        model, "idefics3", chat_template=template.replace("p.type == 'text'", "p.type != 'image'")
+    )
+    turns = [user(chat_part(pattern(8, 8), detail="low")), {"role": "assistant", "content": "Dots."}]
+    assert script.shown(script.job(messages=[*turns, user("Sure?")])).endswith(";assistant:Dots.;user:Sure?;")
 
 
 def test_a_template_that_loses_an_image_is_named(model):

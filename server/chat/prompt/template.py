@@ -24,6 +24,7 @@ from ..errors import RequestError
 
 # Half of a surrogate pair: no text from a client holds one, because the JSON parser never yields one.
 MARK = "\ud800"
+PROBE = "probe-question"
 
 
 class GenerationTag(Extension):
@@ -89,15 +90,32 @@ class Template:
             ) from None
         self._opening = mark(opening, control_tokens)
         self._variables = {name: mark(text, control_tokens) for name, text in variables.items()}
+        self._needs_parts = False
+        self._needs_parts = not self._shows(PROBE) and self._shows(_text_parts(PROBE))
+
+    def _shows(self, content: object) -> bool:
+        try:
+            return PROBE in self.render({"messages": [{"role": "user", "content": content}]})
+        except RequestError:
+            return False
 
     def render(self, variables: Mapping[str, Any]) -> str:
         """Text with MARK before each control token."""
+        if self._needs_parts:  # some vision models' templates drop a content that is a plain string
+            messages = [
+                each | {"content": _text_parts(each.get("content"))} for each in variables["messages"]
+            ]
+            variables = {**variables, "messages": messages}
         try:
             text = self._template.render({**variables, **self._variables})
         except Exception as error:  # a template is a program, and may fail in any way
             reason = unmarked(str(error))[:300].encode(errors="replace").decode()
             raise RequestError(f"the chat template refused this request: {reason}", "messages") from None
         return self._opening + text.removeprefix(self._opening)
+
+
+def _text_parts(content: object) -> object:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
 def mark(text: str, control_tokens: Collection[str]) -> str:
