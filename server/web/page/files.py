@@ -15,7 +15,7 @@ POLICY = (
     "default-src 'none'",
     "script-src 'self'",
     "style-src 'self'",
-    "img-src 'self'",
+    "img-src 'self' data:",  # a message's images, which fetch nothing
     "connect-src 'self'",
     "base-uri 'none'",
     "form-action 'none'",

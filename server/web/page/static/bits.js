@@ -2,9 +2,9 @@
 
 import { json } from "./api.js";
 import { complete, promptProgress } from "./completion.js";
-import { pathTo, siblings } from "./conversation.js";
+import { gist, pathTo, siblings } from "./conversation.js";
 import { byId, el, progress, setChildren, update } from "./dom.js";
-import { count, excerpt } from "./format.js";
+import { count } from "./format.js";
 import { iconButton } from "./icons.js";
 import { tokenDetails } from "./inspector.js";
 import { KINDS, fetchRecord } from "./record.js";
@@ -47,7 +47,7 @@ function offeredReplies(id) {
     for (const reply of conversation.messages.filter(hasRecord).reverse()) {
       const versions = siblings(conversation, reply);
       const version = versions.length > 1 ? `${versions.indexOf(reply) + 1}/${versions.length} · ` : "";
-      choices.push({ conversation, reply, label: version + excerpt(messages.get(reply.parent)?.content ?? "", 48) });
+      choices.push({ conversation, reply, label: version + gist(messages.get(reply.parent), 48) });
     }
   }
   return choices;

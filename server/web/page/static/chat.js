@@ -1,7 +1,8 @@
 // The Chat view: the shown branch of one conversation, and the box to write in.
 
 import { addMessage, newConversation, pathTo, showBranch } from "./conversation.js";
-import { byId, el, progress, update } from "./dom.js";
+import { byId, el, notify, progress, update } from "./dom.js";
+import { ImageTray, pastedFiles } from "./images.js";
 import { PromptView, ReplyView, sendsOnEnter } from "./message.js";
 import { loadProgress, modelState, monitor } from "./monitor.js";
 import { replies, runIn, startReply } from "./replies.js";
@@ -14,6 +15,7 @@ const NOT_READY = { unloaded: " (not loaded)", sleeping: " (asleep)", failed: " 
 const prompt = byId("prompt");
 const list = byId("messages");
 const toEnd = followEnd(byId("scroller"), list, byId("to-end"));
+const tray = new ImageTray(keepImages);
 const viewOf = new WeakMap(); // by element
 const nearWindow = new IntersectionObserver(revealNear, { root: byId("scroller"), rootMargin: "1500px 0px" });
 let conversation = newConversation(lastSettings());
@@ -22,6 +24,8 @@ let frameAsked = false;
 
 const isStored = () => store.conversations.has(conversation.id);
 const draftName = () => `samebit.draft.${isStored() ? conversation.id : "new"}`;
+const imagesName = () => `${draftName()}.images`;
+const hasDraft = () => Boolean(prompt.value.trim() || tray.images.length);
 
 /** With no id, or an unknown one, a new conversation. */
 export function showChat(id) {
@@ -29,6 +33,7 @@ export function showChat(id) {
   const other = wanted !== conversation;
   conversation = wanted;
   if (other || !prompt.value) prompt.value = inTab.get(draftName()) ?? "";
+  if (other || !tray.images.length) tray.show(JSON.parse(inTab.get(imagesName()) ?? "[]"));
   draw();
   if (other) toEnd();
   focusPrompt();
@@ -70,8 +75,9 @@ function drawComposer() {
   list.classList.toggle("running", running);
   byId("stop").hidden = !running;
   byId("send").hidden = running;
-  byId("send").disabled = !prompt.value.trim();
+  byId("send").disabled = !hasDraft();
   drawModels();
+  byId("attach").hidden = !modelSees();
   const loading = !running && loadProgress(byId("model").value);
   byId("loading").hidden = !loading;
   update(byId("loading"), loading && progress(loading.label, loading.share));
@@ -87,6 +93,47 @@ function drawModels() {
   if (byId("model").value !== (chosen?.id ?? "")) byId("model").value = chosen?.id ?? "";
 }
 
+/** One whose abilities are not known yet is given the benefit of the doubt. */
+function modelSees() {
+  const capabilities = monitor.cards.find(({ id }) => id === byId("model").value)?.capabilities;
+  return !capabilities?.length || capabilities.includes("vision");
+}
+
+function attach(files) {
+  if (modelSees()) tray.add(files);
+  else notify(`${byId("model").value} cannot see images.`);
+}
+
+function keepImages() {
+  inTab.set(imagesName(), null); // lest an older list outlive one that is too large to keep
+  if (tray.images.length) inTab.set(imagesName(), JSON.stringify(tray.images));
+  drawComposer();
+  focusPrompt();
+}
+
+function takeImages() {
+  prompt.before(tray.node);
+  byId("attach").onclick = () => byId("image-files").click();
+  byId("image-files").onchange = ({ target }) => {
+    attach([...target.files]);
+    target.value = "";
+  };
+  document.addEventListener("paste", (event) => {
+    const files = pastedFiles(event);
+    if (!files.length || event.defaultPrevented || byId("chat").hidden || document.querySelector("dialog[open]")) return;
+    event.preventDefault();
+    attach(files);
+  });
+  for (const type of ["dragover", "dragleave", "drop"]) {
+    byId("chat").addEventListener(type, (event) => {
+      if (!event.dataTransfer.types.includes("Files")) return;
+      event.preventDefault(); // or the browser would leave the page for the file
+      byId("composer").classList.toggle("dropping", type === "dragover");
+      if (type === "drop") attach([...event.dataTransfer.files]);
+    });
+  }
+}
+
 function answer(parent) {
   const model = byId("model").value || conversation.settings.model; // the list may be yet to come
   conversation.settings = { ...conversation.settings, model };
@@ -98,10 +145,10 @@ function answer(parent) {
   return save(conversation);
 }
 
-const ask = (parent, content) => answer(addMessage(conversation, parent, { role: "user", content }).id);
+const ask = (parent, content, images) => answer(addMessage(conversation, parent, { role: "user", content, ...(images.length && { images }) }).id);
 
 const actions = {
-  edit: (message, text) => runIn(conversation) || ask(message.parent, text),
+  edit: (message, text, images) => runIn(conversation) || ask(message.parent, text, images),
   regenerate: (message) => runIn(conversation) || answer(message.parent),
   choose(message, label) {
     if (runIn(conversation)) return;
@@ -114,13 +161,17 @@ const actions = {
 };
 
 /** The message joins the conversation before it is sent, so no failure can lose it. */
-function send(event) {
+async function send(event) {
   event.preventDefault();
-  const text = prompt.value;
-  if (!text.trim() || runIn(conversation)) return;
+  await tray.ready;
+  const [text, images] = [prompt.value, tray.images];
+  if (!hasDraft() || runIn(conversation)) return;
+  if (images.length && !modelSees()) return notify(`${byId("model").value} cannot see images. Remove them, or choose another model.`);
   inTab.set(draftName(), null);
+  inTab.set(imagesName(), null);
   prompt.value = "";
-  ask(conversation.leaf, text);
+  tray.show([]);
+  ask(conversation.leaf, text, images);
   location.replace(`#/chat/${conversation.id}`);
 }
 
@@ -141,10 +192,11 @@ function drawLastSoon() {
 }
 
 export function startChat() {
+  takeImages();
   byId("composer").onsubmit = send;
   prompt.addEventListener("keydown", (event) => sendsOnEnter(event) && send(event));
   prompt.oninput = () => {
-    byId("send").disabled = !prompt.value.trim();
+    byId("send").disabled = !hasDraft();
     inTab.set(draftName(), prompt.value);
   };
   byId("stop").onclick = () => {
@@ -154,7 +206,10 @@ export function startChat() {
   document.addEventListener("keydown", ({ key, isComposing }) => {
     if (key === "Escape" && !isComposing && !byId("chat").hidden && !document.querySelector("dialog[open]")) runIn(conversation)?.stop();
   });
-  byId("model").onchange = ({ target }) => changeSettings({ ...conversation.settings, model: target.value });
+  byId("model").onchange = ({ target }) => {
+    changeSettings({ ...conversation.settings, model: target.value });
+    drawComposer();
+  };
   byId("open-settings").onclick = async () => changeSettings(await editSettings(conversation.settings, byId("model").value));
   replies.addEventListener("text", drawLastSoon);
   replies.addEventListener("end", ({ detail: reply }) => {

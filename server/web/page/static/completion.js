@@ -2,6 +2,7 @@
 
 import { call, events } from "./api.js";
 import { pathTo } from "./conversation.js";
+import { imageParts } from "./images.js";
 
 const SENT_AS_THEY_ARE = [
   "model", "temperature", "top_p", "top_k", "min_p", "repeat_penalty", "presence_penalty", "frequency_penalty",
@@ -10,13 +11,20 @@ const SENT_AS_THEY_ARE = [
 
 function history(conversation, reply) {
   const system = reply.settings?.system;
-  const messages = system ? [{ role: "system", content: system }] : [];
-  for (const { role, content, reasoning } of pathTo(conversation, reply.parent)) {
+  const turns = system ? [{ role: "system", content: system, images: [] }] : [];
+  for (const { role, content, reasoning, images } of pathTo(conversation, reply.parent)) {
+    const last = turns.at(-1);
     // A reply that failed leaves two prompts in a row, which many templates refuse.
-    if (role === "user" && messages.at(-1)?.role === "user") messages.at(-1).content += `\n\n${content}`;
-    else if (content) messages.push({ role, content, reasoning_content: reasoning || undefined });
+    if (role === "user" && last?.role === "user") {
+      last.content = [last.content, content].filter(Boolean).join("\n\n");
+      last.images.push(...(images ?? []));
+    } else if (content || images?.length) turns.push({ role, content, reasoning, images: [...(images ?? [])] });
   }
-  return messages;
+  return turns.map(({ role, content, reasoning, images }) => ({
+    role,
+    content: images.length ? [...imageParts(images), { type: "text", text: content }] : content,
+    reasoning_content: reasoning || undefined,
+  }));
 }
 
 function requestText(conversation, reply, extra) {

@@ -5,6 +5,7 @@
 // branch that is shown.
 
 import { excerpt } from "./format.js";
+import { isImage } from "./images.js";
 
 export const VERSION = 1;
 const FORMAT = "samebit-conversations";
@@ -16,11 +17,13 @@ export function newConversation(settings) {
   return { version: VERSION, id: newId(), title: "", updated: Date.now(), settings, messages: [], leaf: null };
 }
 
+export const gist = (message, length) => excerpt(message?.content.trim() || message?.images?.[0]?.name || "", length);
+
 export function addMessage(conversation, parent, fields) {
   const message = { id: newId(), parent, ...fields };
   conversation.messages.push(message);
   conversation.leaf = message.id;
-  conversation.title ||= excerpt(message.content, 60);
+  conversation.title ||= gist(message, 60);
   conversation.updated = Date.now();
   return message;
 }
@@ -96,6 +99,7 @@ const MESSAGE_FIELDS = {
   id: isId,
   role: (value) => value === "user" || value === "assistant",
   content: isText,
+  images: optional((value) => Array.isArray(value) && value.every(isImage)),
   reasoning: optional(isText),
   finish: optional(isText),
   error: optional(isText),

@@ -10,6 +10,7 @@ const PATHS = {
   down: "M10 4v12M5 11l5 5 5-5",
   download: "M10 3v10M6 9l4 4 4-4M4 17h12",
   edit: "M3 17l1-4L14 3l3 3L7 16zM12 5l3 3",
+  image: "M3 4h14v12H3zM3 14l4.5-4.5L12 14l2-2 3 3M13 7.5h.25",
   key: "M9.5 10a3.25 3.25 0 10-6.5 0 3.25 3.25 0 006.5 0H17v3M14 10v2.5",
   left: "M12 5l-5 5 5 5",
   menu: "M3 5h14M3 10h14M3 15h14",

@@ -5,6 +5,7 @@ import { siblings } from "./conversation.js";
 import { el, progress, setChildren, sleep, update } from "./dom.js";
 import { count, duration, plural, rate } from "./format.js";
 import { icon, iconButton } from "./icons.js";
+import { ImageTray, pastedFiles, picture } from "./images.js";
 import { MarkdownView } from "./markdown.js";
 import { loadProgress } from "./monitor.js";
 import { runIn } from "./replies.js";
@@ -18,7 +19,7 @@ export function sendsOnEnter(event) {
   return event.ctrlKey || event.metaKey || !matchMedia("(pointer: coarse)").matches;
 }
 
-/** `actions` has the chat's edit(message, text), regenerate(message) and choose(message). */
+/** `actions` has the chat's edit(message, text, images), regenerate(message) and choose(message). */
 class MessageView {
   tools = el("div.tools");
   #drawn = "";
@@ -56,8 +57,12 @@ class MessageView {
 }
 
 export class PromptView extends MessageView {
-  #bubble = el("div.bubble", { dir: "auto" }, this.message.content);
-  node = el("article.message.user", { "aria-label": "You" }, this.#bubble, this.tools);
+  #images = this.message.images ?? [];
+  #said = [
+    this.#images.length > 0 && el("div.pictures", {}, this.#images.map(picture)),
+    this.message.content !== "" && el("div.bubble", { dir: "auto" }, this.message.content),
+  ];
+  node = el("article.message.user", { "aria-label": "You" }, this.#said, this.tools);
 
   draw() {
     this.drawTools("", () => [this.copyButton(), this.idleButton("edit", "Edit", () => this.#edit())]);
@@ -65,11 +70,21 @@ export class PromptView extends MessageView {
 
   #edit() {
     const field = el("textarea", { rows: 3, dir: "auto", "aria-label": "Edited message" }, this.message.content);
+    const tray = new ImageTray();
+    tray.show(this.#images);
     const close = () => {
-      this.node.replaceChildren(this.#bubble, this.tools);
+      setChildren(this.node, this.#said, this.tools);
       this.tools.lastChild.focus();
     };
-    const send = () => field.value.trim() && this.actions.edit(this.message, field.value);
+    const send = async () => {
+      await tray.ready;
+      if (field.value.trim() || tray.images.length) this.actions.edit(this.message, field.value, tray.images);
+    };
+    field.onpaste = (event) => {
+      const files = pastedFiles(event);
+      if (files.length) event.preventDefault();
+      tray.add(files);
+    };
     field.onkeydown = (event) => {
       if (event.key === "Escape") close();
       if (!sendsOnEnter(event)) return;
@@ -77,7 +92,7 @@ export class PromptView extends MessageView {
       send();
     };
     const buttons = [el("button.quiet", { onclick: close }, "Cancel"), el("button.primary.when-idle", { onclick: send }, "Send edit")];
-    this.node.replaceChildren(el("div.editor", {}, field, el("div.row.end", {}, buttons)));
+    this.node.replaceChildren(el("div.editor", {}, tray.node, field, el("div.row.end", {}, buttons)));
     field.focus();
     field.setSelectionRange(field.value.length, field.value.length);
   }

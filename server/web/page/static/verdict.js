@@ -15,7 +15,8 @@ function cause({ cause, settings, history }, a, b) {
   const failedCheck = [a, b].some(({ data }) => data.self_check === "failed");
   const cutShort = [a, b].some(({ data }) => ["cancelled", "error"].includes(data.finish));
   return {
-    fingerprint: "The weights, cache types, arithmetic version, device or GPU compiler differ.",
+    fingerprint: "The weights, vision tower, cache types, arithmetic version, device or GPU compiler differ.",
+    image: "The prompts hold different images, or the same one at different sizes.",
     prompt: `The prompts are not the same tokens. ${CHANGES[history?.change] ?? ""}`,
     sampling: `These settings differ: ${settings.join(", ")}.`,
     plan: failedCheck
