@@ -15,8 +15,10 @@ from contextlib import ExitStack, closing, contextmanager
 from typing import TYPE_CHECKING
 
 from ...kernels.errors import SamebitError
+from ..terminal.images import ChatImages, MessageContent, at_home
 from ..terminal.text import mended, plain
 from .engine_flags import add_engine_arguments
+from .mmproj import fetch_own_tower
 from .remote_flags import add_remote_arguments, remote_server
 from .sampling_flags import SETTINGS
 from .values import positive, ranged
@@ -44,6 +46,14 @@ def _add_own_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add_remote_arguments(parser, "a running server")
     add("-p", "--prompt", type=mended, metavar="TEXT", help="answer this and exit; piped input follows it")
+    add(
+        "--image",
+        type=at_home,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="show this with the first message; may repeat",
+    )
     add("--system", type=mended, metavar="TEXT", help="the system prompt")
     add(
         "--think",
@@ -65,32 +75,35 @@ def run(args: Namespace) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     interactive = args.prompt is None and sys.stdin.isatty() and sys.stdout.isatty()
-    question = None if interactive else _question(args.prompt)
+    images = ChatImages(lambda: conversation.sees(), lambda note: print(plain(note), file=sys.stderr))
+    message = None if interactive else _message(args, images)
     with _server(args) as server:
         fields = {name: getattr(args, name) for name in FIELDS} | {"enable_thinking": args.think}
         conversation = Conversation(server, fields, args.system)
         fields["model"] = args.model if args.url and args.model else _only_model(conversation, interactive)
-        if question is not None:
-            return _answer_once(conversation, question)
+        if message is not None:
+            return _answer_once(conversation, images.content(*message))
         from ..terminal.interactive import InteractiveChat
 
-        InteractiveChat(conversation, FIELDS, not args.hide_thinking, not args.no_history).run()
+        InteractiveChat(conversation, FIELDS, not args.hide_thinking, not args.no_history).run(args.image)
     return 0
 
 
-def _question(prompt: str | None) -> str:
-    piped = ""
+def _message(args: Namespace, images: ChatImages) -> tuple[str, str]:
+    """What was given by flags, and the text that was piped."""
+    prompt, labels, piped = args.prompt, "".join(map(images.hold_file, args.image)), ""
     if prompt is None and sys.stdin.isatty():
         print("Type the message, and end it with Ctrl-D.", file=sys.stderr)
     if prompt is None or not sys.stdin.isatty():
+        data = sys.stdin.buffer.read()
         try:
-            piped = io.TextIOWrapper(io.BytesIO(sys.stdin.buffer.read()), "utf-8-sig").read()
+            piped = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read().rstrip("\n")
         except UnicodeDecodeError:
-            raise SamebitError("the input is not UTF-8 text") from None
-    question = "\n\n".join(filter(None, (prompt, piped.rstrip("\n"))))
-    if not question.strip():
+            labels += images.hold(data, "the input is not UTF-8 text, and as an image it")
+    typed = labels + (prompt or "")
+    if not (typed + piped).strip():
         raise SamebitError("there is no message: the input is empty (see --prompt)")
-    return question
+    return typed, piped
 
 
 @contextmanager
@@ -117,10 +130,16 @@ def _started(args: Namespace, engine_flags: list[str]) -> Iterator[RemoteServer]
     from rich.text import Text
 
     from ...engine.files.locate import locate_model
+    from ...engine.files.mmproj import locate_mmproj
     from ..terminal.own_server import own_server
 
     # Any download happens here, where its progress shows.
-    flags = [*engine_flags, f"--model={locate_model(args.model)}", f"--alias={_short_name(args.model)}"]
+    model = locate_model(args.model)
+    flags = [*engine_flags, f"--model={model}", f"--alias={_short_name(args.model)}"]
+    if args.mmproj:
+        flags.append(f"--mmproj={locate_mmproj(args.mmproj)}")
+    elif args.mmproj is None and not args.try_mmproj and (tower := fetch_own_tower(args.model, model)):
+        flags.append(f"--try-mmproj={tower}")
     if args.model_draft:
         flags.append(f"--model-draft={locate_model(args.model_draft, head=True)}")
     with ExitStack() as running:
@@ -148,10 +167,10 @@ def _only_model(conversation: Conversation, may_ask: bool) -> str | None:
     raise SamebitError(f"choose one of the server's models with --url and -m: {plain(', '.join(models))}")
 
 
-def _answer_once(conversation: Conversation, question: str) -> int:
+def _answer_once(conversation: Conversation, content: MessageContent) -> int:
     from ..terminal.conversation import ChatTurn
 
-    turn = ChatTurn(question)
+    turn = ChatTurn("", content)
     try:
         try:
             with closing(conversation.reply(turn)) as arrivals:

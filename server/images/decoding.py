@@ -10,7 +10,7 @@ from contextlib import suppress
 from urllib.parse import unquote_to_bytes
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from ..chat import limits
 from .attachments import UnusableImage
@@ -47,7 +47,7 @@ def file_bytes(text: str) -> bytes:
     return data
 
 
-def opened(data: bytes) -> Image.Image:
+def opened(data: bytes) -> ImageFile.ImageFile:
     """Reads the header alone, and checks the size that it gives."""
     try:
         image = Image.open(io.BytesIO(data), formats=FORMATS)
@@ -67,7 +67,7 @@ def opened(data: bytes) -> Image.Image:
 
 def decoded(data: bytes) -> Image.Image:
     """The first frame, turned as its EXIF says, on white where it is transparent."""
-    image = opened(data)
+    image: Image.Image = opened(data)
     try:
         image.load()
     except Exception as error:

@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from ...kernels.errors import SamebitError
+from .images import MessageContent
 from .remote import RemoteServer
 from .text import plain
 
@@ -65,7 +66,8 @@ class Arrival:
 
 @dataclass
 class ChatTurn:
-    question: str
+    question: str  # as it was typed
+    content: MessageContent  # as it is sent, with its images
     thought: str = ""
     answer: str = ""
     finish: str | None = None
@@ -79,19 +81,27 @@ class Conversation:
     system: str | None = None
     turns: list[ChatTurn] = field(default_factory=list)
 
-    def models(self) -> dict[str, bool]:
-        """Those that can chat, and whether each is loaded."""
+    def _cards(self) -> list[_ListedModel]:
         try:
-            cards = msgspec.json.decode(self.server.fetch("GET", "/v1/models"), type=_ModelListing).data
+            return msgspec.json.decode(self.server.fetch("GET", "/v1/models"), type=_ModelListing).data
         except msgspec.DecodeError:
             raise SamebitError(f"{self.server.root} gave no list of models (see --url)") from None
+
+    def sees(self) -> bool:
+        """A model whose abilities are not known is given the benefit of the doubt."""
+        known = (card.capabilities for card in self._cards() if card.id == self.fields["model"])
+        return "vision" in (next(known, None) or ["vision"])
+
+    def models(self) -> dict[str, bool]:
+        """Those that can chat, and whether each is loaded."""
+        cards = self._cards()
         able = [card for card in cards if card.capabilities is None or "chat" in card.capabilities]
         return {card.id: not card.status or card.status.value != "unloaded" for card in able or cards}
 
     def reply(self, turn: ChatTurn) -> Generator[Arrival, None, None]:
         """Fills in `turn`, and leaves it to the caller to keep. Closing the iterator stops the server."""
         body = {name: value for name, value in self.fields.items() if value is not None}
-        body |= {"messages": self._messages(turn.question), "stream": True, "return_progress": True}
+        body |= {"messages": self._messages(turn.content), "stream": True, "return_progress": True}
         with self.server.stream("POST", "/v1/chat/completions", json=body) as response:
             for events in _events(response.iter_bytes()):
                 arrival, fault = Arrival(), None
@@ -104,13 +114,13 @@ class Conversation:
         if not turn.finish:
             raise SamebitError(f"{self.server.root} ended the stream before the reply had ended")
 
-    def _messages(self, question: str) -> list[dict[str, str]]:
-        messages = [{"role": "system", "content": self.system}] if self.system else []
+    def _messages(self, content: MessageContent) -> list[dict[str, Any]]:
+        messages: list[dict[str, Any]] = [{"role": "system", "content": self.system}] if self.system else []
         for turn in self.turns:
             thought = {"reasoning_content": turn.thought} if turn.thought else {}
-            messages.append({"role": "user", "content": turn.question})
+            messages.append({"role": "user", "content": turn.content})
             messages.append({"role": "assistant", "content": turn.answer, **thought})
-        return [*messages, {"role": "user", "content": question}]
+        return [*messages, {"role": "user", "content": content}]
 
 
 def _take(chunk: _StreamChunk, turn: ChatTurn, arrival: Arrival) -> None:

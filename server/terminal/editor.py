@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import sys
 import termios
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from prompt_toolkit import PromptSession
+from prompt_toolkit.application import run_in_terminal
 from prompt_toolkit.completion import WordCompleter
 from prompt_toolkit.history import FileHistory, InMemoryHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.shortcuts import CompleteStyle
 
+from ...kernels.errors import SamebitError
 from ...kernels.storage import cache_dir
-from .text import mended
+from .text import mended, plain
 
 HISTORY_FILE = "chat-history.1"  # in prompt-toolkit's format; another would take the next number
 LOCAL_MODES = 3  # their place among a terminal's attributes
@@ -37,12 +40,20 @@ class _PrivateHistory(FileHistory):
             super().store_string(mended(string))
 
 
-def new_editor(commands: list[str], keep_history: bool) -> PromptSession[str]:
+def new_editor(commands: list[str], keep_history: bool, paste_image: Callable[[], str]) -> PromptSession[str]:
+    """`paste_image` takes the clipboard's, which a terminal cannot paste, and gives its label."""
     keys = KeyBindings()
 
     @keys.add("escape", "enter")
     def new_line(event: KeyPressEvent) -> None:
         event.current_buffer.insert_text("\n")
+
+    @keys.add("c-v")
+    def paste(event: KeyPressEvent) -> None:
+        try:
+            event.current_buffer.insert_text(paste_image())
+        except SamebitError as error:
+            run_in_terminal(partial(print, plain(f"Error: {error}")))
 
     return PromptSession(
         [("bold", "> ")],

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from argparse import ArgumentTypeError
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
+from pathlib import Path
 
 from rich.console import Console
 from rich.text import Text
@@ -13,6 +14,7 @@ from rich.text import Text
 from ...kernels.errors import SamebitError
 from .conversation import ChatTurn, Conversation
 from .editor import keys_unechoed, new_editor
+from .images import ChatImages, typed_path
 from .markdown import THEME
 from .reply_view import ReplyView
 from .text import mended, plain
@@ -21,6 +23,7 @@ COMMAND = re.compile(r"/([a-z]+|\?)(?:\s+(.*))?", re.DOTALL | re.IGNORECASE)  # 
 SYNONYMS = {"?": "help", "bye": "exit", "quit": "exit", "new": "clear", "models": "model"}
 KEYS = """
 Enter sends, and Alt-Enter starts a new line. Up and Ctrl-R find earlier messages.
+To show an image, name its file in the message, drop it here, or paste it with Ctrl-V.
 Ctrl-C stops a reply, and Ctrl-D leaves."""
 
 
@@ -39,6 +42,7 @@ class InteractiveChat:
             "clear": (self._clear, "", "start a new conversation"),
             "retry": (self._retry, "", "answer the last message again"),
             "undo": (self._undo, "", "take the last message back, to edit it"),
+            "image": (self._image, "FILE", "put an image into the next message"),
             "system": (self._system, "[TEXT|off]", "show or change the system prompt"),
             "model": (self._model, "[NAME|NUMBER]", "list the server's models, or change to one"),
             "think": (self._think, "on|off|show|hide", "whether the model thinks, and whether that is shown"),
@@ -47,11 +51,14 @@ class InteractiveChat:
             "exit": (self._exit, "", "leave"),
         }
         words = [*(f"/{name}" for name in self._commands), *(f"/set {name}" for name in settings)]
-        self._editor = new_editor(words, keep_history)
+        self._images = ChatImages(conversation.sees, self._note)
+        self._editor = new_editor(words, keep_history, self._images.hold_clipboard)
         self._unanswered: str | None = None  # the last message, if it is in no turn
         self._draft = ""  # what the next prompt starts with
 
-    def run(self) -> None:
+    def run(self, images: Sequence[Path] = ()) -> None:
+        """The first message starts with `images`."""
+        self._draft = "".join(map(self._images.hold_file, images))
         if model := self._conversation.fields["model"]:
             self._note(f"Chatting with {model}. /help lists the commands, and Ctrl-D leaves.")
         else:
@@ -80,9 +87,10 @@ class InteractiveChat:
 
     def _ask(self, question: str, replacing: ChatTurn | None = None) -> None:
         """A reply that is cut short is kept as far as it came. Without one, the message stays unanswered."""
-        turn, conversation = ChatTurn(question), self._conversation
+        turn, conversation = ChatTurn(question, question), self._conversation
         self._console.print()
         try:
+            turn.content = replacing.content if replacing else self._images.content(question)
             with (
                 keys_unechoed(),
                 ReplyView(self._console, self._show_thinking) as view,
@@ -123,6 +131,11 @@ class InteractiveChat:
 
     def _undo(self, _: str) -> None:
         self._draft = self._take_back()[0]
+
+    def _image(self, name: str) -> None:
+        if not name:
+            raise SamebitError("/image takes the name of a file")
+        self._draft = self._images.hold_file(typed_path(name))
 
     def _system(self, text: str) -> None:
         if text:
