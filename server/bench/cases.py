@@ -14,7 +14,8 @@ REPEATS = 3
 LONG_PROMPT = 8000  # from here on, a case runs once a launch
 DRAFTED_PROMPTS = 8  # acceptance swings between 45% and 88% from one prompt to the next
 
-Figure = Literal["decode", "prefill", "total", "schema", "follow_up_ms", "start_ms", "agents_ms"]
+Figure = Literal["decode", "prefill", "total", "schema", "follow_up_ms", "start_ms", "agents_ms", "image_ms"]
+_IMAGE = re.compile(r"image-([1-9]\d{1,3})")
 _SIZES = re.compile(
     r"([1-9]\d{0,2})x([1-9]\d{0,6})x([1-9]\d{0,5})"
     r"(?:\+(?P<follow_ups>[1-9]\d{0,2})x(?P<growth>[1-9]\d{0,5}))?(?::(?P<draft>none|mtp|ngram|auto))?"
@@ -32,6 +33,7 @@ class Case:
     temperature: float = 0.0
     follow_ups: int = 0  # an agent's turns after its first
     growth: int = 0  # the tokens that each of them adds to the prompt
+    image: int = 0  # the side, in pixels, of a square image that comes with the prompt
 
     @property
     def is_agents(self) -> bool:
@@ -40,13 +42,15 @@ class Case:
     @property
     def sizes(self) -> str:
         later = f"+{self.follow_ups}x{self.growth}" if self.is_agents else ""
-        return f"{self.clients}x{self.prompt}x{self.output}{later}"
+        image = f", {self.image}x{self.image} px" if self.image else ""
+        return f"{self.clients}x{self.prompt}x{self.output}{later}{image}"
 
     @property
     def context(self) -> int:
         """Enough for one request, with room for a chat's template, a follow-up and drafts."""
-        margin = 1024 if self.figure in ("follow_up_ms", "schema") else 64
+        margin = 1024 if self.figure in ("follow_up_ms", "schema", "image_ms") else 64
         longest = self.prompt + self.follow_ups * self.growth
+        longest += 2 * (self.image // 32 + 1) ** 2 if self.image else 0  # an image may take half a context
         if self.is_agents:  # text is cut to length by its characters, so it may run over
             margin += longest // 16
         return longest + self.output + margin
@@ -69,6 +73,8 @@ class Preset:
         for case in self.cases:
             if case.name == name:
                 return case
+        if image := _IMAGE.fullmatch(name):
+            return replace(self.named("image"), name=name, image=int(image[1]))
         match = _SIZES.fullmatch(name)
         if not match:
             names = ", ".join(case.name for case in self.cases)
@@ -106,6 +112,7 @@ def _with_features(*cases: Case) -> tuple[Case, ...]:
         replace(mtp, name="schema-mtp", figure="schema"),
         Case("follow-up", "follow_up_ms", 1, 8000, 16, "auto"),
         Case("start", "start_ms", 1, 16, 1, "auto"),
+        Case("image", "image_ms", 1, 16, 1, "auto", image=1024),
     )
 
 

@@ -65,7 +65,7 @@ def benchmark(args: Namespace) -> int:
         save()  # a path that cannot be written must fail now, not after an hour
         try:
             for name, cases in selected.items():
-                with prepared(name, args.models_dir) as model:
+                with prepared(name, args.models_dir, any(case.image for case in cases)) as model:
                     skipped = {case.name: reason for case in cases if (reason := model.obstacle(case))}
                     cases = [case for case in cases if case.name not in skipped]
                     found = ModelResults(name, model.generated, model.file.nbytes, skipped=skipped)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import sys
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 
 from ...engine.options import DraftMethod
@@ -51,13 +52,21 @@ class Sides:
     peer_mtp: bool | None = None  # where samebit may draft; None is both ways
     peer_gpu: str | None = None  # as the peer names it
 
-    def launches(self, model: Path, cases: list[Case], has_mtp: bool, turn: int) -> list[ServerLaunch]:
-        """One round. Sides alternate within it, and a different one leads each round."""
+    def launches(
+        self, model: Path, cases: list[Case], has_mtp: bool, turn: int, mmproj: Path | None = None
+    ) -> list[ServerLaunch]:
+        """One round. Sides alternate within it, and a different one leads each round.
+
+        Only the cases with an image get `mmproj`, in launches of their own.
+        """
         names = [OURS, *[PEER] * bool(self.peer), *[AGAIN] * self.noise, *[PRECISE] * self.precise]
         lead = turn % len(names)
         launches = []
-        for side in names[lead:] + names[:lead]:
-            launches += self._peer(model, cases, has_mtp) if side == PEER else self._ours(side, model, cases)
+        for sees, side in product((False, True), names[lead:] + names[:lead]):
+            group = [case for case in cases if bool(case.image) == sees]
+            found = self._peer(model, group, has_mtp) if side == PEER else self._ours(side, model, group)
+            tower = ("--mmproj", str(mmproj), *["--no-mmproj-offload"] * (side == PEER and not self.peer_gpu))
+            launches += [replace(each, command=each.command + tower * sees) for each in found]
         return sorted(launches, key=_place_in_round)
 
     def engine_flags(self, model: Path, draft: DraftMethod, context: int) -> tuple[str, ...]:
@@ -124,8 +133,10 @@ class Sides:
 
 def _place_in_round(launch: ServerLaunch) -> tuple[int, bool]:
     """Launches that are compared run close together. Agents come last, and end with the peer's MTP."""
+    if launch.cases[0].image:
+        return len(DRAFT_ORDER), False
     if launch.cases[0].is_agents:
-        return len(DRAFT_ORDER), launch.side == PEER and launch.draft == "mtp"
+        return len(DRAFT_ORDER) + 1, launch.side == PEER and launch.draft == "mtp"
     return DRAFT_ORDER.index(launch.draft), False
 
 

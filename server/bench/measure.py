@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import base64
+import io
 import random
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
 
@@ -18,6 +21,7 @@ Figures = dict[str, float]
 COMPLETIONS, CHAT = "/v1/completions", "/v1/chat/completions"
 PROMPT_TOKENS = range(300, 40_000)  # past the bytes, and short of the special tokens
 FOLLOW_UP_WORDS = 24
+SQUARE_PIXELS = 4
 PERCENTILES = (50, 90, 99)
 WORDS = (
     "river",
@@ -58,6 +62,8 @@ class Trial:
             return self._schema()
         if self.case.figure == "follow_up_ms":
             return self._follow_up()
+        if self.case.image:
+            return self._image()
         if self.case.is_agents:
             return self._agents()
         figures = speeds(self.complete(self.case.clients, self.case.prompt, self.case.output))
@@ -78,7 +84,7 @@ class Trial:
             sampling |= {"top_k": 20, "top_p": 0.95, "min_p": 0}
         return {"max_tokens": output, "ignore_eos": True, "cache_prompt": False} | sampling | fields
 
-    def _chat(self, turns: list[str], **fields: object) -> TimedReply:
+    def _chat(self, turns: Sequence[str | list[Body]], **fields: object) -> TimedReply:
         messages = [{"role": ("user", "assistant")[i % 2], "content": text} for i, text in enumerate(turns)]
         body = self._body(
             self.case.output, messages=messages, chat_template_kwargs={"enable_thinking": False}
@@ -115,6 +121,14 @@ class Trial:
             "new_tokens": new_tokens,
         }
 
+    def _image(self) -> Figures:
+        """The image is new each time, so no server has kept its pixels or its vectors."""
+        image = {"type": "image_url", "image_url": {"url": _picture(self.case.image, self.rng)}}
+        reply = self._chat([[image, {"type": "text", "text": self._text(self.case.prompt)}]])
+        if reply.cached:
+            raise SamebitError("the server used its cache, so this is no measure of an image")
+        return {"image_ms": 1000 * (reply.first - reply.sent), "prompt_tokens": reply.prompt_tokens}
+
     def _agents(self) -> Figures:
         """First turns are timed apart: only they gain from sharing a prompt among clients."""
         scripts = [
@@ -125,6 +139,16 @@ class Trial:
         later = self.client.stream_scripts(CHAT, [script[1:] for script in scripts])
         _require_length(openings + later, self.case.output)
         return agent_figures(openings, later)
+
+
+def _picture(side: int, rng: random.Random) -> str:
+    """A PNG of coloured squares, about as large a file as a screenshot."""
+    from PIL import Image
+
+    squares = max(side // SQUARE_PIXELS, 1)
+    image = Image.frombytes("RGB", (squares, squares), rng.randbytes(3 * squares * squares))
+    image.resize((side, side), Image.Resampling.NEAREST).save(file := io.BytesIO(), "PNG")
+    return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
 def _require_length(replies: list[TimedReply], output: int) -> None:

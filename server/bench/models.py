@@ -12,7 +12,8 @@ from pathlib import Path
 
 from ...engine.files.locate import locate_model
 from ...engine.files.model_file import ModelFile
-from ...engine.files.synthetic import SHAPES, write_model
+from ...engine.files.synthetic import SHAPES, write_mmproj, write_model
+from ...engine.files.synthetic.mmproj import TOWERS
 from ...engine.models.attention import AttentionSpec
 from ...engine.models.config import read_config
 from ...engine.models.delta_net import DeltaNetSpec
@@ -24,6 +25,7 @@ from ...engine.text.vocabulary import Vocabulary
 from ...kernels.errors import SamebitError
 from ...kernels.sparse_ops import KEY_BLOCK
 from ...kernels.storage import cache_dir
+from ..cli.mmproj import has_image_tokens, own_tower
 from .cases import Case
 
 log = logging.getLogger(__name__)
@@ -36,6 +38,7 @@ class BenchModel:
     name: str
     file: ModelFile
     generated: bool
+    mmproj: Path | None = None
 
     @property
     def vocab_size(self) -> int:
@@ -52,6 +55,8 @@ class BenchModel:
     def obstacle(self, case: Case) -> str | None:
         if case.draft == "mtp" and not self.has_mtp:
             return "the model has no MTP head"
+        if case.image and not self.mmproj:
+            return "the model has no vision tower"
         if case.context > (self.number("context_length") or math.inf):
             return f"the model's context is {self.number('context_length')} tokens"
         return None
@@ -87,17 +92,24 @@ def _cached_values(spec: AttentionSpec, context: int) -> int:
 
 
 @contextmanager
-def prepared(name: str, keep_in: Path | None) -> Iterator[BenchModel]:
-    """A shape is generated, and deleted afterwards unless there is a folder to keep it in."""
+def prepared(name: str, keep_in: Path | None, sees: bool = False) -> Iterator[BenchModel]:
+    """A shape is generated, and deleted afterwards unless there is a folder to keep it in.
+
+    With `sees`, its vision tower is fetched or generated too, if it has one.
+    """
     if name not in SHAPES:
-        yield BenchModel(name, ModelFile(locate_model(name)), generated=False)
+        file = ModelFile(locate_model(name))
+        yield BenchModel(name, file, generated=False, mmproj=own_tower(name, file) if sees else None)
         return
     with ExitStack() as stack:
         if keep_in is None:  # not under /tmp, which is often memory
             cache_dir().mkdir(parents=True, exist_ok=True)
             keep_in = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="bench-", dir=cache_dir())))
         path = keep_in / f"{name}-draftable.gguf"
-        if not path.exists():
+        mmproj = keep_in / f"mmproj-{name}.gguf" if sees and name in TOWERS else None
+        if not path.exists() or (mmproj and not has_image_tokens(ModelFile(path))):
             log.info("generating %s", path)
-            write_model(name, path, draftable=True)
-        yield BenchModel(name, ModelFile(path), generated=True)
+            write_model(name, path, draftable=True, sees=name in TOWERS)
+        if mmproj and not mmproj.exists():
+            write_mmproj(name, mmproj)
+        yield BenchModel(name, ModelFile(path), generated=True, mmproj=mmproj)

@@ -32,8 +32,9 @@ class BenchRunner:
     save: Callable[[], None]  # called whenever `found` has grown
 
     def run(self) -> None:
+        model = self.model
         for turn in range(self.launches):
-            for launch in self.sides.launches(self.model.file.path, self.cases, self.model.has_mtp, turn):
+            for launch in self.sides.launches(model.file.path, self.cases, model.has_mtp, turn, model.mmproj):
                 run = Run(launch.side, launch.draft, launch.command)
                 self.found.runs.append(run)
                 log.info("%s, round %d: %s, draft %s", self.model.name, turn + 1, launch.side, launch.draft)
@@ -61,6 +62,8 @@ class BenchRunner:
                 run.memory_plan = server.memory_plan()
             if launch.cases[0].is_agents:  # they run only once, so no median hides a first chat's costs
                 self._trial(server, replace(launch.cases[0], clients=1, follow_ups=1, output=2), -1).run()
+            if launch.cases[0].image:  # a tower's first image may build its kernels or its buffers
+                self._trial(server, launch.cases[0], -1 - turn).run()
             for case in launch.cases:
                 try:
                     if case.figure == "start_ms":

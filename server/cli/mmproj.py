@@ -47,9 +47,14 @@ def with_tower(
 def own_tower(name: str, file: ModelFile) -> Path | None:
     """That of the folder or repository `name`. None is looked for if the model has no tokens for images."""
     from ...engine.files.mmproj import own_mmproj
+
+    return own_mmproj(name, file.path) if has_image_tokens(file) else None
+
+
+def has_image_tokens(file: ModelFile) -> bool:
     from ..images.markers import made_for_images
 
-    return own_mmproj(name, file.path) if made_for_images(_tokens(file)) else None
+    return made_for_images(_tokens(file))
 
 
 def fetch_own_tower(name: str, model: Path) -> Path | None:

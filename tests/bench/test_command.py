@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 import signal
 import sys
 
@@ -142,3 +143,21 @@ def test_every_kind_of_case_runs(generated, device):
         assert 100 < measure("follow_up_ms", 1, 600, 4)["new_tokens"] < 300
         with refused("HTTP 400"):
             measure("prefill", 1, 3000, 2)
+
+
+def test_an_image_is_timed_in_a_launch_of_its_own(bench, generated, tmp_path):
+    shutil.copy(generated("tiny", True), tmp_path / "tiny-draftable.gguf")  # kept, but with no image tokens
+    status, text, model = bench("--cases", "image-256,1x40x2", "--launches", 1, "--repeats", 2)
+    assert status == 0 and "256x256 px" in text
+    assert ["--mmproj" in run["command"] for run in model["runs"]] == [False, True]
+    assert [64 + 16 < each["prompt_tokens"] < 128 for each in model["runs"][1]["samples"]["image-256"]] == [
+        True
+    ] * 2
+
+
+@pytest.mark.slow
+def test_the_real_llama_server_loads_a_generated_tower_and_counts_an_image_alike(bench):
+    flags = "--cases", "image-256", "--launches", 1, "--repeats", 1, "--no-noise"
+    status, _, model = bench(*flags, "--llama-cpp", llama_cpp_server())
+    ours, theirs = (side["prompt_tokens"] for side in model["rows"][0]["sides"].values())
+    assert status == 0 and ours == theirs

@@ -156,7 +156,7 @@ def test_a_case_that_drafts_sees_eight_prompts_unless_told_otherwise(name, launc
 
 def test_sides_take_turns_in_few_launches():
     sides = Sides("cuda", peer=Path("llama-server"), noise=True)
-    cases = [case for case in GPU.select("4b", ["all"]) if not case.is_agents]
+    cases = [case for case in GPU.select("4b", ["all"]) if not (case.is_agents or case.image)]
     first, second = (sides.launches(Path("m.gguf"), cases, True, turn) for turn in (0, 1))
     assert [launch.side for launch in first if launch.draft == "none"] == [OURS, *[PEER] * 4, AGAIN]
     assert [launch.side for launch in second if launch.draft == "none"] == [*[PEER] * 4, AGAIN, OURS]
