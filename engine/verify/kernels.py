@@ -31,6 +31,7 @@ ONLY_IN_FULL = (
     "long-attention-2048",
     "long-attention-32768",
     "delta-net-1over1",
+    *(f"mamba-{sizes}" for sizes in ("1over1", "2over2", "8over1", "2000")),
     "encoder-attention-3x64",
     "encoder-attention-1x128",
 )

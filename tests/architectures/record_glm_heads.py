@@ -18,13 +18,18 @@ seeded = common["safetensors_models"]["seeded"]
 PARTS = {"eh_proj": "eh_proj", "enorm": "enorm", "hnorm": "hnorm", "shared_head_norm": "post_norm"}
 
 
-def record(name):
+def head_of(model):
+    layer = MtpLayer(model.config, type(model.model.layers[1]), type(model.model.norm), layer_idx=1)
+    layer.mtp_block = model.model.layers[1]
+    return layer
+
+
+def record(name, head_of=head_of):
     case = cases["CASES"][name]
     model, weights = families["build"](case)
     for key, values in cases["adjusted"](case, seeded((k, v.shape) for k, v in weights.items())).items():
         weights[key].copy_(torch.tensor(values))
-    layer = MtpLayer(model.config, type(model.model.layers[1]), type(model.model.norm), layer_idx=1).eval()
-    layer.mtp_block = model.model.layers[1]
+    layer = head_of(model).eval()
     own = {f"nextn.{ours}.weight": getattr(layer, theirs).weight for ours, theirs in PARTS.items()}
     shapes = {key: list(values.shape) for key, values in own.items()}
     for key, values in seeded(shapes.items(), 1).items():

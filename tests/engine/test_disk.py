@@ -50,6 +50,7 @@ def models(generated, tmp_path_factory, device):
     write_safetensors_model(source, "llama")
     paths = {"plain": locate_model(str(source)), "hybrid": generated("tiny"), "deep": generated("tiny-deep")}
     paths["sliding"] = generated("tiny-gpt-oss")
+    paths["mamba"] = generated("tiny-nemotron", True)
     paths["sparse"] = generated("tiny-flash-next", True)
     paths |= {"latent": generated("tiny-glm-flash", True), "assisted": generated("tiny-gemma4-e")}
     common = {"device": device, "threads": 1, "context": CONTEXT, "parallel": 3, "cache_disk": AMPLE}
@@ -181,6 +182,7 @@ def serve_overlapping(rng, engine, jobs, damage):
         ("hybrid", "mtp", "q8_0", "q8_0"),
         ("hybrid", "none", "f16", "q8_0"),
         ("sparse", "mtp", "q8_0", "f16"),
+        ("mamba", "mtp", "q8_0", "f16"),
         ("plain", "ngram", "f16", "f16"),
         ("plain", "none", "q8_0", "q8_0"),
         ("sliding", "ngram", "f16", "f16"),

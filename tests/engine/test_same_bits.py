@@ -146,6 +146,8 @@ def kinds_of_drafts(spans, logged_rows):
         ("tiny-flash-next", True, "mtp", "f16", "f16"),
         pytest.param("tiny-flash-next", False, "ngram", "q8_0", "q8_0", marks=pytest.mark.slow),
         pytest.param("tiny-lfm2", False, "ngram", "f16", "q8_0", marks=pytest.mark.slow),
+        ("tiny-nemotron", True, "mtp", "f16", "f16"),
+        pytest.param("tiny-nemotron-latent", False, "ngram", "q8_0", "q8_0", marks=pytest.mark.slow),
         ("llama", False, "ngram", "f16", "f16"),
         ("tiny-gemma4-e", False, "ngram", "f16", "f16"),
         ("tiny-gemma4-moe", False, "ngram", "q8_0", "q8_0"),

@@ -1,0 +1,33 @@
+"""The rarer routes of Mamba. The common ones are in the kernel checks."""
+
+import pytest
+
+from samebit.kernels.checks import mamba
+from samebit.kernels.checks.playback import LENGTHS, SequenceRows, at_once
+from tests.gpu.test_mixers import digests_of_every_shape, passing_digest
+
+pytestmark = pytest.mark.slow
+
+
+def use_schedules(monkeypatch, *schedules):
+    monkeypatch.setattr(mamba, "usual_schedules", lambda *args: dict(enumerate(schedules)))
+
+
+def test_every_cut_gives_the_same_bits_when_a_chunk_follows_drafts_and_ends_in_them(gpu, monkeypatch):
+    """Its records then land on those that it replays, and its inputs on those that it convolves."""
+    steps = [
+        [SequenceRows(0, 1, 3), SequenceRows(1, 1, 2, 1)],
+        [SequenceRows(0, 92, 2, 1), SequenceRows(1, 40), SequenceRows(2, 5, 1, 2)],
+        [SequenceRows(0, 43), SequenceRows(1, 27), SequenceRows(2, 3)],
+    ]
+    use_schedules(monkeypatch, at_once(LENGTHS), steps)
+    digests = digests_of_every_shape(monkeypatch, lambda: mamba.mamba(2, 1, 3, gpu))
+    assert len(digests) >= 3
+    assert len(set(digests)) == 1
+
+
+def test_a_step_may_hold_more_sequences_than_a_wave_has_lanes(gpu, monkeypatch):
+    lengths = [22] + [2] * 69
+    prompts = [SequenceRows(sequence, length - 1) for sequence, length in enumerate(lengths)]
+    use_schedules(monkeypatch, at_once(lengths), [prompts, [SequenceRows(s, 1) for s in reversed(range(70))]])
+    passing_digest(mamba.mamba(1, 1, 0, gpu, lengths))
