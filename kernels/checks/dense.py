@@ -107,8 +107,10 @@ def _experts(
     backend: Backend,
     lengths: Sequence[int] = LENGTHS,
     scaled: bool = False,
+    count: int = 12,
+    used: int = 3,
 ) -> CheckResult:
-    make, width, count, used = Operands(scaled=scaled), 256, 12, 3
+    make, width = Operands(scaled=scaled), 256
     inner = max(32, *(BLOCK_SIZES[kind][0] for kind in routed))
 
     def swiglu(kinds: Sequence[TensorType], inner: int, experts: int) -> ops.SwiGlu:
@@ -209,6 +211,8 @@ def checks() -> Iterator[Check]:
     usual = T.Q4_K, T.Q4_K, T.Q6_K
     yield Check("feed-forward-2000-rows", partial(_feed_forward, *usual, lengths=LARGE_LENGTHS))
     yield Check("experts-2000-rows", partial(_experts, usual, T.Q4_K, lengths=LARGE_LENGTHS))
+    many = partial(_experts, [T.Q8_0] * 3, T.Q8_0, lengths=(40, 9), count=512, used=10)
+    yield Check("experts-10-of-512", many)
     yield Check("project-scaled", partial(_project, mixes["floats"], normed=True, scaled=True))
     yield Check("feed-forward-scaled", partial(_feed_forward, *usual, scaled=True))
     yield Check("experts-scaled-Q4_K", partial(_experts, usual, T.Q4_K, scaled=True))

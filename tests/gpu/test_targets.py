@@ -9,7 +9,7 @@ from samebit.engine.files.synthetic import write_header_only
 from samebit.engine.options import EngineOptions
 from samebit.engine.startup.programs import programs_for
 from samebit.kernels.gpu.arguments import type_of
-from samebit.kernels.gpu.compiler.build import _Workers
+from samebit.kernels.gpu.compiler.build import _Workers, build
 from samebit.kernels.gpu.compiler.resources import resources
 from samebit.kernels.gpu.compiler.source import HIP, translation_unit
 from samebit.kernels.gpu.lowering import lower
@@ -23,7 +23,7 @@ pytestmark = pytest.mark.slow
 
 CASES = [("gfx1151", shape) for shape in ("4b", "27b", "35b-a3b")]
 CASES += [("gfx1150", "tiny"), ("gfx1100", "tiny"), ("gfx1201", "tiny-moe"), ("sm_90", "tiny-moe")]
-CASES += [("gfx1103", "tiny-moe"), ("gfx1151", "tiny-flash-next"), ("sm_90", "tiny-flash-next")]
+CASES += [("gfx1103", "tiny-moe")]
 # VGPRs for each lane of a SIMD, and the step in which a wave gets them. A workgroup has four SIMDs.
 REGISTER_FILES = dict.fromkeys(("gfx1100", "gfx1101", "gfx1151", "gfx1200", "gfx1201"), (1536, 24))
 REGISTER_FILES |= dict.fromkeys(("gfx1102", "gfx1103", "gfx1150", "gfx1152", "gfx1153"), (1024, 16))
@@ -63,6 +63,31 @@ def test_a_model_compiles_with_no_spill_or_scratch(arch, shape, request, tmp_pat
     for launch in launches_for(gpu, programs) if gpu.vendor == "amd" else ():
         registers = reports[launch.kernel].resources.registers
         assert fits_the_register_file(arch, launch.threads, registers), launch.kernel.label
+
+
+@pytest.mark.parametrize("arch", ["gfx1151", "sm_90"])
+@pytest.mark.parametrize("shape", ["qwen3next-80b-a3b", "flash-next", "lfm2-24b-a2b"])
+def test_a_familys_own_kernels_fit_at_its_real_size(arch, shape, request, tmp_path):
+    """Products are compiled above, and here need only their shared memory and their grids."""
+    gpu, path = TARGETS[arch], tmp_path / "model.gguf"
+    if gpu.vendor == "amd":
+        request.getfixturevalue("rocm")
+    else:
+        pytest.importorskip("cuda.bindings")
+    write_header_only(shape, path)
+    options = EngineOptions(model=str(path), parallel=4, key_type="q8_0" if shape == "flash-next" else "f16")
+    launches = list(launches_for(gpu, programs_for(options, "rocm" if gpu.vendor == "amd" else "cuda")))
+    assert all(each.shared_bytes <= gpu.shared_bytes and max(each.grid[1:]) < 2**16 for each in launches)
+    own = re.compile(r"sparse/|streams|mixers/(delta|ring)|matmul/(routing|rows)")
+    launches = {each.kernel: each for each in launches if own.match(each.kernel.source)}
+    for kernel, code in build(launches, gpu).items():
+        used, launch = resources(code)[kernel.entry], launches[kernel]
+        assert (used.spills, used.scratch_bytes) == (0, 0), kernel.label
+        assert used.shared_bytes + launch.shared_bytes <= gpu.shared_bytes, kernel.label
+        if gpu.vendor == "amd":
+            assert fits_the_register_file(arch, launch.threads, used.registers), kernel.label
+        else:
+            assert launch.threads * round_up(used.registers, 8) <= 2**16, kernel.label
 
 
 @pytest.mark.parametrize("arch", sorted(TARGETS.keys() - {arch for arch, _ in CASES}))

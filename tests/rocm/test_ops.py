@@ -59,6 +59,7 @@ SLOW_BY_HIPRTC = [
     ("long-attention-1071-4over1x512-q8_0-q8_0-window300-sinks",),
     ("attention-20over1x576-f16-f16", "long-attention-771-3over1x576-q8_0-q8_0"),
     ("project-heads-Q5_0", "project-heads-F16", "angles-ahead-heated"),
+    ("experts-10-of-512",),
     ("delta-net-4over2-grouped", "delta-net-2over1-sigmoid"),
     ("mamba-6over2-3drafts", "mamba-1over1-0drafts", "mamba-2over2-15drafts", "mamba-8over1-handoff"),
     ("streams-4x1184", "streams-handoff", "ring-convolve-4by3", "ring-convolve-3by1-gated"),
@@ -93,6 +94,7 @@ ON_GFX12 = ["project-Q4_K", "project-BF16", "attention-9over3x64-f16-f16", "enco
 # Macros that set a size or a mix of types, where the others choose between different code.
 SIZES = {
     "TAP_COUNT",
+    "PICKS_IN_FLIGHT",
     "GROUP",
     "ROTATED",
     "SHARED_BYTES",

@@ -15,9 +15,11 @@ def lower_project(lowering: Lowering, op: Project) -> None:
     output = NO_OPERAND
     if len(parts) == 1 and quantised(parts[0].matrix):
         output = operand_for_next(lowering, op.targets[0].out)
-    for first in range(0, len(parts), MAX_TARGETS):
-        together = dict(enumerate(parts[first : first + MAX_TARGETS]))
-        multiply(lowering, RowSet(op.live, op.x.rows), source, together, add=op.accumulate, output=output)
+    for wanted in (False, True):  # floats never share a launch with the others, so they take no place in it
+        alike = [part for part in parts if quantised(part.matrix) == wanted]
+        for first in range(0, len(alike), MAX_TARGETS):
+            together = dict(enumerate(alike[first : first + MAX_TARGETS]))
+            multiply(lowering, RowSet(op.live, op.x.rows), source, together, add=op.accumulate, output=output)
 
 
 def lower_gated_project(lowering: Lowering, op: GatedProject) -> None:

@@ -24,6 +24,7 @@ from .shapes import WAVE
 GROUP_HEAD = 2
 CHOOSE_THREADS = 128
 GROUP_THREADS = 1024
+MOST_PICKS_IN_FLIGHT = 12
 MAX_PICKS = WAVE  # a lane for each
 
 
@@ -64,7 +65,9 @@ def lower_experts(lowering: Lowering, op: Experts) -> None:
 
     operand = operand_for_next(lowering, op.out or op.x)
     arguments = MixArguments(op, batch.picks_per_token, outputs=outputs, mixing=mixing, operand=operand)
-    emit_row_pass(lowering, "mix_experts", batch.rows, op.x.width, arguments, MIX_APART=bool(op.out))
+    in_flight = ceil_div(batch.picks_per_token, ceil_div(batch.picks_per_token, MOST_PICKS_IN_FLIGHT))
+    options = {"MIX_APART": bool(op.out), "PICKS_IN_FLIGHT": in_flight}
+    emit_row_pass(lowering, "mix_experts", batch.rows, op.x.width, arguments, **options)
 
 
 def _feed_forward(

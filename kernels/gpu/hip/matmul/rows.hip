@@ -5,6 +5,9 @@
 #ifndef MIX_APART
 #define MIX_APART 0  // whether Experts has an `out`
 #endif
+#ifndef PICKS_IN_FLIGHT
+#define PICKS_IN_FLIGHT 1  // the picks that mix_experts loads at once
+#endif
 
 DEV Floats4& four_at(const Rows& rows, int row, int column) { return *(Floats4*)(rows[row] + column); }
 
@@ -51,15 +54,14 @@ BOUNDED_KERNEL(ROW_THREADS, 1) mix_experts(const MixArguments given) {
   const Place place(columns);
   if (place.idle || (place.row > 0 && place.row >= *given.live)) return;
   Floats4 values = MIX_APART ? Floats4{} : four_at(given.x, place.row, place.column), mix = {};
-  constexpr int IN_FLIGHT = 9;  // the usual eight experts and the shared one
-  NO_UNROLL for (int first = 0; first < picks_per_token; first += IN_FLIGHT) {
-    Floats4 terms[IN_FLIGHT];
-    float weights[IN_FLIGHT];
-    UNROLL for (int rank = 0; rank < IN_FLIGHT; rank++) {
+  NO_UNROLL for (int first = 0; first < picks_per_token; first += PICKS_IN_FLIGHT) {
+    Floats4 terms[PICKS_IN_FLIGHT];
+    float weights[PICKS_IN_FLIGHT];
+    UNROLL for (int rank = 0; rank < PICKS_IN_FLIGHT; rank++) {
       const int pick = place.row * picks_per_token + smaller(first + rank, picks_per_token - 1);
       terms[rank] = four_at(given.outputs, pick, place.column), weights[rank] = given.mixing[pick];
     }
-    UNROLL for (int rank = 0; rank < IN_FLIGHT; rank++)
+    UNROLL for (int rank = 0; rank < PICKS_IN_FLIGHT; rank++)
       UNROLL for (int i = 0; i < 4; i++)
         mix.at[i] =
             first + rank < picks_per_token ? fused(weights[rank], terms[rank].at[i], mix.at[i]) : mix.at[i];
