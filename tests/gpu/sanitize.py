@@ -40,6 +40,7 @@ CASES = (
     "sparse-attention-4over2x64-q8_0-q8_0-top5-from1",
     "encoder-patches",
     "encoder-rows",
+    "encoder-averages",
     "encoder-attention-4x72",
 )
 
