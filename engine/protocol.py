@@ -62,6 +62,7 @@ class ThoughtSpec(Struct, frozen=True, kw_only=True):
     gap: str = "\n\n"  # what follows an `end` that is no quotation
     content_header: str = ""  # comes next, and is not yet an answer
     call_end: str | None = None  # after this the turn may end even so: it closes a tool call
+    call_start: str | None = None  # must have come before, where `call_end` is no mark of its own
 
 
 class PromptImage(Struct, frozen=True, kw_only=True):

@@ -25,11 +25,12 @@ def unclosed_thought(spec: ThoughtSpec, reply: bytes) -> Thought | None:
     if spec.content_header and (spec.content_header.encode() in reply or spec.gap.encode() in reply):
         return None  # another message has begun, even if this one's end was lost
     thought = Thought(spec.end.encode(), spec.gap.encode()).after(reply)
-    if not isinstance(thought, Thought) or (
-        spec.call_end and reply.rstrip().endswith(spec.call_end.encode())
-    ):
-        return None
-    return thought
+    return thought if isinstance(thought, Thought) and not _ends_in_call(spec, reply) else None
+
+
+def _ends_in_call(spec: ThoughtSpec, reply: bytes) -> bool:
+    closed = spec.call_end is not None and reply.rstrip().endswith(spec.call_end.encode())
+    return closed and (spec.call_start is None or spec.call_start.encode() in reply)
 
 
 class Closing:

@@ -238,12 +238,14 @@ def _thought_spec(prompt: Prompt, may_call: bool) -> ThoughtSpec | None:
     marks = prompt.reply_format.think
     if marks is None or prompt.thought == "none":
         return None
+    opener, closer = prompt.reply_format.opener, prompt.reply_format.closer  # with none, JSON ends a call
     return ThoughtSpec(
         start=None if prompt.thought == "open" else marks.start,
         end=marks.end,
         gap=marks.gap,
         content_header=prompt.content_header,
-        call_end=(may_call and prompt.reply_format.closer) or None,
+        call_end=(closer or (opener and "}") or None) if may_call else None,
+        call_start=opener if may_call and opener and not closer else None,
     )
 
 

@@ -46,12 +46,14 @@ def facts_of(file: ModelFile, vocabulary: Vocabulary, settings: Settings) -> Fac
     ranks = f"{RANK_HEAD}.weight" in file.tensors and RANK_TEMPLATE in file.metadata
     ranks = bert.ranks(file) if file.is_encoder else ranks
     made_to_pool = ranks or setting("pooling_type") in POOLINGS
-    fim, marks = vocabulary.fim, [each.think for each in FORMATS if each.think]
+    fim, marks = vocabulary.fim, [each.think.start for each in FORMATS if each.think]
+    # Where one mark ends every message, it says nothing about thinking.
+    marks += [each.think.end for each in FORMATS if each.think and not each.pause]
     generating = {
         "completion": True,
         "chat": True,  # one with no template gets ChatML
         "tools": "tools" in template or "tool_calls" in template,
-        "thinking": any(each.start in template or each.end in template for each in marks),
+        "thinking": any(mark in template for mark in marks),
         "infill": None not in (fim.prefix, fim.suffix, fim.middle),
     }
     able = {} if made_to_pool or file.is_encoder else generating

@@ -88,7 +88,31 @@ ORDINARY = {
         "messages": [*_ASKED, _CALLED, _RESULT, msg("assistant", "Clear."), msg("user", "Sure?")],
         "tools": [WEATHER],
     },
+    "thought and call": {
+        "messages": [*_ASKED, _CALLED | {"content": ""}, _RESULT],
+        "tools": [WEATHER],
+        "chat_template_kwargs": {"enable_thinking": True, "reasoning_effort": "high"},
+    },
 }
+_WITH_CALLS = ("tool result", "after tools", "thought and call")
+# The other families' templates in the shared folder. For each, the requests that transformers refuses, and
+# those whose prompt differs on purpose, as docs/formats.md says.
+DEPARTURES = {
+    "google-gemma-4-31B-it": (),
+    "openai-gpt-oss-120b": ("no thinking", "tools", "tool result", "after tools"),
+    "muse-glimmer": ("no thinking", "tools", *_WITH_CALLS),
+    "GLM-4.6": (),
+    "GLM-4.7-Flash": (),
+    "MiniMax-M2": ("no thinking",),
+    "NVIDIA-Nemotron-3-Nano-30B-A3B-BF16": ("inline thought",),
+    "LFM2-8B-A1B": _WITH_CALLS,
+    "LFM2.5-Instruct": ("inline thought", *_WITH_CALLS),
+    "LFM2.5-8B-A1B": ("no thinking",),
+    "mistralai-Ministral-3-14B-Reasoning-2512": ("no thinking", "turns", "greeting first", *_WITH_CALLS),
+    "unsloth-mistral-Devstral-Small-2507": (),
+    "openbmb-MiniCPM5-1B": (),
+}
+DAY = "2030-05-01"  # for the templates that print one
 
 # A schema with most of what can be enforced.
 SHORT = {"type": "string", "maxLength": 5}

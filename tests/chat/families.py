@@ -93,10 +93,12 @@ class Family:
     header: str = ""  # before content
     pause: str = ""  # between content and a call
     one_call: bool = False
+    preamble: str = ""  # in place of `header`, before content that a call follows
 
     def reply(self, thinking=None, content=None, calls=()):
         text = "" if thinking is None or not self.thought else thinking.join(self.thought)
-        text += "" if content is None else self.header + content + self.pause * bool(calls)
+        if content is not None:
+            text += (self.preamble or self.header) + content + self.pause if calls else self.header + content
         return text + (self.write_calls(calls) if calls else "")
 
     def tokens(self, front, text, called=False):
@@ -121,6 +123,7 @@ OWN = {
         "<|channel|>final<|message|>",
         f"<|end|>{NEXT}",
         one_call=True,
+        preamble="<|channel|>commentary<|message|>",
     ),
     "muse": Family(
         "muse",
@@ -155,6 +158,12 @@ OWN = {
     "lfm": Family(
         "lfm", f"{CHATML} <|tool_call_start|> <|tool_call_end|>", lfm_calls, ("<think>", "</think>")
     ),
+    "nemotron": Family(
+        "xml",
+        f"{CHATML} <tool_call> </tool_call>",
+        lambda calls: f"\n{written('xml', *calls)}\n",
+        ("", "\n</think>"),
+    ),
     "gemma3": Family(
         "supplied",
         "<bos> <end_of_turn> <end_of_turn> <eos> <start_of_turn>",
@@ -162,7 +171,6 @@ OWN = {
     ),
 }
 _UNWRITTEN = replace(OWN["lfm"], write_calls=functools.partial(lfm_calls, spelt=as_json), thought=None)
-_XML = Family("xml", f"{CHATML} <tool_call> </tool_call>", lambda calls: written("xml", *calls))
 PUBLISHED = {
     "google-gemma-4-31B-it": OWN["gemma4"],
     "openai-gpt-oss-120b": OWN["harmony"],
@@ -178,8 +186,10 @@ PUBLISHED = {
     "LFM2.5-8B-A1B": OWN["lfm"],
     "LFM2.5-Instruct": _UNWRITTEN,
     "LFM2-8B-A1B": _UNWRITTEN,
-    "NVIDIA-Nemotron-3-Nano-30B-A3B-BF16": replace(_XML, thought=("", "\n</think>\n")),
-    "Qwen3-Coder": _XML,  # as Coder-Next's
+    "NVIDIA-Nemotron-3-Nano-30B-A3B-BF16": OWN["nemotron"],
+    "Qwen3-Coder": replace(  # as Coder-Next's
+        OWN["nemotron"], write_calls=lambda calls: written("xml", *calls), thought=None
+    ),
 }
 FAMILIES = OWN | PUBLISHED
 

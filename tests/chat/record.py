@@ -39,11 +39,18 @@ def main(folder):
     # Not an import: with the project's root on the path, transformers would take our kernels for its own.
     shared = runpy.run_path(str(Path(__file__).parent / "conversations.py"))
     ordinary = shared["ORDINARY"]
-    tokenizer = transformers.AutoTokenizer.from_pretrained(SMOLLM)
+    # AutoTokenizer would leave out the step in tokenizer.json that cuts out digits.
+    tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(SMOLLM)
     recorded = {"recorded_with": f"transformers {transformers.__version__} and the tokenizer of {SMOLLM}"}
     for name in shared["PUBLISHED"]:
         template = (folder / f"{name}.jinja").read_text()
         recorded[name] = {title: answers(tokenizer, template, case) for title, case in ordinary.items()}
+    pinned_day = "{% macro strftime_now(format) %}" + shared["DAY"] + "{% endmacro %}"
+    for name, left_out in shared["DEPARTURES"].items():
+        template = pinned_day + (folder / f"{name}.jinja").read_text()
+        recorded[name] = {
+            t: answers(tokenizer, template, c) for t, c in ordinary.items() if t not in left_out
+        }
     recorded["SmolLM2"] = {
         t: answers(tokenizer, None, case) for t, case in ordinary.items() if "tools" not in case
     }

@@ -28,6 +28,8 @@ IN_PIECES = ThoughtSpec(end="</thought>")  # the vocabulary has no token for it
         (THINK, "The tag `</think>` ends it.", "</think>"),
         (THINK, "```\ncode", "</think>\n\n"),
         (THINK, "Hm.\n<tool_call>\n...\n</tool_call>\n", None),
+        (replace(THINK, call_start="[CALL]", call_end="}"), "Hm.[CALL]f{}", None),
+        (replace(THINK, call_start="[CALL]", call_end="}"), "It is \\boxed{1}", "</think>"),
         (replace(THINK, start="<think>"), "\n<think>Hm.", "</think>"),
         (replace(THINK, start="<think>"), "No <think> here.", None),
     ],

@@ -105,11 +105,11 @@ def test_the_grammar_holds_calls_and_content(front, family, choice):
     job = front.job(
         messages=HELLO, tools=TOOLS, tool_choice=named if choice == "lamp" else choice, **THINKING
     )
-    replies = [("Yes.", []), (None, [ON]), (None, [DIM]), (None, [PARIS]), (None, [ON, ROME])]
+    replies = [("Yes.", []), (None, [ON]), (None, [DIM]), (None, [PARIS]), (None, [ON, ROME]), ("So.", [ON])]
     allowed = [front.permits(job, family.reply("Hm.", *reply)) for reply in replies]
     any_tool = choice in ("auto", "required")
     assert allowed[:4] == [choice in ("auto", "none"), choice != "none", False, any_tool]
-    assert allowed[4] == (any_tool and not family.one_call)
+    assert allowed[4:] == [any_tool and not family.one_call, choice == "auto"]
 
 
 def test_a_format_follows_the_thinking(front, family):
@@ -131,6 +131,13 @@ def test_whatever_the_grammar_allows_fits_the_schema(front):
         _, content, [(_, arguments)] = summary(events)
         assert not content and events[-1].reason == "tool_calls"
         jsonschema.validate(arguments, RICH, format_checker=jsonschema.FormatChecker())
+
+
+def test_a_forced_call_may_continue_a_reply(front, family):
+    fields = {"continue_final_message": True, "tools": TOOLS, "tool_choice": "required"}
+    work = front.work(messages=[*HELLO, msg("assistant", "So.")], **fields)
+    text = family.pause + family.reply(calls=[ON])
+    assert front.permits(work.jobs[0], text) and summary(front.events(work, text)) == ("", "", [ON])
 
 
 def test_awkward_histories_reach_the_model(front):

@@ -15,7 +15,7 @@ from tests.chat.families import NEXT, OWN, QUOTE, lfm_calls
 from tests.chat.test_parsing import events_of, parsed
 from tests.chat.test_slips import ONE, READ, TWO, VALUES, slipped
 
-FORMS = [form for form in OWN if form != "gemma3"]
+FORMS = [form for form in OWN if form == OWN[form].form]  # Qwen's forms have tests of their own
 Q, NONE = QUOTE, ("read", {})
 
 

@@ -6,7 +6,20 @@ import pytest
 
 from samebit.kernels.errors import SamebitError
 from samebit.server.chat.errors import RequestError
-from tests.chat.conversations import FORMS, HELLO, ORDINARY, PUBLISHED, STRING, WEATHER, call, msg, obj, tool
+from tests.chat.conversations import (
+    DAY,
+    DEPARTURES,
+    FORMS,
+    HELLO,
+    ORDINARY,
+    PUBLISHED,
+    STRING,
+    WEATHER,
+    call,
+    msg,
+    obj,
+    tool,
+)
 from tests.chat.record import RECORDED, digest
 from tests.chat.scripted import Script
 
@@ -21,12 +34,12 @@ def front(request, script):
     return script(template=(folder / f"{request.param}.jinja").read_text())
 
 
-@pytest.mark.parametrize("name", [*PUBLISHED, "SmolLM2"])
+@pytest.mark.parametrize("name", [*PUBLISHED, *DEPARTURES, "SmolLM2"])
 def test_prompts_equal_those_of_transformers(name, smollm, request):
     template = None
-    if name in PUBLISHED:
+    if name != "SmolLM2":
         template = (request.getfixturevalue("shared") / f"models/templates/{name}.jinja").read_text()
-    front = Script(smollm, chat_template=template)
+    front = Script(smollm, chat_template=template, template_kwargs={"template_date": DAY})
     expected = json.loads(RECORDED.read_text())[name]
     prompts = {title: front.job(**ORDINARY[title], tool_choice="auto").prompt for title in expected}
     found = {

@@ -43,5 +43,6 @@ FAMILY = Family(
     refuse=refuse_scaled_rope,
     read_ends=read_ends,
     large_activations=True,
+    pre_tokenizer="llama4",
     causal_drafter=False,
 )

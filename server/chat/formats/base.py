@@ -45,6 +45,9 @@ class ReplyFormat(ABC):
     name: str  # as /props reports it
     think: ThinkMarks | None = None
     content_header: str = ""  # comes before content, where content and calls are messages of their own
+    preamble_header: str = ""  # there, it comes before content that calls follow
+    pause: str = ""  # and this ends such content
+    lead: str = ""  # white space that the model may write before its first call
     opener: str = ""  # starts a call; with none, calls can only open the answer
     closer: str = ""  # ends one
     separator: str = ""  # between one call and the next one's opener

@@ -25,8 +25,9 @@ CHANNEL, TURN = "<|channel>", "<|turn>"
 THOUGHT = ThinkMarks(f"{CHANNEL}thought\n", "<channel|>")
 NOTATION = Notation("{}", ":", quote='<|"|>', misspelt_quotes=('<|"|', '<|">', '<"|>'))
 MODEL_TURN = f"{MARK}{TURN}model\n"
+RESULT_END = f"{MARK}<tool_response|>"
 HEADLESS_TURN = re.compile(rf"(?<={MARK}<turn\|>\n)(?!{MARK}<\|turn>)")
-# The first templates leave out a parameter with one of these names, taking it for a keyword of the schema.
+# Most of the templates leave out a parameter with one of these names, taking it for a keyword of the schema.
 HIDDEN_KEYS = ("description", "type", "properties", "required", "nullable")
 
 
@@ -82,6 +83,27 @@ class Gemma4Format(MarkedFormat):
         """The template ends a turn that has content beside its calls, and omits the next one's header."""
         mended = HEADLESS_TURN.sub(MODEL_TURN, text)
         return mended if reply or text.endswith(MODEL_TURN) else mended.removesuffix(MODEL_TURN)
+
+
+class FirstGemma4Format(Gemma4Format):
+    """For the first templates, which take results only from a field of the turn that has the calls."""
+
+    def recognises(self, rendered_call: str) -> bool:
+        return super().recognises(rendered_call) and f"{TURN}tool\n" in rendered_call
+
+    def template_variables(self, usual: dict[str, Any]) -> dict[str, Any]:
+        messages: list[dict[str, Any]] = []
+        for message in usual["messages"]:
+            if message["role"] == "tool":
+                result = {"name": message["name"], "response": message["content"]}
+                messages[-1].setdefault("tool_responses", []).append(result)
+            else:
+                messages.append(dict(message))
+        return usual | {"messages": messages}
+
+    def mended_prompt(self, text: str, reply: bool) -> str:
+        """The model's turn goes on after the results, where the template would begin it again."""
+        return super().mended_prompt(text.replace(RESULT_END + MODEL_TURN, RESULT_END), reply)
 
 
 def _with_keys_shown(schema: Any, are_names: bool = False) -> Any:

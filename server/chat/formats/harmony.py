@@ -31,6 +31,7 @@ class HarmonyFormat(MessageFormat):
     name = "harmony"
     think = ThinkMarks(f"{CHANNEL}analysis{BODY}", END, gap=NEXT_MESSAGE, by_default=True)
     content_header = f"{CHANNEL}final{BODY}"
+    preamble_header, pause = f"{CHANNEL}commentary{BODY}", END + NEXT_MESSAGE
     header_marks = (START, CHANNEL)
     parallel = False  # a call ends the reply
     marks = (START, CHANNEL, CONSTRAIN, BODY, END)

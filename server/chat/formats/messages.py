@@ -74,6 +74,9 @@ class MessageFormat(ReplyFormat):
         thinking = _Paragraphs(lambda text: out.emit(Reasoning(text)))
         content = _Paragraphs(out.content)
         header = begun and MessageHeader(begun)
+        if begun == "content" and out.offer.tools and (yield from scanner.match(self.pause)):
+            scanner.unread(NEXT_MESSAGE)
+            header = None
         while (yield from scanner.peek()):
             header = header or (yield from scanner.attempt(self._header(scanner, out.offer)))
             purpose, recipient = header or MessageHeader("content")
@@ -95,7 +98,7 @@ class MessageFormat(ReplyFormat):
                 sink = content.start()
                 if purpose == "call":  # to a tool that was not offered, so it is text
                     sink(f"{recipient} ")
-                yield from self._read_body(scanner, sink, purpose, strict=False)
+                yield from self._read_body(scanner, sink, purpose, out.offer.enforced)
 
     def _header(self, scanner: Scanner, offer: OfferedTools) -> Parse[MessageHeader | None]:
         """Reads up to a body. An empty message of thinking stands for a header that has none."""
@@ -123,7 +126,10 @@ class MessageFormat(ReplyFormat):
         return None
 
     def _read_body(self, scanner: Scanner, sink: Sink, purpose: Purpose, strict: bool) -> Parse[None]:
-        """Passes a body on, and reads its end. A mark that the body only quotes is part of it."""
+        """Passes a body on, and reads its end. A mark that it only quotes is part of it.
+
+        `strict` says that a grammar holds the reply, and lets content quote none.
+        """
         end, code = self.think.end, Code()
         markers = Markers(end, *(() if strict else self.header_marks))
 
@@ -142,7 +148,7 @@ class MessageFormat(ReplyFormat):
             if purpose == "thinking":
                 over = yield from ends_thought(scanner, self.think, code)
             else:
-                quoted = code.open and purpose == "content"
+                quoted = code.open and purpose == "content" and not strict
                 follows = scanner.after_spaces(*self.header_marks, end, "to=", "assistant<|", "assistant to=")
                 over = not quoted and bool((yield from scanner.look_ahead(follows)))
             if over or not (yield from scanner.peek()):

@@ -24,6 +24,7 @@ class MiniCpmFormat(TaggedFormat):
         frame="",
         gap="",
         cdata=True,
+        python_values=True,
     )
 
     def recognises(self, rendered_call: str) -> bool:

@@ -29,6 +29,7 @@ class MiniMaxFormat(TaggedFormat):
         frame="",
     )
     grouped = True
+    lead = "\n"
 
     def recognises(self, rendered_call: str) -> bool:
         return bool(re.search(rf'{self.opener}\s*<invoke name="{PROBE_TOOL}">\s*<parameter ', rendered_call))

@@ -15,9 +15,10 @@ from ..request import Message, Tool
 from ..tools.call_object import pass_arguments, read_call_list
 from ..tools.offer import OfferedTools
 from .base import PROBE_TOOL, ThinkMarks
+from .histories import with_results_named
 from .marked import QUALIFIED_NAME, MarkedFormat, read_mark, read_tool_name
 
-THOUGHT = ThinkMarks("[THINK]", "[/THINK]", by_default=True)
+THOUGHT = ThinkMarks("[THINK]", "[/THINK]")
 CALL_ID, ARGUMENTS = "[CALL_ID]", "[ARGS]"
 ID_LENGTH = 9  # letters and digits; templates that show an id refuse any other
 ID = re.compile(r"[\w-]*")
@@ -29,13 +30,11 @@ class MistralFormat(MarkedFormat):
     opener = "[TOOL_CALLS]"
     marks = (THOUGHT.start, THOUGHT.end, opener, CALL_ID, ARGUMENTS)
 
-    def __init__(self, shows_ids: bool = False, reasons: bool = False) -> None:
-        """`reasons` is for the templates whose own system prompt asks for a think block."""
-        self._shows_ids, self._reasons = shows_ids, reasons
+    def __init__(self, shows_ids: bool = False) -> None:
+        self._shows_ids = shows_ids
 
     def recognises(self, rendered_call: str) -> bool:
-        call = self.opener + PROBE_TOOL + (CALL_ID if self._shows_ids else ARGUMENTS)
-        return call in rendered_call and (THOUGHT.start in rendered_call or not self._reasons)
+        return self.opener + PROBE_TOOL + (CALL_ID if self._shows_ids else ARGUMENTS) in rendered_call
 
     def read_call(self, scanner: Scanner, offer: OfferedTools, emit: Emit) -> Parse[bool]:
         opened = yield from self.read_openers(scanner)
@@ -75,7 +74,7 @@ class MistralFormat(MarkedFormat):
     ) -> tuple[Sequence[Message], Sequence[Tool]]:
         """The templates want an answer that is not empty between any two of the user's turns."""
         turns: list[Message] = []
-        for message in messages:
+        for message in with_results_named(messages):
             if (
                 message.role in ("user", "system")
                 and turns
@@ -87,12 +86,29 @@ class MistralFormat(MarkedFormat):
             turns.append(_with_short_ids(message) if self._shows_ids else message)
         return turns, tools
 
+
+class ReasoningMistralFormat(MistralFormat):
+    """For the templates whose own system prompt asks for a think block."""
+
+    think = replace(THOUGHT, by_default=True)
+
+    def recognises(self, rendered_call: str) -> bool:
+        return super().recognises(rendered_call) and THOUGHT.start in rendered_call
+
     def template_variables(self, usual: dict[str, Any]) -> dict[str, Any]:
-        return (
-            usual | {"messages": list(map(_with_thinking_part, usual["messages"]))}
-            if self._reasons
-            else usual
-        )
+        return usual | {"messages": list(map(_with_thinking_part, usual["messages"]))}
+
+
+class SwitchedMistralFormat(MistralFormat):
+    """For the templates in which an effort is the only switch for thinking."""
+
+    def recognises(self, rendered_call: str) -> bool:
+        return super().recognises(rendered_call) and '"reasoning_effort": ' in rendered_call
+
+    def template_variables(self, usual: dict[str, Any]) -> dict[str, Any]:
+        if (enabled := usual.get("enable_thinking")) is None:
+            return usual
+        return usual | {"reasoning_effort": usual.get("reasoning_effort", "high") if enabled else "none"}
 
 
 def _with_short_ids(message: Message) -> Message:

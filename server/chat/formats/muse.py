@@ -35,8 +35,9 @@ RECIPIENT = re.compile(r"\bto\s*=\s*([^<]+)")
 class MuseFormat(MessageFormat):
     name = "muse"
     think = ThinkMarks(f" to=self{BODY}", PAUSE, gap=NEXT_MESSAGE, by_default=True)
-    content_header = f" to=user{BODY}"
-    closer, separator = TAGS.closer, PAUSE + NEXT_MESSAGE
+    content_header = preamble_header = f" to=user{BODY}"
+    separator = pause = PAUSE + NEXT_MESSAGE
+    closer = TAGS.closer
     marks = (START, BODY, PAUSE)
     efforts = ("low", "medium", "high")
 

@@ -32,17 +32,10 @@ class QwenXmlFormat(QwenFormat):
 
     def recognises(self, rendered_call: str) -> bool:
         pattern = rf"{self.opener}\s*<function={PROBE_TOOL}>\s*<parameter={PROBE_PARAMETER}>"
-        is_nemotron = bool(re.search(rf"{THINK.start}{THINK.end}\s*{self.opener}", rendered_call))
-        return bool(re.search(pattern, rendered_call)) and is_nemotron == (self.think != THINK)
+        return bool(re.search(pattern, rendered_call))
 
     def call_rules(self, rule: str, tool: Tool) -> str:
         return function_rules(rule, tool, self.tags, "\n", self.closer)
-
-
-class NemotronFormat(QwenXmlFormat):
-    """The same, but for one line break after the thinking, in place of two."""
-
-    think = ThinkMarks(THINK.opening, THINK.end, gap="\n")
 
 
 class QwenJsonFormat(QwenFormat):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .base import ReplyFormat
-from .gemma4 import Gemma4Format
+from .gemma4 import FirstGemma4Format, Gemma4Format
 from .generic import GenericFormat
 from .glm import GlmFormat
 from .harmony import HarmonyFormat
@@ -11,16 +11,18 @@ from .lfm import LfmFormat, UnwrittenLfmFormat
 from .llama3 import Llama3Format
 from .minicpm import MiniCpmFormat
 from .minimax import MiniMaxFormat
-from .mistral import MistralFormat
+from .mistral import MistralFormat, ReasoningMistralFormat, SwitchedMistralFormat
 from .muse import MuseFormat
-from .qwen import NemotronFormat, QwenJsonFormat, QwenXmlFormat
+from .nemotron import NemotronFormat
+from .qwen import QwenJsonFormat, QwenXmlFormat
 
 # A template has the first that recognises it.
 FORMATS: list[ReplyFormat] = [
-    QwenXmlFormat(),
     NemotronFormat(),
+    QwenXmlFormat(),
     QwenJsonFormat(),
     Llama3Format(),
+    FirstGemma4Format(),
     Gemma4Format(),
     HarmonyFormat(),
     MuseFormat(),
@@ -28,7 +30,8 @@ FORMATS: list[ReplyFormat] = [
     GlmFormat(gap="\n"),
     MiniMaxFormat(),
     MiniCpmFormat(),
-    MistralFormat(reasons=True),
+    SwitchedMistralFormat(),
+    ReasoningMistralFormat(),
     MistralFormat(),
     MistralFormat(shows_ids=True),
     LfmFormat(),

@@ -138,13 +138,9 @@ def reply_grammar(
         options.append(f"{header}@content")
     if reply_format and tools:
         rules.append(_call_rules(reply_format, tools))
-        opener = literal(reply_format.opener) if reply_format.opener else ""
         rules.append(f"calls: {reply_format.calls_rule(choice.parallel and reply_format.parallel)}")
-        if not may_answer or content or header or not opener:
-            options.append(f"{opener} calls")
-        else:
-            options.append("PREAMBLE calls")
-            rules.append(f"PREAMBLE: {text_without(reply_format.opener)} {opener}")
+        rules += _opening_rules(reply_format, may_answer and not content, in_content=not header)
+        options.append("opening calls")
     if reply_format and not content and may_answer:
         options.append(f"{header}PROSE?")
         rules.append(f"PROSE: {reply_format.text_rule(bool(tools))}")
@@ -159,6 +155,19 @@ def reply_grammar(
             f"this cannot be enforced: {fault}", "tools" if tools or not format else format.param
         )
     return grammar
+
+
+def _opening_rules(reply_format: ReplyFormat, prose: bool, in_content: bool) -> list[str]:
+    """For all that comes before `calls`, with the first opener. `in_content` says that no header is due."""
+    opener, lead, pause = reply_format.opener, reply_format.lead, reply_format.pause
+    # One terminal with its end, since the lexer would not leave plain text for a mark that it could hold.
+    if prose and pause:
+        header = "" if in_content else f'"" | {literal(reply_format.preamble_header)} '
+        return [f"opening: {header}PREAMBLE", f"PREAMBLE: ({reply_format.text_rule(True)}) {literal(pause)}"]
+    if prose and opener and in_content:
+        return ["opening: PREAMBLE", f"PREAMBLE: {text_without(opener)} {literal(opener)}"]
+    starts = dict.fromkeys([pause * in_content + opener, *[lead + opener] * bool(lead)])
+    return [f"opening: {' | '.join(map(literal, starts))}"]
 
 
 def _combined(main: str, content: str | None = None) -> str:

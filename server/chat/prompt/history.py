@@ -34,7 +34,7 @@ def normalised(messages: Sequence[Message], traits: Traits, marks: ThinkMarks | 
     if not traits.late_system:
         opening = [_joined(opening)] if opening else []
         turns = [replace(turn, role="user") if turn.role == "system" else turn for turn in turns]
-    if turns and turns[0].role == "tool":
+    if turns[0].role == "tool" if turns else traits.system and not traits.lone_system:
         turns.insert(0, Message("user"))
     if not traits.system and opening:
         turns.insert(0, replace(_joined(opening), role="user"))

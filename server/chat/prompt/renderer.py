@@ -142,7 +142,7 @@ class Renderer:
             closing = mark(marks.padding + marks.end + marks.gap, self._control_tokens)
             return (text, "open") if enabled else (text + closing, "none")
         if not enabled and marks.by_default and not self.traits.thinking_switch:
-            return text + mark(marks.opening + marks.end + marks.gap, self._control_tokens), "none"
+            text += mark(marks.opening + marks.end + marks.gap, self._control_tokens)
         # The engine must know whether the reply starts in thought, so the model does not get to choose.
         if held and (self.traits.thinking_switch or marks.by_default):
             return text, "forced"

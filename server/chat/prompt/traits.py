@@ -20,6 +20,7 @@ EFFORTS = ("minimal", "low", "medium", "high", "xhigh", "max")
 @dataclass(frozen=True)
 class Traits:
     system: bool  # it shows a system message that comes first
+    lone_system: bool  # also if no turn follows, unless it refuses that
     late_system: bool  # and any other, in its place
     alternating: bool  # it refuses two turns in a row from one role
     reply_format: ReplyFormat  # unless a request's variables choose another
@@ -29,12 +30,10 @@ class Traits:
     efforts: tuple[str, ...]  # the values of `reasoning_effort` that it takes; none if it does not read it
 
 
-def _probe(
-    template: Template, variables: Mapping[str, Any], messages: Sequence[Message], tools: Sequence[Tool] = ()
-) -> str:
+def _probe(template: Template, variables: Mapping[str, Any]) -> str:
     """Nothing, if the template refuses."""
     try:
-        return unmarked(template.render({**variables, **template_variables(messages, tools, reply=True)}))
+        return unmarked(template.render(variables))
     except RequestError:
         return ""
 
@@ -46,8 +45,9 @@ def find_reply_format(template: Template, variables: Mapping[str, Any]) -> Reply
     turns = [Message("user", "probe-question"), Message("assistant", tool_calls=(call,))]
     turns.append(Message("tool", "result", tool_call_id=call.id, name=PROBE_TOOL))
     tools = [Tool.of(PROBE_TOOL, "A tool.", schema, False, "tools")]
-    with_call = _probe(template, variables, turns, tools) or _probe(
-        template, {"enable_thinking": True}, turns, tools
+    usual = template_variables(turns, tools, reply=True)
+    with_call = _probe(template, {**variables, **usual}) or _probe(
+        template, {"enable_thinking": True} | usual
     )
     return next(each for each in FORMATS if each.recognises(with_call))
 
@@ -63,15 +63,17 @@ def find_think_marks(template: Template, reply_format: ReplyFormat) -> ThinkMark
 def find_traits(template: Template, defaults: Mapping[str, Any]) -> Traits:
     """`defaults` are the server's own values for the template's variables."""
 
+    reply_format = find_reply_format(template, defaults)
+
     def render(messages: Sequence[Message], **extra: Any) -> str:
-        return _probe(template, extra, messages) or _probe(
-            template, {"enable_thinking": True} | extra, messages
+        usual = template_variables(messages, (), reply=True)
+        return _probe(template, reply_format.template_variables(extra | usual)) or _probe(
+            template, reply_format.template_variables({"enable_thinking": True} | extra | usual)
         )
 
     user, answer = Message("user", "probe-question"), Message("assistant", "probe-answer")
     system, late = Message("system", "probe-rules"), Message("system", "probe-late")
     thinking, not_thinking = (render([user], enable_thinking=on) for on in (True, False))
-    reply_format = find_reply_format(template, defaults)
     efforts = reply_format.efforts
     if not efforts and "reasoning_effort" in template.source:
         named = [effort for effort in EFFORTS if re.search(f"[\"']{effort}[\"']", template.source)]
@@ -80,6 +82,7 @@ def find_traits(template: Template, defaults: Mapping[str, Any]) -> Traits:
     in_place = f"(?s){system.content}.*{answer.content}.*{late.content}"
     return Traits(
         system=system.content in render([system, user]),
+        lone_system=system.content in (render([system]) or system.content),
         late_system=bool(re.search(in_place, render([system, user, answer, late, user]))),
         alternating=not render([user, user]),
         reply_format=reply_format,

@@ -16,6 +16,7 @@ from ..json_text import to_json
 from ..request import Schema
 from .argument_types import allowed_types
 from .keyword_call import Notation
+from .python_values import SINGLE_QUOTED, python_value_rules
 from .xml_parameters import MAX_UNORDERED, UNSUPPORTED_AT_TOP, declared_properties
 
 BARE_KEY = r"[A-Za-z0-9_.$@-]+"
@@ -89,15 +90,14 @@ class KeywordRules:
 
     def _python_value(self, schema: Any) -> str:
         """JSON, or Python's spelling of a word or of a plain string."""
-        options, own = [self._json(schema)], resolved(schema, self._root)
+        options = [self._json(schema), *python_value_rules(schema, self._root)]
+        own = resolved(schema, self._root)
         types, limiting = allowed_types(schema, self._root).types, set(own) & KEYWORDS
         if limiting == {"type"} and own["type"] == "string":
-            options.append(self._terminal(r"""/'([^'\\\x00-\x09\x0b-\x1f]|\\['"\\nrt])*'/"""))
+            options.append(self._terminal(f"/{SINGLE_QUOTED}/"))
         elif limiting <= {"type", "enum"} and types == {"string"}:
             plain = (word for word in listed(own) or () if re.fullmatch(r"[\w .-]*", word))
             options += (literal(f"'{word}'") for word in plain)
-        elif limiting == {"type"} and own["type"] == "boolean":
-            options += ['"True"', '"False"']
         return f"({' | '.join(options)})"
 
     def _own_value(self, schema: Any) -> str:
@@ -182,9 +182,7 @@ class KeywordRules:
         # The templates sort keys, so that is the order where there are too many to allow any.
         keys = sorted((key for key in properties if properties[key] is not False), key=str.lower)
         members = {
-            self._define(f"{literal(self._key(key) + assign)} {self._value(properties[key])}"): key
-            in required
-            for key in keys
+            self._define(f"{self._key(key)} {self._value(properties[key])}"): key in required for key in keys
         }
         other = None
         if (others := schema.get("additionalProperties", True)) is not False:
@@ -195,10 +193,13 @@ class KeywordRules:
         return f"({opening} {in_order(members, other)} {closing})"
 
     def _key(self, key: str) -> str:
+        """A key with its sign. Templates write every key bare, but models quote one that is no identifier."""
         quote = self._notation.quote
-        if re.fullmatch(BARE_KEY, key):
-            return key
-        return quote + key + quote if quote and quote not in key and "\n" not in key else to_json(key)
+        spellings = [key] if re.fullmatch(BARE_KEY, key) else []
+        if not (spellings and key.isidentifier()):
+            spellings.append(to_json(key))
+            spellings += [quote + key + quote] if quote and quote not in key and "\n" not in key else []
+        return f"({' | '.join(literal(each + self._notation.assign) for each in spellings)})"
 
     def _unordered(self, members: dict[str, bool], other: str | None) -> str:
         if not members:

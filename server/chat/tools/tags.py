@@ -44,6 +44,7 @@ class CallTags:
     frame: str = "\n"  # stands on both sides of a value, and is no part of it
     gap: str = "\n"  # between tags
     cdata: bool = False  # a value may be a CDATA section
+    python_values: bool = False  # the template prints values as Python does
     breaks: tuple[str, ...] = ()  # marks that end the message which holds the call
 
     @property

@@ -9,6 +9,7 @@ from ..grammar.lark import ANY_TEXT, json_rule, literal, text_without
 from ..grammar.schemas import SchemaError, listed, resolved, standalone
 from ..request import Schema, Tool
 from .argument_types import allowed_types
+from .python_values import python_value_rules
 from .tags import CallTags
 
 CDATA, CDATA_END = "<![CDATA[", "]]>"
@@ -117,7 +118,10 @@ def _parameter_rules(rule: str, head: str, value: Any, root: Schema, more: str, 
     """One parameter, from its opening tag `head`, and then `more`."""
     if (bare := _bare_string(value, root, tags)) is None:
         tail = literal(tags.frame + tags.parameter_end + tags.gap)
-        return f"{rule}: {head} {json_rule(standalone(value, root))} {tail}{more}"
+        written = json_rule(standalone(value, root))
+        if tags.python_values and (python := python_value_rules(value, root)):
+            written = f"({' | '.join([*python, written])})"
+        return f"{rule}: {head} {written} {tail}{more}"
     text = _bare_rules(f"{rule}_text", bare, allowed_types(value, root).nullable, tags)
     return f"{rule}: {head} {rule}_text{_gap(tags)}{more}\n{text}"
 
@@ -142,7 +146,8 @@ def _bare_rules(rule: str, schema: Schema, nullable: bool, tags: CallTags) -> st
     end, frame = literal(tags.parameter_end), r"\n?" if tags.frame else ""
     if (values := listed(schema)) is not None:
         options = [literal(value + tags.frame) for value in values if value is not None]
-        text = f"({' | '.join(options + [literal(f'null{tags.frame}')] * nullable)})"
+        nulls = ("null", "None") if tags.python_values else ("null",)
+        text = f"({' | '.join(options + [literal(null + tags.frame) for null in nulls if nullable])})"
     elif "maxLength" in schema:
         # A lazy lexeme's masks are slower, but a long count and a negation together exhaust the lexer.
         return rf"{rule}[lazy]: /(?s:.{{0,{int(schema['maxLength'])}}}){frame}/ {end}"
