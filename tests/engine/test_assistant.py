@@ -43,7 +43,8 @@ class Drafting:
         chosen = EngineOptions(
             model=str(model), draft_model=str(assistant), draft="mtp", threads=1, **settings
         )
-        self.engine, self.logits = Engine.start(chosen, Intercepted(open_backend(device), self._note)), {}
+        self.logits = {}  # a GPU drafts as it starts
+        self.engine = Engine.start(chosen, Intercepted(open_backend(device), self._note))
 
     def _note(self, backend, program):
         if any(isinstance(op, ops.Project) and op.shortlist for op in program):

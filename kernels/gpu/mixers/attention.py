@@ -114,13 +114,14 @@ def _batches(gpu: Gpu, op: Attend) -> list[QueryBatch]:
     """The shapes that fit, with the usual best for this bucket first."""
     count, group, dim = op.out.rows, _group(op), op.cache.head_dim
     sizes = [16, 32]
-    if gpu.vendor == "nvidia" and _shared_bytes(gpu, op, 64) <= gpu.shared_bytes:  # WMMA would spill
-        sizes.append(64)
+    if gpu.vendor == "nvidia":  # WMMA would spill
+        larger = (48, 64) if dim > 256 else (64,)
+        sizes += [size for size in larger if _shared_bytes(gpu, op, size) <= gpu.shared_bytes]
     if count > SPLIT_ROWS:  # small batches run more quickly, so long as all of them fit at once
         best = TILE if count * op.heads <= TILE * _resident(TILE, dim) * gpu.units else sizes[-1]
     else:  # the batch should hold one sequence's rows, which are mostly a token and three drafts
         queries = group * (count if count <= FEW_ROWS else 4)
-        best = min((size for size in sizes if size >= queries), default=sizes[-1])
+        best = min(sizes, key=lambda size: divide_up(queries, size))
     others = [size for size in sizes if size != best and size < count * group + TILE]
     usual = [QueryBatch(size, _resident(size, dim)) for size in (best, *others)]
     spreads = (1, 2, 4) if count <= SPLIT_ROWS else ()

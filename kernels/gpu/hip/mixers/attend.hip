@@ -41,7 +41,7 @@ BOUNDED_KERNEL(BLOCK_THREADS, RESIDENT) attend(const AttendArguments op) {
   const int* pages = op.table.pages + task.sequence.first_page;
   const int opening = pages[task.first_page];
   prefetch_page(cache.keys, opening, kv_head);
-  prefetch_page(cache.values, opening, kv_head);
+  if (!LATENT) prefetch_page(cache.values, opening, kv_head);
   if (NORMED && threadIdx.x < DIM_BLOCKS) {
     prefetch(op.norm.weight + threadIdx.x * WAVE);
     if (op.store.k.first) prefetch(op.store.norm.weight + threadIdx.x * WAVE);
@@ -69,6 +69,8 @@ BOUNDED_KERNEL(BLOCK_THREADS, RESIDENT) attend(const AttendArguments op) {
     const Ending ending = {last || segment_of(page + 1) != segment, unsplit && segment > first_segment,
                            unsplit ? 0 : (segment - task.sequence.first_segment()) * heads};
     if (SIDES_IN_TURN) work.request_keys(cache.keys.head(pages[page], kv_head));
+    // A latent has one staged side, so no copy is under way while it is scored.
+    if (LATENT && !last && threadIdx.x == 0) prefetch(cache.keys.head(next, kv_head), cache.keys.HEAD_BYTES);
     work.score();
     __syncthreads();
     if (SIDES_IN_TURN) work.request_values(cache.values.head(pages[page], kv_head));

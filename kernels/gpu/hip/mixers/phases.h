@@ -28,7 +28,8 @@ template <bool Q8> DEV void stage(Staged<Q8>& staged, const u8* head) {
   constexpr int COUNT = Pages<Q8>::HEAD_BYTES / 16;
   UNROLL for (int first = 0; first < COUNT; first += BLOCK_THREADS) {
     const int i = first + threadIdx.x;
-    if (first + BLOCK_THREADS <= COUNT || i < COUNT) copy_async(&staged.at[i], (const Words4*)head + i);
+    if (first + BLOCK_THREADS <= COUNT || i < COUNT)
+      copy_async(&staged.at[staged_piece(i)], (const Words4*)head + i);
   }
 }
 
@@ -87,7 +88,8 @@ struct Attention {
       shared.lasts[query] = query < task.queries ? shared.positions[query] + rows_ahead(op.images, row) : -1;
     }
 #endif
-    constexpr int AT_ONCE = DIM > 256 ? 1 : QUERIES > TILE ? 4 : 2;
+    constexpr int AT_ONCE = SIDES_IN_TURN ? 1 : QUERY_TILES % 2 ? 2 : 4;
+    static_assert(QUERIES % (AT_ONCE * WAVES) == 0, "a round stores all of its queries");
     NO_UNROLL for (int first = wave; first < task.queries; first += AT_ONCE * WAVES) {
       Head q[AT_ONCE];
       int places[AT_ONCE];
@@ -108,7 +110,8 @@ struct Attention {
   }
 
   DEV void load_keys(u8* head) {
-    const int lane = SIDES_IN_TURN ? unhoisted(this->lane) : this->lane;
+    int lane = SIDES_IN_TURN ? unhoisted(this->lane) : this->lane;
+    if (LATENT && ASYNC_COPIES) lane = staged_piece(key_tile() * DIM_BLOCKS * BLOCK_PIECES + lane) % WAVE;
     UNROLL for (int i = 0; i < PART_BLOCKS; i++)
       keys[i].fetch(head, key_tile(), score_part() * PART_BLOCKS + i, lane);
   }
