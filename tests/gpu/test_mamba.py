@@ -1,9 +1,15 @@
-"""The rarer routes of Mamba. The common ones are in the kernel checks."""
+"""The rarer routes of Mamba, and its kernels at real sizes. The common routes are in the kernel checks."""
 
 import pytest
 
+from samebit.engine.files.synthetic import write_header_only
+from samebit.engine.options import EngineOptions
+from samebit.engine.startup.programs import programs_for
 from samebit.kernels.checks import mamba
 from samebit.kernels.checks.playback import LENGTHS, SequenceRows, at_once
+from samebit.kernels.gpu.report import compile_programs
+from samebit.kernels.gpu.targets import TARGETS
+from samebit.kernels.mamba_ops import Mamba
 from tests.gpu.test_mixers import digests_of_every_shape, passing_digest
 
 pytestmark = pytest.mark.slow
@@ -31,3 +37,20 @@ def test_a_step_may_hold_more_sequences_than_a_wave_has_lanes(gpu, monkeypatch):
     prompts = [SequenceRows(sequence, length - 1) for sequence, length in enumerate(lengths)]
     use_schedules(monkeypatch, at_once(lengths), [prompts, [SequenceRows(s, 1) for s in reversed(range(70))]])
     passing_digest(mamba.mamba(1, 1, 0, gpu, lengths))
+
+
+@pytest.mark.parametrize("arch", ["gfx1151", "sm_90"])
+@pytest.mark.parametrize("shape", ["nemotron-nano", "nemotron-super"])
+def test_the_real_sizes_compile_with_no_spill_or_scratch(shape, arch, request, tmp_path):
+    gpu, path = TARGETS[arch], tmp_path / "model.gguf"
+    if gpu.vendor == "amd":
+        request.getfixturevalue("rocm")
+    else:
+        pytest.importorskip("cuda.bindings")
+    write_header_only(shape, path)
+    programs = programs_for(EngineOptions(model=str(path)), "rocm" if gpu.vendor == "amd" else "cuda")
+    reports = compile_programs(gpu, [[op for op in each if isinstance(op, Mamba)][:1] for each in programs])
+    assert {"mamba_prepare", "mamba_scan", "mamba_finish"} <= {report.kernel.entry for report in reports}
+    assert [
+        each.kernel.label for each in reports if each.resources.spills or each.resources.scratch_bytes
+    ] == []
