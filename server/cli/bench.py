@@ -33,7 +33,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "-m",
         "--model",
         action="append",
-        help="a shape to generate (0.8b, 2b, 4b, 9b, 27b, 35b-a3b), or a model as for serve; may repeat",
+        help="a shape to generate, such as 4b, 27b or glm-4.7-flash, or a model as for serve; may repeat",
     )
     what(
         "--cases",

@@ -6,7 +6,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from samebit.engine.models.attention import slides
+from samebit.engine.files.model_file import ModelFile
+from samebit.engine.models.attention import AttentionSpec, slides
+from samebit.engine.models.config import read_config
 from samebit.engine.models.rope import read_rope, yarn_ramp
 from samebit.engine.models.source import Source
 from samebit.engine.verify.probes import all_logits
@@ -66,6 +68,23 @@ def test_the_factor_on_cosines_and_sines(keys, magnitude):
 def test_a_bad_key_is_named(key, value):
     with pytest.raises(SamebitError, match=f"rope.scaling.{key}"):
         read_rope(scaled(**{key: value}), 64, None, False)
+
+
+@pytest.mark.parametrize(
+    "shape", ["tiny", "tiny-qwen3next", "tiny-lfm2", "tiny-gemma4-e", "tiny-glm-air", "tiny-minimax"]
+)
+def test_yarn_reaches_the_full_layers_of_a_family_that_was_not_published_with_it(generated, shape):
+    def ropes(file):
+        mixers = [layer.mixer for layer in read_config(Source(file)).specs]
+        return [(each.window, each.rope) for each in mixers if isinstance(each, AttentionSpec)]
+
+    file = ModelFile(generated(shape))
+    plain = ropes(file)
+    file.metadata.update({f"{file.architecture}.rope.scaling.{key}": value for key, value in GPT_OSS.items()})
+    assert plain
+    for (window, before), (_, after) in zip(plain, ropes(file), strict=True):
+        slowest = after.frequencies[-1] / before.frequencies[-1]
+        assert (slowest, after.magnitude) == pytest.approx((1, 1) if window else (1 / 32, USUAL_MAGNITUDE))
 
 
 @pytest.mark.parametrize(
