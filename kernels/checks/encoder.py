@@ -26,7 +26,11 @@ LENGTHS = (141, 1, 64, 23)
 ROWS, BLOCKS = sum(LENGTHS) + 8, 12
 LIVE, LIVE_BLOCKS = (Buffer.new(name, 1, 1, I32) for name in ("rows", "blocks"))
 TABLE = Buffer.new("runs", BLOCKS, ops.RUN_BLOCK.itemsize // 4, I32)
-PACKINGS = {"together": [(0, 1, 2, 3)], "reordered": [(3, 2, 1, 0)], "alone": [(0,), (1,), (2,), (3,)]}
+PACKINGS: dict[str, Sequence[Sequence[int]]] = {
+    "together": [(0, 1, 2, 3)],
+    "reordered": [(3, 2, 1, 0)],
+    "alone": [(0,), (1,), (2,), (3,)],
+}
 
 
 def _judge(
@@ -50,7 +54,7 @@ def _judge(
             rig.write(buffer, values)
 
         def play(steps: Sequence[Sequence[int]]) -> list[Array]:
-            found = {}
+            found: dict[tuple[int, int], Array] = {}
             for step in steps:
                 lengths = [LENGTHS[run] for run in step]
                 blocks, rows = ops.run_blocks(lengths), np.concatenate([rows_of[run] for run in step])

@@ -1,10 +1,11 @@
 """Records what transformers gives for the seeded encoders, and sentence-transformers for the trained ones.
 
-Run it as `python tests/encoders/record.py`, where both are installed. The tests need neither.
+Run it as `python tests/encoders/record.py [CASE...]`, where both are installed. The tests need neither.
 """
 
 import base64
 import json
+import sys
 import tempfile
 from pathlib import Path
 
@@ -57,7 +58,8 @@ def trained():
 
 if __name__ == "__main__":
     with torch.no_grad():
-        recorded = {case: seeded_case(case) for case in seeded.CASES} | {"trained": trained()}
+        names = sys.argv[1:] or [*seeded.CASES, "trained"]
+        recorded = {name: trained() if name == "trained" else seeded_case(name) for name in names}
     for name, content in recorded.items():
         content["transformers"] = transformers.__version__
         (seeded.RECORDED / f"{name}.json").write_text(json.dumps(content, separators=(",", ":")) + "\n")

@@ -15,7 +15,14 @@ WORDPIECES = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *string.punctuation]
 WORDPIECES += [prefix + text for text in (*CHARACTERS, *WORDS) for prefix in ("", "##")]
 UNIGRAMS = ["<s>", "<pad>", "</s>", "<unk>", "▁", *string.punctuation, *CHARACTERS, *WORDS]
 UNIGRAMS += [f"▁{word}" for word in WORDS]
-VOCABULARY = 160
+VISIBLE_BYTES = [*range(33, 127), *range(161, 173), *range(174, 256)]
+MERGES = ["t h", "th e", "Ġ the", "c o", "i n", "in g"]
+BYTE_PAIRS = [
+    *UNIGRAMS[:4],
+    *map(chr, [*VISIBLE_BYTES, *range(256, 324)]),
+    *(m.replace(" ", "") for m in MERGES),
+]
+VOCABULARY = 272
 
 TEXTS = [
     "The lighthouse keeper",
@@ -32,6 +39,7 @@ CASES = {
     "xlm-roberta": ("XLMRobertaModel", "xlm-roberta", "cls_token", 0),
     "xlm-roberta-ranker": ("XLMRobertaForSequenceClassification", "xlm-roberta", None, 2),
     "nomic-bert": ("NomicBertModel", "nomic_bert", "mean_tokens", 0),
+    "roberta-ranker": ("RobertaForSequenceClassification", "roberta", None, 1),
 }
 
 
@@ -48,7 +56,7 @@ def weights(case):
             found[f"{name}.bias"] = rng.normal(0, 0.2, shape[0])
 
     add("embeddings.word_embeddings", VOCABULARY, WIDTH, bias=False)
-    add("embeddings.token_type_embeddings", 1 if kind == "xlm-roberta" else 2, WIDTH, bias=False)
+    add("embeddings.token_type_embeddings", 1 if kind.endswith("roberta") else 2, WIDTH, bias=False)
     if kind == "nomic_bert":
         add("emb_ln", WIDTH)
         for layer in (f"encoder.layers.{index}" for index in range(LAYERS)):
@@ -92,6 +100,14 @@ def tokenizer(kind):
             "normalizer": None,
             "pre_tokenizer": {"type": "Sequence", "pretokenizers": [{"type": "WhitespaceSplit"}, metaspace]},
         }
+    elif kind == "roberta":
+        marks, (opening, closing), between, second = BYTE_PAIRS[:4], ("<s>", "</s>"), 2, 0
+        ids = {text: n for n, text in enumerate(BYTE_PAIRS)}
+        spec = {
+            "model": {"type": "BPE", "vocab": ids, "merges": MERGES},
+            "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True},
+            "decoder": {"type": "ByteLevel", "add_prefix_space": True, "trim_offsets": True},
+        }
     else:
         marks, (opening, closing), between, second = WORDPIECES[:5], ("[CLS]", "[SEP]"), 1, 1
         ids = {text: n for n, text in enumerate(WORDPIECES)}
@@ -124,7 +140,7 @@ def tokenizer(kind):
 def write_checkpoint(folder, case, **changes):
     """`changes` are to its config.json."""
     architecture, kind, pooling, labels = CASES[case]
-    is_roberta = kind == "xlm-roberta"
+    is_roberta = kind.endswith("roberta")
     config = {
         "architectures": [architecture],
         "model_type": kind,

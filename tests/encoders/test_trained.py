@@ -29,7 +29,7 @@ def test_an_embedder(name, device):
     )
     cosines = (vectors * found).sum(1) / np.linalg.norm(vectors, axis=1)
     print(f"{name}: cosine at least {cosines.min():.5f}")
-    assert cosines.min() > 0.999
+    assert cosines.min() > 0.9999
 
 
 def test_the_reranker(device):
@@ -40,4 +40,4 @@ def test_the_reranker(device):
     scores = np.array([each["relevance_score"] for each in results])
     errors = np.abs(np.log(scores / (1 - scores)) - np.sort(expected)[::-1])
     print(f"{RERANKER}: logits within {errors.max():.3f}")
-    assert errors.max() < 0.03
+    assert errors.max() < 0.01
