@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from samebit.engine.files.model_file import ModelFile
+from samebit.engine.models import attention
 from samebit.engine.models.families import FAMILIES
 from samebit.engine.models.model import Model
 from samebit.engine.models.support import check_supported
@@ -125,6 +126,27 @@ def test_keys_and_values_left_in_sharing_layers_are_ignored(tmp_path, merged):
         parts = [tensors.pop(f"blk.{layer}.attn_{part}.weight") for part in "qkv"]
         tensors[f"blk.{layer}.attn_qkv.weight"] = np.concatenate(parts)
     assert error_of("gemma4-e", tmp_path, "reference", tensors) < LIMIT
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "value"),
+    [
+        ("gemma3", "rope.freq_base_swa", 1e6),
+        ("gemma3", "rope.scaling.factor", 1.0),
+        ("gemma3", "attention.sliding_window_pattern", 3),
+        ("gemma4", "rope.freq_base_swa", 1e6),
+        ("gpt-oss", "rope.scaling.yarn_attn_factor", 1.0),
+        ("gpt-oss", "attention.sliding_window_pattern", [False, True]),
+    ],
+)
+def test_another_rope_or_pattern_of_windows_is_noticed(name, key, value, tmp_path):
+    assert error_of(name, tmp_path, "reference", keys={f".{key}": value}) > 2 * LIMIT
+
+
+def test_reading_an_earlier_layers_cache_is_noticed(tmp_path, monkeypatch):
+    last_like = attention.last_like
+    monkeypatch.setattr(attention, "last_like", lambda spec, others: last_like(spec, others[:2]))
+    assert error_of("gemma4-e", tmp_path, "reference") > 2 * LIMIT
 
 
 def test_gemma3_27b_scales_scores_by_its_width(tmp_path):
