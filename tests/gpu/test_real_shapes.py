@@ -1,0 +1,45 @@
+"""Steps of Gemma 4 and gpt-oss at their real sizes, as an H100 would run them."""
+
+from collections import Counter
+
+import pytest
+
+from samebit.engine.cache.pool import Pools
+from samebit.engine.files.synthetic import SHAPES, write_header_only
+from samebit.engine.options import EngineOptions
+from samebit.engine.startup.limits import wanted_limits
+from samebit.engine.startup.opening import open_model
+from samebit.engine.startup.programs import Programs
+from samebit.kernels.gpu.lowering import lower
+from samebit.kernels.gpu.report import compile_programs
+from samebit.kernels.gpu.targets import TARGETS
+
+H100 = TARGETS["sm_90"]
+LAUNCHES_FOR_A_LAYER = {"gemma4-31b": 8, "gemma4-26b-a4b": 13, "gpt-oss-20b": 9}
+OUTSIDE_THE_LAYERS = 12
+TIGHT_TYPES = ("MXFP4", "Q5_0")  # with 24 waves on an SM, their products spill two registers
+
+
+def step(shape, rows, folder):
+    write_header_only(shape, folder / "model.gguf")
+    options = EngineOptions(model=str(folder / "model.gguf"))
+    model = open_model(options, refuse_zeros=False)
+    programs = Programs(model, options, wanted_limits(model, options, "cuda"), Pools.measuring())
+    return programs.program(programs.buffers.step_key(rows, 1))
+
+
+@pytest.mark.parametrize("shape", LAUNCHES_FOR_A_LAYER)
+def test_decoding_spends_no_launch_on_what_a_neighbour_can_do(shape, tmp_path):
+    entries = Counter(launch.kernel.entry for launch in lower(H100, step(shape, 1, tmp_path), {}).launches)
+    assert entries.total() <= LAUNCHES_FOR_A_LAYER[shape] * SHAPES[shape].layers + OUTSIDE_THE_LAYERS, entries
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", LAUNCHES_FOR_A_LAYER)
+def test_decoding_compiles_and_fits(shape, tmp_path):
+    pytest.importorskip("cuda.bindings")
+    reports = compile_programs(H100, [step(shape, 1, tmp_path)])
+    for each in reports:
+        allowed = 16 if dict(each.kernel.defines).get("TYPES") in TIGHT_TYPES else 0
+        assert each.resources.scratch_bytes <= allowed, each.kernel.label
+    assert max(each.shared_bytes for each in reports) <= H100.shared_bytes
