@@ -68,6 +68,15 @@ def test_the_faults_of_gemma_4s_first_templates_are_mended(front):
     assert gemma.prompt(messages=spoken, add_generation_prompt=False) == ended
 
 
+@pytest.mark.parametrize("name", ["gemma4", "harmony"])
+def test_required_reaches_the_template_only_as_a_list(front, name):
+    inner = "tools[0].function.parameters.properties.a"
+    model = front(name, f"{{{{ {inner}.required | join if tools and {inner} }}}}" + own_template(name))
+    for required, shown in ((True, ""), (["b"], "b")):
+        tools = [tool("f", obj(a=obj(b=STRING) | {"required": required}))]
+        assert model.prompt(messages=ASKED, tools=tools).removeprefix("<bos>").startswith(f"{shown}<")
+
+
 def test_a_system_prompt_that_only_a_users_turn_would_show_is_kept(front):
     source = ">{% for m in messages if m.role == 'user' %}{{ messages[0].content }}|{% endfor %}"
     assert front("gemma3", source).prompt(messages=[msg("system", "Rules.")]) == ">Rules.|"

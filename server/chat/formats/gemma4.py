@@ -18,7 +18,7 @@ from ..tools.keyword_call import KeywordCall, Notation
 from ..tools.keyword_rules import KeywordRules
 from ..tools.offer import OfferedTools
 from .base import PROBE_TOOL, ThinkMarks
-from .histories import with_results_named
+from .histories import with_required_as_lists, with_results_named
 from .marked import MarkedFormat, read_tool_name
 
 CHANNEL, TURN = "<|channel>", "<|turn>"
@@ -76,6 +76,7 @@ class Gemma4Format(MarkedFormat):
     def for_template(
         self, messages: Sequence[Message], tools: Sequence[Tool]
     ) -> tuple[Sequence[Message], Sequence[Tool]]:
+        tools = with_required_as_lists(tools)
         shown = [replace(tool, definition=_with_keys_shown(tool.definition)) for tool in tools]
         return with_results_named(messages), shown
 

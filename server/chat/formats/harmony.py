@@ -15,7 +15,13 @@ from ..request import Message, Tool
 from ..tools.call_object import pass_arguments, pass_text_as_arguments
 from ..tools.offer import OfferedTools
 from .base import PROBE_TOOL, ThinkMarks
-from .histories import fully_defined, one_call_a_turn, with_reasoning_as_thinking, with_results_named
+from .histories import (
+    fully_defined,
+    one_call_a_turn,
+    with_reasoning_as_thinking,
+    with_required_as_lists,
+    with_results_named,
+)
 from .messages import BODY, NEXT_MESSAGE, START, MessageFormat, MessageHeader, Purpose
 
 CHANNEL, CONSTRAIN, END = "<|channel|>", "<|constrain|>", "<|end|>"
@@ -76,7 +82,8 @@ class HarmonyFormat(MessageFormat):
         self, messages: Sequence[Message], tools: Sequence[Tool]
     ) -> tuple[Sequence[Message], Sequence[Tool]]:
         turns = one_call_a_turn(with_results_named(messages))
-        return list(map(_with_one_text, turns)), list(map(_with_defaults_as_text, fully_defined(tools)))
+        tools = with_required_as_lists(fully_defined(tools))
+        return list(map(_with_one_text, turns)), list(map(_with_defaults_as_text, tools))
 
     def template_variables(self, usual: dict[str, Any]) -> dict[str, Any]:
         return with_reasoning_as_thinking(usual)

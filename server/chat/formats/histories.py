@@ -59,6 +59,18 @@ def fully_defined(tools: Sequence[Tool]) -> list[Tool]:
     return [replace(tool, definition=filled(tool.definition)) for tool in tools]
 
 
+def with_required_as_lists(tools: Sequence[Tool]) -> list[Tool]:
+    """For templates that fail on `"required": true`, which JSON Schema's early drafts had."""
+
+    def mended(schema: Any) -> Any:
+        if not isinstance(schema, dict):
+            return schema
+        kept = (item for item in schema.items() if item[0] != "required" or not isinstance(item[1], bool))
+        return {key: mended(value) for key, value in kept}
+
+    return [replace(tool, definition=mended(tool.definition)) for tool in tools]
+
+
 def with_reasoning_as_thinking(variables: dict[str, Any]) -> dict[str, Any]:
     """For templates that read past reasoning under that name."""
     messages = [
