@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from samebit.server.chat.events import Arguments, CallStart, Finished, Reasoning, Text, merged
+from samebit.server.chat.formats.qwen import QwenXmlFormat
 from samebit.server.chat.formats.registry import FORMATS as REPLY_FORMATS
 from samebit.server.chat.parsing.reply import ParserConfig, ReplyParser
 from samebit.server.chat.request import Tool
@@ -32,7 +33,8 @@ PARIS, ROME = ("weather", {"city": "Paris", "days": 2}), ("weather", {"city": "R
 
 
 def events_of(pieces, form="xml", stop=(), cut_short=False, tools=TOOLS, **config):
-    found = next(each for each in REPLY_FORMATS if each.name == (form or "xml"))
+    qwen = QwenXmlFormat()  # Nemotron's has its name, and comes before it
+    found = next(each for each in (qwen, *REPLY_FORMATS) if each.name == (form or "xml"))
     events = []
     parser = ReplyParser(
         ParserConfig(reply_format=found, tools=tools if form else {}, **config), stop, events.append
