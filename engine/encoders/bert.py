@@ -30,10 +30,14 @@ def classifier_of(file: ModelFile) -> str | None:
     return POOLER if lone and lone.rows != lone.shape[-1] else None
 
 
+def labels_of(file: ModelFile) -> int:
+    name = classifier_of(file)
+    return file.tensors[f"{name}.weight"].rows if name else 0
+
+
 def ranks(file: ModelFile) -> bool:
     """A classifier with more labels has none that stands for relevance."""
-    name = classifier_of(file)
-    return name is not None and file.tensors[f"{name}.weight"].rows <= 2
+    return labels_of(file) in (1, 2)
 
 
 class Bert:
@@ -62,7 +66,7 @@ class Bert:
             head_dim=width // self._heads,
             segments=source.tensor("token_types.weight").rows if source.has("token_types.weight") else 0,
             positions=0 if self._is_nomic else source.tensor("position_embd.weight").rows,
-            labels=source.tensor(f"{self._classifier}.weight").rows if self._classifier else 0,
+            labels=labels_of(file),
         )
         self.longest = min(self.longest, self.shape.positions or self.longest)
         self.usual_context = min(self.usual_context, self.longest)

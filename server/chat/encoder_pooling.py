@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from gguf import PoolingType
 
-from ...engine.encoders.bert import ranks
+from ...engine.encoders.bert import labels_of, ranks
 from ...engine.protocol import Job
 from ...engine.text.vocabulary import WORDPIECE
 from ...kernels.arithmetic import exp
@@ -88,6 +88,9 @@ class EncoderPooler(Pooler):
         """The engine has applied the head. One label gives its sigmoid; of two, the second is "relevant"."""
         logit = state[0] if len(state) == 1 else state[1] - state[0]
         return 1 / (1 + exp(-float(logit)))
+
+    def _reported_width(self, job: Job) -> int:
+        return labels_of(self._service.file) if job.classify else self._state_width
 
     def _room(self, cut_to: int | None, marks: int) -> int | None:
         """For the text itself, if it is to be cut."""

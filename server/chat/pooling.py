@@ -150,17 +150,19 @@ class Pooler:
         return jobs
 
     async def run(self, response_id: str, jobs: Sequence[Job]) -> Vectors:
-        pooled = {}
+        vectors = np.zeros((len(jobs), self._reported_width(jobs[0])))
         with self._service.scheduler.submit(response_id, jobs) as request:
             async for index, output in request:
                 if output.finish in ("error", "cancelled"):
                     raise job_failure(output)
                 if output.pooled is not None:
-                    pooled[index] = np.array(output.pooled)
-        vectors = np.array([pooled[index] for index in range(len(jobs))])
+                    vectors[index] = output.pooled
         if self._projection:
             return await asyncio.to_thread(lambda: np.array([self._apply_head(state) for state in vectors]))
         return vectors
+
+    def _reported_width(self, job: Job) -> int:
+        return self._state_width
 
     @cached_property
     def _head(self) -> tuple[Vectors, Vectors]:
