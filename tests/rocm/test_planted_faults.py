@@ -90,7 +90,14 @@ def test_a_host_that_does_not_wait_fails_the_check(rocm, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "check", ["attention-4over2x256-f16-f16-gated", "long-attention-1031-16over8x256-f16-f16-gated"]
+    "check",
+    [
+        "attention-4over2x256-f16-f16-gated",
+        "long-attention-1031-16over8x256-f16-f16-gated",
+        pytest.param("long-attention-2216-8over1x64-f16-f16-window37-sinks-yarn", marks=pytest.mark.slow),
+        pytest.param("attention-4over2x256-f16-f16-window100-images", marks=pytest.mark.slow),
+        pytest.param("long-attention-771-3over1x576-q8_0-q8_0", marks=pytest.mark.slow),
+    ],
 )
 def test_a_masked_key_that_shares_a_pair_with_a_live_one_fails_the_check(rocm, monkeypatch, check):
     cured = build.translation_unit
