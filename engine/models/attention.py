@@ -9,7 +9,7 @@ import numpy as np
 
 from ...kernels import ops
 from ...kernels.memory import Buffer
-from ...kernels.ops import HEAD_DIMS, Op
+from ...kernels.ops import HEAD_DIMS, Op, RmsNorm
 from .block import Block
 from .rope import RopeSpec, Temperature, check_rotated, read_local_rope, read_rope
 from .source import Source
@@ -80,7 +80,7 @@ class AttentionSpec:
                 mixed = gated
             yield block.add(x, "attn_output", mixed)
 
-    def _head_norm(self, block: Block, part: str) -> ops.RmsNorm | None:
+    def _head_norm(self, block: Block, part: str) -> RmsNorm | None:
         return block.norm(f"attn_{part}_norm", self.head_dim) if self.head_norms else None
 
     def _stored(self, block: Block) -> dict[str, Buffer]:

@@ -188,8 +188,8 @@ def checks() -> Iterator[Check]:
     }
     for name, targets in mixes.items():
         yield Check(f"project-mixed-{name}", partial(_project, targets, normed=True))
-    for kind, *sizes in ((T.Q5_0, 33, 192, 64), (T.Q4_K, 3, 512, 0), (T.F16, 3, 96, 64)):
-        yield Check(f"project-heads-{kind.name}", partial(_project_heads, kind, *sizes))
+    for kind, heads, columns, passed in ((T.Q5_0, 33, 192, 64), (T.Q4_K, 3, 512, 0), (T.F16, 3, 96, 64)):
+        yield Check(f"project-heads-{kind.name}", partial(_project_heads, kind, heads, columns, passed))
     yield Check("angles-ahead-heated", partial(_angles, 100, lead=1, temperature=0.3))
     yield Check("project-narrow", partial(_project, [(T.Q8_0, 40), (T.F16, 40)], columns=32))
     yield Check("project-large", partial(_project, [(T.Q4_K, 600)], columns=5376, lengths=(400, 70, 9)))
