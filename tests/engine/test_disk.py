@@ -51,6 +51,7 @@ def models(generated, tmp_path_factory, device):
     paths = {"plain": locate_model(str(source)), "hybrid": generated("tiny"), "deep": generated("tiny-deep")}
     paths["sliding"] = generated("tiny-gpt-oss")
     paths["mamba"] = generated("tiny-nemotron", True)
+    paths["rings"] = generated("tiny-lfm2")
     paths["sparse"] = generated("tiny-flash-next", True)
     paths |= {"latent": generated("tiny-glm-flash", True), "assisted": generated("tiny-gemma4-e")}
     common = {"device": device, "threads": 1, "context": CONTEXT, "parallel": 3, "cache_disk": AMPLE}
@@ -182,6 +183,7 @@ def serve_overlapping(rng, engine, jobs, damage):
         ("hybrid", "mtp", "q8_0", "q8_0"),
         ("hybrid", "none", "f16", "q8_0"),
         ("sparse", "mtp", "q8_0", "f16"),
+        pytest.param("rings", "ngram", "f16", "f16", marks=pytest.mark.slow),
         ("mamba", "mtp", "q8_0", "f16"),
         ("plain", "ngram", "f16", "f16"),
         ("plain", "none", "q8_0", "q8_0"),
