@@ -80,12 +80,8 @@ def check_layers(
 
     Only one layer is loaded at a time.
     """
-    rng, ends, width, table = (
-        np.random.default_rng(0),
-        model.config.ends,
-        model.config.width,
-        model.ngram_table,
-    )
+    rng, table = np.random.default_rng(0), model.ngram_table
+    ends, width = model.config.ends, model.config.width
     x = rng.standard_normal((LAYER_ROWS, ends.residual(Pass.measuring(), width).width), np.float32)
     errors, kinds, count = {}, set(), model.config.layers + bool(model.mtp_head)
     for index in range(count):
@@ -97,20 +93,19 @@ def check_layers(
         host, buffer = HostTable(run.table), ends.residual(run, width)
         host.counts[0], host.sequences[0] = (LAYER_ROWS, 1, 0, 0), (0, LAYER_ROWS, 0, 0, 0, 0, 0, 0)
         host.rows["position"] = np.arange(LAYER_ROWS)
-        sides = {side: rng.standard_normal((LAYER_ROWS, side.width)) for side in ends.side_inputs(run)}
+        sides: dict[Buffer, NDArray[np.floating]] = {
+            side: rng.standard_normal((LAYER_ROWS, side.width)) for side in ends.side_inputs(run)
+        }
+        if table and table.layer == index:
+            sides[table.input(run.workspace)] = table.values(table.rows(range(LAYER_ROWS), 0, LAYER_ROWS))
         with closing(device()) as tested, closing(cpu()) as trusted:
             rigs = Rig(tested), Rig(trusted)
             for part, *plans in zip(named, *(rig.compile(halves) for rig in rigs), strict=True):
                 outputs = []
                 for rig, plan in zip(rigs, plans, strict=True):
                     rig.backend.write(run.table.whole, host.used(1))
-                    for written, values in {buffer: x, **sides}.items():
+                    for written, values in (sides | {buffer: x}).items():
                         rig.write(written, values)
-                    if table and table.layer == index:
-                        rig.write(
-                            table.input(run.workspace),
-                            table.values(table.rows(range(LAYER_ROWS), 0, LAYER_ROWS)),
-                        )
                     plan.run()
                     outputs.append(rig.read(buffer))
                 errors[f"layer {index}'s {part}"] = relative_error(outputs[0] - x, outputs[1] - x)

@@ -52,7 +52,7 @@ class _Indexer:
         make, rows = Operands(), bucket_for(min(sum(lengths), LONG_STEP))
         self.make, self.chosen = make, _chosen(rows, keep)
         self.q, self.k, self.angles = (make.activations(rows, w) for w in (heads * dim, dim, dim // 2))
-        self.keys = BlockKeys(*_pages(lengths, BlockKeys.page_bytes(dim)), dim, max(lengths) + 16)
+        self.keys = BlockKeys(_pages(lengths, BlockKeys.page_bytes(dim))[0], dim, max(lengths) + 16)
         size = (KEY_BLOCK - 1 + DRAFTS) * (dim + self.angles.width)
         self.ring = Buffer.new("slots", SLOTS, 64 + size).columns(size, 64)
 

@@ -68,8 +68,8 @@ class BenchModel:
         except SamebitError:  # only the peer runs it, and our launches have said why
             return None
         tensors, layers = self.file.tensors, len(mixers)
-        unread = (f"blk.{layers}.", "token_embd") if "output.weight" in tensors else (f"blk.{layers}.",)
-        unread += ("per_layer_token_embd",)  # a step reads a few rows of it
+        embeddings = ["per_layer_token_embd", *["token_embd"] * ("output.weight" in tensors)]
+        unread = (f"blk.{layers}.", *embeddings)  # of those, a step reads a few rows
         idle_experts = (1 - self.number("expert_used_count") / max(self.number("expert_count"), 1)) ** clients
         weights = sum(
             tensor.nbytes * (1 - idle_experts if "_exps" in name else 1)
