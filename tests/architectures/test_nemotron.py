@@ -111,6 +111,11 @@ def test_scales_reach_every_part_of_the_shared_expert(tmp_path, device):
     assert error_of(PLAIN, tmp_path, device, tensors) < LIMIT
 
 
+def test_a_shared_expert_may_stay_whole(tmp_path, device, monkeypatch):
+    monkeypatch.setattr(squared_experts, "MOST_SHARED_PARTS", 1)
+    assert error_of(PLAIN, tmp_path, device) < LIMIT
+
+
 def test_a_quantised_shared_expert_is_the_same_whole_or_in_parts(generated, monkeypatch):
     in_parts = outcome(generated("tiny-nemotron", True), "reference", list(range(300, 320)))
     monkeypatch.setattr(squared_experts, "MOST_SHARED_PARTS", 1)
