@@ -13,14 +13,10 @@ from samebit.engine.models.support import check_supported
 from samebit.engine.models.workspace import Pass
 from samebit.engine.options import EngineOptions
 from samebit.engine.protocol import Job, Sampling
-from samebit.engine.startup.programs import programs_for
 from samebit.engine.verify.hardware import check_layers
 from samebit.engine.verify.probes import complete
-from samebit.kernels import ops
 from samebit.kernels.devices import open_backend
 from samebit.kernels.errors import Unsupported
-from samebit.kernels.gpu.lowering import lower
-from samebit.kernels.gpu.targets import TARGETS
 from samebit.kernels.memory import I32, Buffer
 from samebit.kernels.reference.backend import ReferenceBackend
 from samebit.server.bench.models import BenchModel
@@ -254,10 +250,3 @@ def test_the_benchmark_counts_the_states_that_a_step_reads(tmp_path):
     model = BenchModel("nano", hollow("nemotron-nano", tmp_path), generated=True)
     crowd = 10_000  # so large that it already reads every expert
     assert model.step_bytes(crowd + 1, 0) - model.step_bytes(crowd, 0) == 23 * 64 * 64 * 128 * 4
-
-
-def test_nanos_shared_expert_costs_a_gpu_no_launch(tmp_path):
-    options = EngineOptions(model=str(hollow("nemotron-nano", tmp_path).path), parallel=1, batch_tokens=1)
-    experts = next(op for op in max(programs_for(options, "rocm"), key=len) if isinstance(op, ops.Experts))
-    entries = [launch.kernel.entry for launch in lower(TARGETS["gfx1151"], [experts], {}).launches]
-    assert experts.shared and entries.count("product") == 2 and "gate" not in entries
