@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ...kernels import ops
 from ...kernels.memory import Buffer
-from ...kernels.ops import Op, Target
+from ...kernels.ops import Op, RmsNorm, SharedExpert, Target
 from .block import Block
 from .feed_forward import ExpertsSpec
 from .source import whole_blocks
@@ -48,9 +48,9 @@ class SquaredExpertsSpec(ExpertsSpec):
         self,
         block: Block,
         x: Buffer,
-        norm: ops.RmsNorm | None,
+        norm: RmsNorm | None,
         scores: Buffer,
-        shared: ops.SharedExpert | None,
+        shared: SharedExpert | None,
         out: Buffer | None,
     ) -> Op:
         up = block.source.matrix(block.name("ffn_up_exps"), self.inner, x.width, self.experts)
@@ -59,11 +59,11 @@ class SquaredExpertsSpec(ExpertsSpec):
         selection_bias = block.source.vector(block.name("exp_probs_b.bias"), self.experts)
         return ops.Experts(*given, self.activation, self.gating, selection_bias, self.mixing_scales(block))
 
-    def _shared(self, block: Block) -> ops.SharedExpert:
+    def _shared(self, block: Block) -> SharedExpert:
         """In parts as wide as a routed expert, where it can be, so that a GPU runs them all together."""
         source, (parts, rest) = block.source, divmod(self.shared_inner, self.inner)
         up = source.matrix(block.name("ffn_up_shexp"), self.shared_inner, block.width)
         down = source.matrix(block.name("ffn_down_shexp"), block.width, self.shared_inner)
         if 1 < parts <= MOST_SHARED_PARTS and not rest and whole_blocks(down, self.inner):
             up, down = source.rows_as_experts(up, parts), source.columns_as_experts(down, parts)
-        return ops.SharedExpert(ops.SwiGlu(None, up, down), None)
+        return SharedExpert(ops.SwiGlu(None, up, down), None)

@@ -61,9 +61,9 @@ def mamba(
 
     def program(table: StepTable) -> Program:
         n = table.rows.rows
-        given, weights = (vbc.take(n), z.take(n), dt.take(n)), (conv, conv_bias, rate, bias, skip, norm)
+        given = table, vbc.take(n), z.take(n), dt.take(n), conv, conv_bias, rate, bias, skip, norm
         project = ops.Project(table.live_rows, out.take(n), None, (ops.Target(matrix, product.take(n)),))
-        return [Mamba(table, *given, *weights, groups, state, out.take(n)), *[project] * projected]
+        return [Mamba(*given, groups, state, out.take(n)), *[project] * projected]
 
     schedules = usual_schedules(lengths, drafts)
     if small_steps := schedules.get("small steps"):

@@ -27,7 +27,8 @@ typedef struct {
 } Run;
 
 INLINE Record *record_at(const DeltaNetCall *op, const Sequence *sequence, long token, long head) {
-  return (Record *)in_slot(op->state.log, sequence, token, op->log_length, op->value_heads * DELTA_RECORD) + head;
+  const long width = op->value_heads * DELTA_RECORD;
+  return (Record *)in_slot(op->state.log, sequence, token, op->log_length, width) + head;
 }
 
 INLINE float *in_ring(const DeltaNetCall *op, const Sequence *sequence, long token) {

@@ -36,7 +36,9 @@ INLINE float *mamba_ring(const MambaCall *op, const Sequence *sequence, long tok
 }
 
 // Where a prepared row, or a record, has a channel.
-INLINE long channel_place(const MambaCall *op, long channel) { return op->heads * MAMBA_STEP_FLOATS + channel; }
+INLINE long channel_place(const MambaCall *op, long channel) {
+  return op->heads * MAMBA_STEP_FLOATS + channel;
+}
 
 static void mamba_prepare_task(const void *context, long index, int thread) {
   static const float zeros[MAMBA_HEAD_DIM];
@@ -46,7 +48,8 @@ static void mamba_prepare_task(const void *context, long index, int thread) {
   const Sequence *sequence = &op->table.sequences[index / runs];
   const float *window[CONV_TAPS];
   for (long token = 1 - CONV_TAPS; token < 0; token++)
-    window[CONV_TAPS + token] = sequence->start + token >= 0 ? mamba_ring(op, sequence, token) + channel : zeros;
+    window[CONV_TAPS + token] =
+        sequence->start + token >= 0 ? mamba_ring(op, sequence, token) + channel : zeros;
   for (long token = 0; token < sequence->rows; token++) {
     float *row = prepared_row(op, sequence, token);
     FOR_UNROLLED(int tap = 1; tap < CONV_TAPS; tap++) window[tap - 1] = window[tap];
@@ -58,7 +61,8 @@ static void mamba_prepare_task(const void *context, long index, int thread) {
       store(row + channel_place(op, channel + i), silu(sum));
     }
     if (head >= op->heads) continue;
-    const double time = softplus(((float *)row_at(op->dt, sequence->first_row + token))[head] + op->time_bias[head]);
+    const float *dt = row_at(op->dt, sequence->first_row + token);
+    const double time = softplus(dt[head] + op->time_bias[head]);
     ((TimeStep *)row)[head] = (TimeStep){time, own_exp(op->decay_rate[head] * time)};
   }
   for (long token = first_remembered(sequence); token < kept_rows(op->state, sequence); token++)
@@ -98,7 +102,8 @@ INLINE void scan_patch(Floats patch[PATCH_ROWS][2], ScanRun *run, long first, lo
 static void scan(float *matrix, ScanRun *run) {
   const long count = run->count, kept = run->kept;
   for (int row = 0; row < MAMBA_STATE_DIM; row += PATCH_ROWS) {
-    prefetch_far(matrix + (row + 4 * PATCH_ROWS) * MAMBA_HEAD_DIM, PATCH_ROWS * MAMBA_HEAD_DIM * sizeof(float));
+    prefetch_far(matrix + (row + 4 * PATCH_ROWS) * MAMBA_HEAD_DIM,
+                 PATCH_ROWS * MAMBA_HEAD_DIM * sizeof(float));
     for (int column = 0; column < MAMBA_HEAD_DIM; column += 2 * LANES) {
       float *at = matrix + row * MAMBA_HEAD_DIM + column;
       Floats patch[PATCH_ROWS][2];
@@ -128,13 +133,15 @@ static void mamba_scan_task(const void *context, long index, int thread) {
   for (long first = 0; first < sequence->rows; first += run.count) {
     const long count = (sequence->rows - first - 1) % SCAN_RUN + 1;  // the short run goes first
     run.count = 0, run.kept = min_of(count, sequence->rows - sequence->drafts - first);
-    while (run.count < count) add_to_run(op, &run, head, prepared_row(op, sequence, first + run.count), false);
+    while (run.count < count)
+      add_to_run(op, &run, head, prepared_row(op, sequence, first + run.count), false);
     scan(matrix, &run);
     for (long token = 0; token < count; token++) {
       const long row = sequence->first_row + first + token;
       const float *z = (float *)row_at(op->z, row) + head * MAMBA_HEAD_DIM;
       float *out = (float *)row_at(op->out, row) + head * MAMBA_HEAD_DIM;
-      for (int i = 0; i < MAMBA_HEAD_DIM; i += LANES) store(out + i, load(run.outputs[token] + i) * silu(load(z + i)));
+      for (int i = 0; i < MAMBA_HEAD_DIM; i += LANES)
+        store(out + i, load(run.outputs[token] + i) * silu(load(z + i)));
     }
   }
 }
@@ -150,8 +157,8 @@ static void mamba_finish_task(const void *context, long index, int thread) {
   }
   const long share = op->record_width / op->groups;
   for (long token = sequence->rows - sequence->drafts; token < kept_rows(op->state, sequence); token++)
-    memcpy(mamba_record(op, sequence, token) + group * share, prepared_row(op, sequence, token) + group * share,
-           share * sizeof(float));
+    memcpy(mamba_record(op, sequence, token) + group * share,
+           prepared_row(op, sequence, token) + group * share, share * sizeof(float));
 }
 
 void op_mamba(ThreadPool *pool, const MambaCall *op) {

@@ -28,7 +28,8 @@ KERNEL(BLOCK_THREADS) mamba_prepare(const MambaLayer layer) {
   UNROLL for (int tap = 0; tap < CONV_TAPS; tap++)
     if (token + tap >= HISTORY) window[tap] = load4(layer.vbc[row + tap - HISTORY] + channel);
   UNROLL for (int i = 0; i < 4; i++) {
-    UNROLL for (int tap = 0; tap < CONV_TAPS; tap++) sum.at[i] = fused(taps[tap].at[i], window[tap].at[i], sum.at[i]);
+    UNROLL for (int tap = 0; tap < CONV_TAPS; tap++)
+      sum.at[i] = fused(taps[tap].at[i], window[tap].at[i], sum.at[i]);
     sum.at[i] = silu(sum.at[i]);
   }
   if (column < width) store4(layer.prepared[row] + layer.channel_place(column), sum);
@@ -39,8 +40,8 @@ KERNEL(BLOCK_THREADS) mamba_prepare(const MambaLayer layer) {
 
 // The workgroups of a row share this out.
 DEV void copy_row(float* to, const float* from, int width) {
-  NO_UNROLL for (int i = (blockIdx.x * BLOCK_THREADS + threadIdx.x) * 4; i < width; i += gridDim.x * BLOCK_THREADS * 4)
-    store4(to + i, load4(from + i));
+  const int first = (blockIdx.x * BLOCK_THREADS + threadIdx.x) * 4, stride = gridDim.x * BLOCK_THREADS * 4;
+  NO_UNROLL for (int i = first; i < width; i += stride) store4(to + i, load4(from + i));
 }
 
 // Grid: (groups, rows). A workgroup is at least as wide as a group.

@@ -47,7 +47,8 @@ DEV void request(StripRow (&tile)[TILE_ROWS], const MambaLayer& layer, const Seq
   end_copy_group();
 }
 
-template <int ROWS> DEV void recur(StateColumns& state, const StripRow* rows, float skip, const Rows& out, int first) {
+template <int ROWS>
+DEV void recur(StateColumns& state, const StripRow* rows, float skip, const Rows& out, int first) {
   float outputs[ROWS][COLUMNS], v[ROWS];
   UNROLL for (int i = 0; i < ROWS; i++) {
     const TimeStep step = rows[i].step;
@@ -65,31 +66,38 @@ BOUNDED_KERNEL(BLOCK_THREADS, 1) mamba_scan(const MambaLayer layer) {
   __shared__ StripRow tiles[STAGES][TILE_ROWS];
   const Sequence sequence = layer.table.sequences[blockIdx.y];
   if ((int)blockIdx.y >= layer.table.counts->sequences) return leave_idle();
-  const int head = blockIdx.x / STRIPS, strip = blockIdx.x % STRIPS, certain = sequence.rows - sequence.drafts;
+  const int head = blockIdx.x / STRIPS, strip = blockIdx.x % STRIPS;
+  const int certain = sequence.rows - sequence.drafts;
   const int v = layer.channel_place(head * MAMBA_HEAD_DIM);
   const int b = layer.channel_place(layer.out.width + head / layer.group_heads * MAMBA_STATE_DIM);
-  const StripPlaces places = {b, b + layer.groups * MAMBA_STATE_DIM, v + strip * STRIP_COLUMNS, head * MAMBA_STEP_FLOATS};
+  const StripPlaces places = {b, b + layer.groups * MAMBA_STATE_DIM, v + strip * STRIP_COLUMNS,
+                              head * MAMBA_STEP_FLOATS};
   const Rows out = {layer.out[sequence.first_row] + head * MAMBA_HEAD_DIM, layer.out.stride};
   const float skip = layer.skip[head];
 
-  // No earlier kernel of a plan writes this state or its log, so it is brought up to date ahead of the inputs.
+  // No earlier kernel of a plan writes this state or its log, so the replay can run ahead of the inputs.
   StateColumns state = empty_columns(strip * BLOCK_THREADS + threadIdx.x);
   if (sequence.start) state.load(layer.matrix(sequence, head));
   NO_UNROLL for (int token = -sequence.replay; token < 0; token++) {
     const float* record = layer.record(sequence, token);
     const TimeStep step = *(const TimeStep*)(record + places.step);
-    state.advance(KeyVector::load(record + b, state.member), record[v + state.column] * step.time, step.decay);
+    const float update = record[v + state.column] * step.time;
+    state.advance(KeyVector::load(record + b, state.member), update, step.decay);
   }
   await_inputs();
 
-  UNROLL for (int stage = 0; stage < STAGES - 1; stage++) request(tiles[stage], layer, sequence, places, stage * TILE_ROWS);
-  NO_UNROLL for (int first = 0, stage = 0; first < sequence.rows; first += TILE_ROWS, stage = (stage + 1) % STAGES) {
+  UNROLL for (int stage = 0; stage < STAGES - 1; stage++)
+    request(tiles[stage], layer, sequence, places, stage * TILE_ROWS);
+  NO_UNROLL for (int first = 0; first < sequence.rows; first += TILE_ROWS) {
+    const u32 stage = (u32)first / TILE_ROWS % STAGES;
     await_copies<STAGES - 2>();
     __syncthreads();
     request(tiles[(stage + STAGES - 1) % STAGES], layer, sequence, places, first + (STAGES - 1) * TILE_ROWS);
-    const int count = smaller(TILE_ROWS, sequence.rows - first), before_store = smaller(count, certain - 1 - first);
+    const int count = smaller(TILE_ROWS, sequence.rows - first);
+    const int before_store = smaller(count, certain - 1 - first);
     int t = 0;
-    NO_UNROLL for (; t + OVERLAP <= before_store; t += OVERLAP) recur<OVERLAP>(state, tiles[stage] + t, skip, out, first + t);
+    NO_UNROLL for (; t + OVERLAP <= before_store; t += OVERLAP)
+      recur<OVERLAP>(state, tiles[stage] + t, skip, out, first + t);
     NO_UNROLL for (; t < count; t++) {
       recur<1>(state, tiles[stage] + t, skip, out, first + t);
       if (first + t + 1 == certain) state.store(layer.matrix(sequence, head));
