@@ -17,6 +17,7 @@ from ..step.buffers import PlanKey, StepBuffers
 from ..step.limits import Limits, buckets_to
 from .limits import wanted_limits
 from .opening import open_file, open_model
+from .vision import open_vision
 
 
 class Programs:
@@ -76,5 +77,8 @@ def programs_for(options: EngineOptions, device_kind: str) -> list[Program]:
     if (file := open_file(options, refuse_zeros=False)).is_encoder:
         return [*EncoderLayout(Bert(file), options, device_kind).programs]
     model = open_model(options, refuse_zeros=False, file=file)
-    programs = Programs(model, options, wanted_limits(model, options, device_kind), Pools.measuring())
-    return list(map(programs.program, programs.plan_keys()))
+    limits = wanted_limits(model, options, device_kind)
+    vision = open_vision(options.mmproj, model, options) if options.mmproj else None
+    limits = vision.within(limits) if vision else limits
+    programs = Programs(model, options, limits, Pools.measuring(), vision and vision.spec)
+    return [*map(programs.program, programs.plan_keys()), *(vision.tower.programs if vision else ())]

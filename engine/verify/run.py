@@ -113,7 +113,7 @@ class Verification:
     def _plan(self, backend: Backend, ahead: BuildsAhead) -> list[Check]:
         """Chooses the kernel checks, and starts to build what they and the CPU's model will need."""
         # Few buckets are enough to name every weight.
-        programs = programs_for(replace(self.options, batch_tokens=1), backend.kind)
+        programs = programs_for(replace(self.options, batch_tokens=1, mmproj=None), backend.kind)
         types = tensor_types(programs)
         head_dims = {op.cache.head_dim for program in programs for op in program if isinstance(op, Attend)}
         checks = []

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from ...kernels.gpu.targets import TARGETS, target_named
 from .engine_flags import add_engine_arguments, engine_options
+from .mmproj import with_tower
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -20,6 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
+    from ...engine.files.model_file import ModelFile
     from ...engine.startup.programs import programs_for
     from ...kernels.gpu.compiler.rtc import compiler_version
     from ...kernels.gpu.report import compile_programs
@@ -28,9 +30,9 @@ def run(args: Namespace) -> int:
     compiler = compiler_version(gpu.vendor)
     if args.out:
         args.out.mkdir(parents=True, exist_ok=True)
-    reports = compile_programs(
-        gpu, programs_for(engine_options(args), "rocm" if gpu.vendor == "amd" else "cuda")
-    )
+    options = engine_options(args)
+    options, _ = with_tower(args, options, ModelFile(options.model))
+    reports = compile_programs(gpu, programs_for(options, "rocm" if gpu.vendor == "amd" else "cuda"))
 
     print(f"{'VGPRs':>5}  {'spills':>6}  {'scratch':>7}  {'LDS':>6}  kernel")
     for report in reports:

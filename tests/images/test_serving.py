@@ -127,6 +127,7 @@ def test_replay_judges_a_record_only_with_its_images(server, command, pair, devi
     assert "another mmproj" in verdict(mmproj="another").text
 
 
+@pytest.mark.slow
 def test_the_oracles_reply_over_http(shared, device):
     folder = shared / "models/oracle"
     oracle = json.loads((folder / "vision.json").read_text())
@@ -155,6 +156,7 @@ def test_under_llama_servers_flags_a_tower_that_cannot_run_costs_only_images(pai
         assert server.post(CHAT, **asking())["usage"]["completion_tokens"] == 6
 
 
+@pytest.mark.slow
 def test_many_models_are_paired_with_their_towers(pair, server, tmp_path, device):
     (tmp_path / "seeing").symlink_to(pair[0].parent)
     (tmp_path / "blind.gguf").symlink_to(pair[0])
@@ -166,3 +168,12 @@ def test_many_models_are_paired_with_their_towers(pair, server, tmp_path, device
         assert seeing() == ["seeing"]
         assert scores(many.post(CHAT, **asking(A), model="seeing")) == scores(server.post(CHAT, **asking(A)))
         assert seeing() == ["seeing"]
+
+
+@pytest.mark.slow
+def test_compile_builds_a_folders_tower_and_the_steps_that_take_its_vectors(pair, capsys):
+    pytest.importorskip("cuda.bindings")
+    flags = "--target", "sm_90", "-c", "512", "--parallel", "1", "--batch-tokens", "16", "--draft", "none"
+    assert main(["compile", "-m", str(pair[0].parent), *flags]) == 0
+    printed = capsys.readouterr().out
+    assert "attend_within" in printed and "inject" in printed
