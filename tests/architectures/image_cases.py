@@ -15,12 +15,22 @@ def _narrow(case, config=(), keys=()):
 
 
 _MROPE = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": SECTIONS, "mrope_interleaved": True}
-# By the tower's name: the text model, and a token's side in pixels.
+# The text model, and a token's side in pixels. Flash-Next has Qwen3-VL's tower, without deepstack.
+TOWERS = {"qwen4exp": "qwen3vl"}
 CASES = {
     "qwen3vl": (
         _narrow(
             families["case"]("qwen3vl", "qwen3_vl_text", 3, {"rope_parameters": _MROPE}, {}),
             keys={"rope.freq_base": 100.0, "rope.dimension_sections": [*SECTIONS, 0]},
+        ),
+        12,
+    ),
+    "qwen4exp": (
+        _narrow(
+            families["CASES"]["qwen4exp"],
+            {"indexer_budget": 32},
+            {"attention.indexer.top_k": 32, "rope.dimension_sections": [3, 3, 2, 0]}
+            | {"ple.image_token_id": PLACEHOLDER, "embedding_length_per_layer_input": 8},
         ),
         12,
     ),

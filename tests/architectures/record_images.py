@@ -21,14 +21,20 @@ REPLY_TOKENS, BEST = 8, 5
 UNUSED_TOWER = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
 
 
-def qwen3vl(text, vectors, grid):
+def qwen3vl(text, vectors, grid, classes=(hf.Qwen3VLForConditionalGeneration, hf.Qwen3VLConfig)):
     tower = {"hidden_size": 32, "intermediate_size": 32, "depth": 1, "num_heads": 2}
     ids = {"image_token_id": PLACEHOLDER, "vision_start_token_id": cases["VISION_START"]}
-    model = hf.Qwen3VLForConditionalGeneration(hf.Qwen3VLConfig(text_config=text, vision_config=tower, **ids))
+    model = classes[0](classes[1](text_config=text, vision_config=tower, **ids))
     first, *levels = ([level, level] for level in vectors.split(32, 1))
     features = BaseModelOutputWithDeepstackFeatures(pooler_output=first, deepstack_features=levels)
     patches = torch.tensor([[1, 2 * grid[0], 2 * grid[1]]] * 2)
     return model, features, lambda kinds: {"mm_token_type_ids": kinds, "image_grid_thw": patches}
+
+
+def qwen4exp(text, vectors, grid):
+    classes = hf.Qwen4ExpForConditionalGeneration, hf.Qwen4ExpConfig
+    model, features, more = qwen3vl(text, vectors, grid, classes)
+    return model, BaseModelOutputWithPooling(pooler_output=features.pooler_output), more
 
 
 def gemma3(text, vectors, grid):
@@ -47,11 +53,14 @@ def gemma4(text, vectors, grid):
 
 def record(name, build):
     case, side = cases["CASES"][name]
-    image = json.loads((HERE.parent / "vision" / "recorded" / f"{name}.json").read_text())
+    image = json.loads(
+        (HERE.parent / "vision" / "recorded" / f"{cases['TOWERS'].get(name, name)}.json").read_text()
+    )
     vectors, grid = torch.tensor(image["vectors"]), [pixels // side for pixels in image["size"][::-1]]
     model, features, more = build(dict(case.config), vectors, grid)
     model.set_attn_implementation("eager")
     weights = model.float().eval().model.language_model.state_dict()
+    weights = {key: values for key, values in weights.items() if values.is_floating_point()}
     if not model.config.tie_word_embeddings:
         weights["lm_head.weight"] = model.lm_head.weight
     shapes = {key: list(values.shape) for key, values in weights.items()}
@@ -76,5 +85,5 @@ def record(name, build):
 
 if __name__ == "__main__":
     torch.set_grad_enabled(False)
-    for build in (qwen3vl, gemma3, gemma4):
+    for build in (qwen3vl, qwen4exp, gemma3, gemma4):
         record(build.__name__, build)

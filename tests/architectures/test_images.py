@@ -15,11 +15,12 @@ from samebit.engine.startup import vision
 from samebit.engine.verify.probes import complete
 from tests.architectures import family_gguf
 from tests.architectures.family_cases import adjusted
-from tests.architectures.image_cases import CASES, parts
+from tests.architectures.image_cases import CASES, TOWERS, parts
 from tests.architectures.running import recorded
 from tests.engine.pictures import followed_by, image_of, job_of
 from tests.engine.test_image_oracle import reply_error
 from tests.files.safetensors_models import seeded
+from tests.rocm.fixtures import rocm, rocm_env  # noqa: F401
 from tests.vision import test_towers
 
 LIMIT = 0.003
@@ -36,12 +37,15 @@ def write_model(folder, name):
         tensors = {key.replace("post_attention_norm", "ffn_norm"): values for key, values in tensors.items()}
     with patch.dict(family_gguf.CASES, {name: case}):
         model = family_gguf.write(folder / "model.gguf", name, tensors)
+    tower = test_towers.recorded(TOWERS.get(name, name))[0]
+    if name == "qwen4exp":
+        tower = test_towers.edited(tower, folder, test_towers.drop_deepstack)
     small = {"context": 128, "parallel": 1, "batch_tokens": 6, "threads": 1, "image_tokens": 16}
-    return EngineOptions(model=str(model), mmproj=str(test_towers.recorded(name)[0]), **small)
+    return EngineOptions(model=str(model), mmproj=str(tower), **small)
 
 
 def job_for(name):
-    image = image_of(test_towers.recorded(name)[1], CASES[name][1])
+    image = image_of(test_towers.recorded(TOWERS.get(name, name))[1], CASES[name][1])
     return job_of(*parts(image), max_tokens=8, sampling=Sampling(), top_logprobs=20)
 
 
@@ -63,6 +67,7 @@ def test_a_reply_to_images_matches_transformers(name, tmp_path, device):
     [
         ("qwen3vl", {"sections": ()}),
         ("qwen3vl", {"sections": (6, 5, 5)}),
+        ("qwen4exp", {"sections": ()}),
         ("gemma3", {"ahead": "sliding"}),
         ("gemma4", {"ahead": "everywhere"}),
         ("gemma4", {"ahead": "nowhere"}),
@@ -90,3 +95,9 @@ def test_a_prefix_that_was_evicted_as_far_as_the_middle_of_a_whole_image_resumes
         engine.cache.index.evict_oldest()
         (resumed,) = complete(engine, [job])
     assert resumed.cached == 64 < job.images[0].end and resumed.tokens == cold.tokens
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["qwen3vl", "gemma4"])
+def test_on_emulated_gfx1151(name, tmp_path, rocm):  # noqa: F811
+    assert reply_error(reply(tmp_path, name, "rocm"), recorded(f"images-{name}")) < LIMIT

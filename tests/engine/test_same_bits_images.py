@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from samebit.engine.core import Engine
-from samebit.engine.files.synthetic import write_mmproj
+from samebit.engine.files.synthetic import write_assistant, write_mmproj
 from samebit.engine.options import EngineOptions
 from samebit.engine.startup import vision
 from samebit.engine.step import image_queue
@@ -59,22 +59,34 @@ def draw_jobs(rng, baseline, images):
 
 
 @pytest.mark.parametrize(
-    ("method", "ahead"), [("mtp", "nowhere"), ("dflash", "nowhere"), ("ngram", "everywhere")]
+    ("shape", "method", "ahead"),
+    [
+        ("tiny", "mtp", "nowhere"),
+        ("tiny-gemma4", "ngram", "sliding"),
+        pytest.param("tiny", "dflash", "nowhere", marks=pytest.mark.slow),
+        pytest.param("tiny", "ngram", "everywhere", marks=pytest.mark.slow),
+        pytest.param("tiny-flash-next", "mtp", "nowhere", marks=pytest.mark.slow),
+        pytest.param("tiny-gemma4-e", "assistant", "nowhere", marks=pytest.mark.slow),
+    ],
 )
 def test_any_way_of_serving_images_gives_the_bits_of_a_cold_lone_run(
-    generated, tmp_path, monkeypatch, device, method, ahead
+    generated, tmp_path, monkeypatch, device, shape, method, ahead
 ):
-    write_mmproj("tiny", tmp_path / "mmproj.gguf")
+    write_mmproj(shape, tmp_path / "mmproj.gguf")
     monkeypatch.setattr(vision, "_ahead", lambda _: ahead)
     monkeypatch.setattr(tower, "SLICE_OPERATIONS", dict.fromkeys(tower.SLICE_OPERATIONS, 1e7))
     monkeypatch.setattr(image_queue, "TOWER_SHARE", 0)
-    files = {"model": str(generated("tiny", True)), "mmproj": str(tmp_path / "mmproj.gguf")}
+    model, is_gemma = generated(shape, method in ("mtp", "dflash")), "gemma" in shape
+    files = {"model": str(model), "mmproj": str(tmp_path / "mmproj.gguf")}
     plain = drafting = EngineOptions(**files, device=device, context=CONTEXT, draft="none", image_tokens=64)
     if method == "dflash":
-        drafter = write_dflash(tmp_path / "dflash.gguf", generated("tiny", True), False, flat=True)
+        drafter = write_dflash(tmp_path / "dflash.gguf", model, False, flat=True)
         drafting = replace(plain, draft_model=str(drafter))
+    if method == "assistant":
+        write_assistant(shape, tmp_path / "assistant.gguf")
+        drafting, method = replace(plain, draft_model=str(tmp_path / "assistant.gguf")), "mtp"
     rng, seen = np.random.default_rng(list(method.encode())), Counter()
-    images = [noise(*grid, seed=seed) for seed, grid in enumerate(GRIDS)]
+    images = [noise(*grid, seed=seed, side=48 if is_gemma else 32) for seed, grid in enumerate(GRIDS)]
 
     def serve(options, jobs, expected):
         with closing(Engine.start(replace(options, image_tokens=35, cache_disk=2**30))) as engine:

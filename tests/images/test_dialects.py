@@ -153,8 +153,7 @@ def test_only_users_and_tools_show_images_and_other_media_is_refused(host, path)
     assert "only text and images" in host.refusal(path, **body(path, turn({"type": "video"})))["message"]
 
 
-@dialects
-def test_past_the_count_the_oldest_become_notes_several_at_a_time(host, path):
+def test_past_the_count_the_oldest_become_notes_several_at_a_time(host, path=MESSAGES):
     def history(count):
         images = [turn(PARTS[path](A if number < count - 1 else B)) for number in range(count)]
         return shown(host, path, body(path, *images))

@@ -92,6 +92,7 @@ def test_on_a_terminal(pair, folder):  # noqa: F811
         chat.wait_for("the clipboard holds no image")
 
 
+@pytest.mark.slow
 def test_a_piped_image_reaches_a_server_of_its_own_with_the_folders_tower(pair):  # noqa: F811
     flags = "-m", pair[0].parent, "--device", "cpu", "-t", 1, "-c", 512, "--image-max-tokens", 16
     command = [SAMEBIT, "chat", *map(str, flags), "--max-tokens", "3", "-p", "What is it?"]

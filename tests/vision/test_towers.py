@@ -97,14 +97,15 @@ def test_every_cpu_route_gives_the_same_bits(golden, route):
             golden.check(arithmetic_of(backend), f"tower-{kind}", check_recorded(backend, kind))
 
 
-def test_without_deepstack_a_qwen_tower_gives_the_first_level(backend, tmp_path):
-    def drop(_, tensors):
-        for name in [name for name in tensors if "deepstack" in name]:
-            del tensors[name]
+def drop_deepstack(_, tensors):
+    for name in [name for name in tensors if "deepstack" in name]:
+        del tensors[name]
 
+
+def test_without_deepstack_a_qwen_tower_gives_the_first_level(backend, tmp_path):
     path, pixels, expected = recorded("qwen3vl")
     assert relative_error(
-        encode(backend, edited(path, tmp_path, drop), pixels), expected[:, :32]
+        encode(backend, edited(path, tmp_path, drop_deepstack), pixels), expected[:, :32]
     ) < tolerance(backend)
 
 

@@ -42,13 +42,14 @@ _GEMMA_SMALL = TowerShape("gemma4v", 16, 768, 3072, 12, 10_240, clamped=True)
 TOWERS = {
     "0.8b": TowerShape("qwen3vl_merger", 12, 768, 3072, 12, 48),
     **dict.fromkeys(("2b", "4b"), _QWEN_MEDIUM),
-    **dict.fromkeys(("9b", "27b", "35b-a3b"), _QWEN_LARGE),
+    **dict.fromkeys(("9b", "27b", "35b-a3b", "flash-next", "flash-next-32"), _QWEN_LARGE),
     **dict.fromkeys(("gemma4-e2b", "gemma4-e4b"), _GEMMA_SMALL),
     "gemma4-12b": TowerShape("gemma4uv", 0, 3840, 0, 0, 1120),
     **dict.fromkeys(("gemma4-26b-a4b", "gemma4-31b"), _GEMMA_LARGE),
     # As awkward as the large ones: heads of 72, and an FFN that is no multiple of 32.
     **dict.fromkeys(
-        ("tiny", "tiny-moe", "tiny-deep", "tiny-deep-moe"), TowerShape("qwen3vl_merger", 2, 288, 176, 4, 12)
+        ("tiny", "tiny-moe", "tiny-deep", "tiny-deep-moe", "tiny-flash-next"),
+        TowerShape("qwen3vl_merger", 2, 288, 176, 4, 12),
     ),
     "tiny-gemma4": TowerShape("gemma4v", 2, 288, 176, 4, 1024),
     "tiny-gemma4-e": TowerShape("gemma4v", 2, 288, 176, 4, 1024, clamped=True),
