@@ -62,7 +62,7 @@ def load(
     windows = limits.window_pages, footprint.window_page
     pools = Pools.of(limits.pages, footprint.page, limits.slots, footprint.state, *windows)
     programs, cache = (
-        Programs(model, options, limits, pools, vision and vision.spec),
+        Programs(model, options, limits, pools, vision.spec if vision else None),
         PrefixCache(pools, backend.copy, limits.checkpoints, limits.window),
     )
     by_key = {key: programs.program(key) for key in programs.plan_keys()}
@@ -103,7 +103,7 @@ def _choose_vision(
 
     def measure(vision: Vision | None) -> tuple[Limits, Footprint]:
         limits = vision.within(wanted) if vision else wanted
-        programs = Programs(model, options, limits, Pools.measuring(), vision and vision.spec)
+        programs = Programs(model, options, limits, Pools.measuring(), vision.spec if vision else None)
         footprint = footprint_of(programs, backend, vision.tower.programs if vision else ())
         return replace(limits, stateful=footprint.state > 0), footprint
 

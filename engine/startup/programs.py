@@ -80,5 +80,5 @@ def programs_for(options: EngineOptions, device_kind: str) -> list[Program]:
     limits = wanted_limits(model, options, device_kind)
     vision = open_vision(options.mmproj, model, options) if options.mmproj else None
     limits = vision.within(limits) if vision else limits
-    programs = Programs(model, options, limits, Pools.measuring(), vision and vision.spec)
+    programs = Programs(model, options, limits, Pools.measuring(), vision.spec if vision else None)
     return [*map(programs.program, programs.plan_keys()), *(vision.tower.programs if vision else ())]

@@ -26,7 +26,9 @@ def describe(backend: Backend, loaded: Loaded, fingerprint: str) -> Ready:
         copy_max=limits.copy_max,
         memory=loaded.memory,
         plans=[_shape(key, plan, limits.step_rows) for key, plan in loaded.plans.items()],
-        sight=loaded.images and Sight(identity=loaded.images.identity, most_tokens=limits.image_tokens),
+        sight=Sight(identity=loaded.images.identity, most_tokens=limits.image_tokens)
+        if loaded.images
+        else None,
         blind_because=loaded.blind_because,
     )
 

@@ -64,7 +64,8 @@ class StepBuffers:
         self.masks = Buffer.new("masks", logit_rows, -(-vocabulary // 32), I32)
         self.results = Buffer.new("results", logit_rows, words(RESULT), I32)
         # Room for the vectors of all images that begin in one step.
-        self.images = images and ImageBuffers(images, rows, limits.batch_tokens + limits.image_tokens)
+        vector_rows = limits.batch_tokens + limits.image_tokens
+        self.images = ImageBuffers(images, rows, vector_rows) if images else None
 
     def step_key(self, rows: int, logit_rows: int) -> PlanKey:
         bucket = bucket_for(rows)

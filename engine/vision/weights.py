@@ -81,7 +81,7 @@ class TowerWeights(Source):
     ) -> Linear:
         def read(first: int, count: int) -> NDArray[np.uint8]:
             chosen = np.ascontiguousarray(values().reshape(rows, columns)[first : first + count])
-            return np.asarray(gguf.quantize(chosen, kind)).view(np.uint8)
+            return np.asarray(gguf.quantize(chosen, gguf.GGMLQuantizationType(kind))).view(np.uint8)
 
         return self._linear(name, kind, rows, columns, read)
 

@@ -30,7 +30,7 @@ def with_tower(
     try:
         if args.mmproj is None:
             found = locate_mmproj(args.try_mmproj) if args.try_mmproj else own_tower(args.model, file)
-            path = found and str(found)
+            path = str(found) if found else None
         if not path:
             return options, None
         projector = _checked(path, file)

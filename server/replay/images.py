@@ -30,7 +30,8 @@ def recorded_images(
     _check_places(record, projector, ready.sight.most_tokens)
     if len(files) > limits.IMAGES:
         raise CannotJudge(f"there may be at most {limits.IMAGES} images")
-    wanted, found, tries = {image.sha256 for image in record.images}, {}, 0
+    wanted, tries = {image.sha256 for image in record.images}, 0
+    found: dict[str, PromptImage] = {}
     for number, text in enumerate(files, 1):
         try:
             picture = decoded(file_bytes(text))
