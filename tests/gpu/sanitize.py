@@ -21,6 +21,7 @@ CASES = (
     "experts-Q4_K-Q4_K-Q6_K",
     "experts-F16-F16-F16",
     "experts-scaled-Q4_K",
+    "experts-scaled-F16",
     "normalize-192",
     "hidden-ring",
     "convolve",

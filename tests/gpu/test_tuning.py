@@ -43,6 +43,14 @@ def test_tune_saves_choices_that_the_next_start_uses(gpu_kind, generated, folder
         assert gpu.tuning == saved["choices"]
 
 
+@pytest.mark.slow
+def test_tune_runs_layers_that_share_caches_and_windows(gpu_kind, generated, folder):
+    model = str(generated("tiny-gemma4-e"))
+    assert main(["tune", "-m", model, "--device", gpu_kind, *SMALL, "-c", "128", "--batch-tokens=1"]) == 0
+    (path,) = folder.iterdir()
+    assert any("window 48" in key for key in json.loads(path.read_text())["choices"])
+
+
 def test_a_shape_that_changes_the_bits_is_named_and_not_saved(
     gpu_kind, generated, folder, capsys, monkeypatch
 ):

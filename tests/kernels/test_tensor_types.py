@@ -10,7 +10,7 @@ from samebit.kernels import ops
 from samebit.kernels.checks.dense import product_tolerance
 from samebit.kernels.checks.rig import Operands, Rig
 from samebit.kernels.devices import open_backend
-from samebit.kernels.memory import I32, Buffer, Matrix, TensorType, row_bytes
+from samebit.kernels.memory import I32, TENSOR_TYPES, Buffer, Matrix, TensorType, row_bytes
 from samebit.kernels.reference.backend import ReferenceBackend
 from samebit.kernels.tensor_types import BLOCK_SIZES, dequantize
 
@@ -59,7 +59,7 @@ def test_weights_have_the_values_that_ggml_gives_them(kind, device):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", T, ids=lambda kind: kind.name)
+@pytest.mark.parametrize("kind", TENSOR_TYPES, ids=lambda kind: kind.name)
 def test_products_at_real_widths(kind, device):
     make, (live, inputs), program = Operands(), counting(3), []
     for width in (width for width in WIDTHS if width % BLOCK_SIZES[kind][0] == 0):
