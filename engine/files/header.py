@@ -216,7 +216,11 @@ def _tensor_entry(cursor: _Cursor) -> TensorEntry:
 def _check_placement(header: Header, alignment: int, size: int) -> None:
     ordered = sorted(header.tensors, key=lambda entry: entry.offset)
     for entry, following in itertools.pairwise(ordered):
-        if entry.offset + entry.nbytes > following.offset:
+        room = following.offset - entry.offset
+        # PrismML's fork has the same id for blocks of 34 bytes, in place of two of 18.
+        if entry.type_name == "Q2_0" and entry.nbytes > room == round_up(entry.nbytes // 36 * 34, alignment):
+            raise BadHeader("has Q2_0 in blocks of 128, which is not supported: use its file named g64")
+        if entry.nbytes > room:
             raise BadHeader(f"is damaged: tensors {quoted(entry.name)} and {quoted(following.name)} overlap")
     for entry in ordered:
         if entry.offset % alignment:

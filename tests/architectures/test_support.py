@@ -13,8 +13,9 @@ from samebit.engine.models.support import check_supported
 from samebit.engine.options import EngineOptions
 from samebit.engine.startup.opening import open_model
 from samebit.kernels.errors import Unsupported
+from samebit.kernels.memory import TensorType
 from tests.files.refusals import refused
-from tests.files.rewriting import contents, floats, save, save_shards
+from tests.files.rewriting import contents, floats, save, save_shards, stored
 from tests.files.safetensors_models import write_safetensors_model
 
 
@@ -85,6 +86,18 @@ def test_unknown_keys_and_neutral_values_are_ignored(small, tmp_path):
 )
 def test_a_tensor_that_is_not_read_is_unsupported(small, tmp_path, name):
     assert verdict(changed(small, tmp_path, tensors={name: np.ones(128)}), name) == "unsupported"
+
+
+def test_prismmls_own_q2_0_is_not_called_damaged(small, tmp_path):
+    metadata, tensors = contents(small)
+    wide = stored("wide", TensorType.Q8_0, (64, 64), np.ones(64 * 68, np.uint8))  # 34 bytes a block too
+    data = bytearray(save(tmp_path / "fork.gguf", metadata, {"wide.weight": wide} | tensors).read_bytes())
+    struct.pack_into(
+        "<QQI", data, data.index(b"wide.weight") + len("wide.weight") + 4, 256, 64, TensorType.Q2_0
+    )
+    (tmp_path / "fork.gguf").write_bytes(data)
+    with refused("has Q2_0 in blocks of 128"):
+        check_supported(tmp_path / "fork.gguf")
 
 
 def test_harmless_tensors_are_passed_over(generated, tmp_path):
