@@ -45,4 +45,4 @@ def dequantize(rows: NDArray[np.uint8], kind: TensorType) -> NDArray[np.float32]
     shifts = np.arange(0, 8, len(levels).bit_length() - 1, dtype=np.uint8)
     indices = blocks[:, 2:, None] >> shifts & len(levels) - 1
     scales = blocks[:, :2].copy().view(np.float16).astype(np.float32)
-    return (scales[..., None] * levels[indices]).reshape(*rows.shape[:-1], -1)
+    return np.asarray(scales[..., None] * levels[indices]).reshape(*rows.shape[:-1], -1)

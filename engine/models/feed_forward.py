@@ -9,7 +9,7 @@ import numpy as np
 
 from ...kernels import ops
 from ...kernels.memory import Buffer, Matrix, Vector
-from ...kernels.ops import Activation, Gating, Op, RmsNorm, Target
+from ...kernels.ops import Activation, Gating, Op, RmsNorm, SwiGlu, Target
 from .accounting import refuse_other_values
 from .block import Block
 from .source import Source
@@ -83,7 +83,7 @@ class ExpertsSpec:
     def router_norm(self, block: Block, experts_norm: RmsNorm | None) -> RmsNorm | None:
         return experts_norm
 
-    def routed(self, block: Block, down_scaled: bool = True) -> ops.SwiGlu:
+    def routed(self, block: Block, down_scaled: bool = True) -> SwiGlu:
         weights = _swiglu(block, "_exps", self.inner, self.experts, self.biased, down_scaled)
         if not self.biased:
             return weights

@@ -115,7 +115,8 @@ def _experts(
 
     def swiglu(kinds: Sequence[TensorType], inner: int, experts: int) -> ops.SwiGlu:
         shapes = (inner, width), (inner, width), (width, inner)
-        return ops.SwiGlu(*(make.matrix(k, *shape, experts) for k, shape in zip(kinds, shapes, strict=True)))
+        gate, up, down = (make.matrix(k, *shape, experts) for k, shape in zip(kinds, shapes, strict=True))
+        return ops.SwiGlu(gate, up, down)
 
     x, scores, score = (make.activations(bucket_for(sum(lengths)), columns) for columns in (width, count, 1))
     norm, routed_weights = make.norm(width), swiglu(routed, inner, count)

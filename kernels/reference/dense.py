@@ -97,7 +97,7 @@ def project(host: Host, op: ops.Project) -> None:
 
 def project_heads(host: Host, op: ops.ProjectHeads) -> None:
     x, columns = host.live(op.x, op.live), op.weight.columns
-    parts = []
+    parts: list[Array] = []
     for head, u in enumerate(np.split(x, op.heads, 1)):
         parts += u[:, columns:], multiply(host, op.weight, u[:, :columns].astype(np.float64), head)
     host.live(op.out, op.live)[:] = np.hstack(parts)

@@ -30,9 +30,12 @@ class Workload:
         self._backend = backend
         self._filler = filler
         self._regions = ops.regions_of(program)
-        tables = dict.fromkeys(op.table for op in program if hasattr(op, "table"))
-        tables = dict.fromkeys(table for table in tables if table != table.wanted)  # those share their words
-        self._tables = [_full_step(table, program) for table in tables]
+        tables = dict.fromkeys(getattr(op, "table", None) for op in program)
+        self._tables = [
+            _full_step(table, program)
+            for table in tables
+            if isinstance(table, StepTable) and table != table.wanted  # which is a view of the same words
+        ]
         # Every op's result reaches the residual stream or the last projection.
         projections = [op for op in program if isinstance(op, ops.Project)]
         ends = [op for op in projections if op.accumulate] + projections[-1:]
