@@ -42,7 +42,8 @@ def test_every_engine_option_has_a_flag(model):
     flags = (
         f"--model-draft {model} --device CPU -t 3 --no-graphs -c 99 --parallel 5 --batch-tokens 7 -ctk q8_0 "
         "-ctv Q8_0 --mtp --draft-max 2 --precise --device-memory 8G --cache-memory 1.5gib --cache-tokens 512 "
-        f"--cache-disk 1G --copy-max 9 --checkpoints 0 --mmproj {model} --image-max-tokens 9"
+        f"--cache-disk 1G --copy-max 9 --checkpoints 0 --mmproj {model} --image-max-tokens 9 "
+        f"--shard {model}"
     )
     default, changed = engine_options(serve_args(model)), engine_options(serve_args(model, flags))
     assert default == EngineOptions(model=model)
