@@ -1,0 +1,65 @@
+"""Builds NVIDIA's branch of a kernel's source as host C++, and the runtime that it calls."""
+
+import re
+import subprocess
+import tempfile
+from functools import cache
+from pathlib import Path
+
+from samebit.kernels.gpu.compiler.source import translation_unit
+from samebit.kernels.storage import cached_build, digest
+
+HERE = Path(__file__).parent
+COMPILER = ["g++", "-std=c++20", "-march=x86-64-v3", "-ffp-contract=off", "-fno-strict-aliasing"]
+LIBRARY = ["-shared", "-fPIC", "-fvisibility=hidden", "-pipe", f"-I{HERE}"]
+# With no standard libraries, the sanitizers' calls are left to memory.cpp.
+KERNEL = [
+    *("-O1", "-w", "-nostdlib", "-fno-exceptions", "-fno-math-errno", "-fno-plt", "-fno-sanitize-recover"),
+    "-fsanitize=thread,alignment,shift-exponent,integer-divide-by-zero",
+    "--param=tsan-instrument-func-entry-exit=0",
+]
+
+_ASM = re.compile(r'\basm(?: volatile)?\(((?:"[^"]*"|[^":;])*)((?::(?:"[^"]*"|[^";])*)?)\);')
+_CLOBBERS = re.compile(r':\s*"memory"')
+_CONSTRAINT = re.compile(r'[:,\s]*"[=+]?\w"(?=\()')
+_DYNAMIC_SHARED = re.compile(r"extern __shared__ (\w+) (\w+)\[\];")
+
+
+def as_host_source(text, entry):
+    """Line numbers are kept, for the faults' messages."""
+
+    def call(statement):
+        operands = _CONSTRAINT.sub(",", _CLOBBERS.sub("", statement[2])).strip(":, \n")
+        result = f"ptx<{statement[1]}>({operands});"
+        return result + "\n" * (statement[0].count("\n") - result.count("\n"))
+
+    text = _DYNAMIC_SHARED.sub(r"\1* const \2 = (\1*)machine::dynamic_shared();", _ASM.sub(call, text))
+    text = text.replace("__attribute__((always_inline))", "")  # it only slows the build
+    return f'#include "ptx.h"\n{text}\nEXPORT_KERNEL({entry})\n'
+
+
+@cache
+def _headers_digest():
+    return digest(*(path.read_bytes() for path in sorted(HERE.glob("*.h"))))
+
+
+def _library(options, source):
+    def build():
+        with tempfile.TemporaryDirectory() as folder:
+            out = Path(folder, "out.so")
+            command = [*COMPILER, *LIBRARY, *options, "-x", "c++", "-", "-o", out]
+            done = subprocess.run(command, input=source, capture_output=True, text=True)
+            if done.returncode:
+                raise RuntimeError(f"the host build failed:\n{done.stderr[:4000]}")
+            return out.read_bytes()
+
+    return cached_build(f"host-{digest(_headers_digest(), source, *COMPILER, *options)[:24]}.so", build)
+
+
+def build_runtime():
+    source = "".join(f'#line 1 "{path.name}"\n{path.read_text()}' for path in sorted(HERE.glob("*.cpp")))
+    return _library(["-O2", "-Wall", "-Wl,-Bsymbolic"], source)
+
+
+def build_kernel(kernel):
+    return _library(KERNEL, as_host_source(translation_unit(kernel), kernel.entry))

@@ -1,0 +1,150 @@
+// Runs a grid a block at a time, with a fiber for each thread. A warp runs from one barrier to the next,
+// and each of its lanes from one warp-wide instruction to the next.
+#include <cstdarg>
+#include <cstdio>
+#include <cstring>
+
+#include "runtime.h"
+
+PrivateMemory private_memory;
+Index threadIdx, blockIdx, blockDim, gridDim;
+bool may_overlap;
+
+// x86-64's callee-saved registers. swapcontext would make a system call each time. The jump predicts
+// better than a return, which never goes back to its caller.
+extern "C" void switch_stacks(void** save, void* resume);
+asm(R"(.text
+switch_stacks:
+  push %rbp; push %rbx; push %r12; push %r13; push %r14; push %r15
+  mov %rsp, (%rdi); mov %rsi, %rsp
+  pop %r15; pop %r14; pop %r13; pop %r12; pop %rbx; pop %rbp
+  pop %rax; jmp *%rax)");
+
+namespace {
+
+constexpr unsigned SAVED_REGISTERS = 6;
+constexpr unsigned MOST_DECLARED_SHARED = 48 << 10, MOST_SHARED = 227 << 10, MOST_GRID_YZ = 65535;
+
+enum class Stop { AT_BARRIER, IN_WARP, EXITED };
+
+struct Thread {
+  void* stack;
+  Stop stop;
+  Collective instruction;
+  bool may_overlap;
+};
+
+Thread threads[MOST_THREADS];
+LaneRegisters* registers[MOST_THREADS / WARP][WARP];
+void* scheduler;
+const KernelImage* running;
+bool has_waited;
+char failure[512];
+
+void stop_at(Stop stop) {
+  Thread& thread = threads[threadIdx.x];
+  thread.stop = stop;
+  switch_stacks(&thread.stack, scheduler);
+}
+
+void run_thread() {
+  running->run(private_memory.arguments);
+  stop_at(Stop::EXITED);
+}
+
+bool fail(const char* message) {
+  snprintf(failure, sizeof failure, "%s", message);
+  return false;
+}
+
+// Up to the next barrier, or the end.
+bool run_warp(unsigned warp) {
+  Thread* const lanes = threads + warp * WARP;
+  for (;;) {
+    unsigned joined = 0;
+    for (unsigned lane = 0; lane < WARP; lane++) {
+      if (lanes[lane].stop == Stop::EXITED) continue;
+      threadIdx.x = warp * WARP + lane, may_overlap = lanes[lane].may_overlap;
+      switch_stacks(&scheduler, lanes[lane].stack);
+      if (*failure) return false;
+      joined += lanes[lane].stop == Stop::IN_WARP;
+    }
+    if (!joined) return true;
+    for (unsigned lane = 0; lane < WARP; lane++)
+      if (joined < WARP || lanes[lane].instruction != lanes[0].instruction)
+        return fail("a warp's lanes diverge at a shuffle, a ballot, a warp barrier or an mma");
+    execute(lanes[0].instruction, registers[warp]);
+  }
+}
+
+bool run_block(bool early) {
+  memory::begin_block();
+  for (unsigned i = 0; i < blockDim.x; i++) {
+    void** stack = (void**)(private_memory.stacks[i] + sizeof private_memory.stacks[i]) - SAVED_REGISTERS - 2;
+    stack[SAVED_REGISTERS] = (void*)run_thread;
+    threads[i] = {stack, Stop::AT_BARRIER, {}, early};
+  }
+  for (bool live = true; live; memory::order_block()) {
+    for (unsigned warp = 0; warp < blockDim.x / WARP; warp++)
+      if (!run_warp(warp)) return false;
+    live = false;
+    for (unsigned i = 0; i < blockDim.x; i++) live |= threads[i].stop != Stop::EXITED;
+  }
+  return true;
+}
+
+bool run_grid(unsigned dynamic_bytes, unsigned argument_bytes, const char* arguments, bool early) {
+  const unsigned declared = running->shared_end - running->shared;
+  if (!gridDim.x || !gridDim.y || !gridDim.z || gridDim.y > MOST_GRID_YZ || gridDim.z > MOST_GRID_YZ)
+    return fail("the grid is empty, or over CUDA's limits");
+  if (!blockDim.x || blockDim.x > MOST_THREADS || blockDim.x % WARP)
+    return fail("a block must be 1 to 32 whole warps");
+  if (declared > MOST_DECLARED_SHARED || declared + dynamic_bytes > MOST_SHARED)
+    return fail("too much shared memory");
+  if (argument_bytes != running->argument_bytes || argument_bytes > sizeof private_memory.arguments)
+    return fail("the arguments are not the size of the kernel's parameters, or are over 4 KiB");
+  memcpy(private_memory.arguments, arguments, argument_bytes);
+  memory::begin_kernel(*running, dynamic_bytes, early);
+  has_waited = false;
+  for (blockIdx.z = 0; blockIdx.z < gridDim.z; blockIdx.z++)
+    for (blockIdx.y = 0; blockIdx.y < gridDim.y; blockIdx.y++)
+      for (blockIdx.x = 0; blockIdx.x < gridDim.x; blockIdx.x++)
+        if (!run_block(early)) return false;
+  if (early && !has_waited) return fail("no thread calls await_inputs, so it may end before the kernel ahead");
+  return true;
+}
+
+}
+
+void machine::fault(const char* format, ...) {
+  const int used = snprintf(failure, sizeof failure, "thread %u of block (%u, %u, %u): ", threadIdx.x,
+                            blockIdx.x, blockIdx.y, blockIdx.z);
+  va_list values;
+  va_start(values, format);
+  vsnprintf(failure + used, sizeof failure - used, format, values);
+  va_end(values);
+  stop_at(Stop::EXITED);
+  __builtin_unreachable();
+}
+
+void machine::join_warp(Collective instruction, LaneRegisters& own) {
+  threads[threadIdx.x].instruction = instruction;
+  registers[threadIdx.x / WARP][threadIdx.x % WARP] = &own;
+  stop_at(Stop::IN_WARP);
+}
+
+void machine::sync_threads() { stop_at(Stop::AT_BARRIER); }
+
+void machine::await_earlier_kernels() {
+  threads[threadIdx.x].may_overlap = may_overlap = false;
+  has_waited = true;
+}
+
+// Returns what went wrong, or an empty string.
+extern "C" __attribute__((visibility("default"))) const char* host_launch(
+    const KernelImage* image, unsigned x, unsigned y, unsigned z, unsigned block_threads,
+    unsigned dynamic_bytes, unsigned argument_bytes, const char* arguments, bool early) {
+  running = image, gridDim = {x, y, z}, blockDim = {block_threads, 1, 1}, *failure = 0;
+  run_grid(dynamic_bytes, argument_bytes, arguments, early);
+  return failure;
+}
