@@ -34,6 +34,12 @@ def test_decoding_spends_no_launch_on_what_a_neighbour_can_do(shape, tmp_path):
     assert entries.total() <= LAUNCHES_FOR_A_LAYER[shape] * SHAPES[shape].layers + OUTSIDE_THE_LAYERS, entries
 
 
+def test_busy_experts_take_the_largest_tiles(tmp_path):
+    launches = lower(H100, step("gpt-oss-20b", 2048, tmp_path), {}).launches
+    products = [dict(launch.kernel.defines) for launch in launches if launch.kernel.entry == "product"]
+    assert {macros["TOKENS"] for macros in products if macros["GROUPED"]} == {64}
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("shape", LAUNCHES_FOR_A_LAYER)
 def test_decoding_compiles_and_fits(shape, tmp_path):

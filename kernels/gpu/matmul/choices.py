@@ -15,6 +15,8 @@ from .shapes import LaunchShape, Problem, Tiling, shape_of
 
 # A block of these takes so many registers that a wave has room for just one band.
 BULKY_TYPES = (TensorType.Q8_0, TensorType.Q5_1, *CODEBOOK_TYPES)
+# Such tiles take about a sixth fewer instructions for each token. That repays a half-empty last one.
+LARGE_GROUP = 64
 RESERVED_SHARED_BYTES = 1024  # what an NVIDIA workgroup takes beyond its own
 
 
@@ -30,6 +32,8 @@ def shapes_for(gpu: Gpu, problem: Problem) -> list[LaunchShape]:
 def group_size(gpu: Gpu, tokens: int, used: int, experts: int) -> int:
     """How many of an expert's tokens are multiplied together: enough for all of most experts' tokens."""
     expected = tokens * used / experts
+    if gpu.vendor == "nvidia" and expected >= 2 * LARGE_GROUP:
+        return LARGE_GROUP
     sizes = (4, 16, 32) if gpu.vendor == "amd" else (4, 8, 16, 32)
     return min(tokens, next((size for size in sizes if size >= 2 * expected), sizes[-1]))
 
