@@ -84,7 +84,7 @@ class Trial:
             sampling |= {"top_k": 20, "top_p": 0.95, "min_p": 0}
         return {"max_tokens": output, "ignore_eos": True, "cache_prompt": False} | sampling | fields
 
-    def _chat(self, turns: Sequence[str | list[Body]], **fields: object) -> TimedReply:
+    def chat(self, turns: Sequence[str | list[Body]], **fields: object) -> TimedReply:
         messages = [{"role": ("user", "assistant")[i % 2], "content": text} for i, text in enumerate(turns)]
         body = self._body(
             self.case.output, messages=messages, chat_template_kwargs={"enable_thinking": False}
@@ -100,17 +100,17 @@ class Trial:
     def _schema(self) -> Figures:
         question = [self._text(self.case.prompt)]
         form = {"type": "json_schema", "json_schema": {"name": "plan", "schema": SCHEMA}}
-        free = _with_decode(speeds([self._chat(question)]))
-        bound = _with_decode(speeds([self._chat(question, response_format=form, ignore_eos=False)]))
+        free = _with_decode(speeds([self.chat(question)]))
+        bound = _with_decode(speeds([self.chat(question, response_format=form, ignore_eos=False)]))
         return bound | {"schema": bound["decode"], "free": free["decode"]}
 
     def _follow_up(self) -> Figures:
         turns = [self._text(self.case.prompt)]
         turns += [
-            self._chat(turns, cache_prompt=True).text,
+            self.chat(turns, cache_prompt=True).text,
             " ".join(self.rng.choices(WORDS, k=FOLLOW_UP_WORDS)),
         ]
-        follow_up = self._chat(turns, cache_prompt=True)
+        follow_up = self.chat(turns, cache_prompt=True)
         if not follow_up.cached:
             raise SamebitError("the follow-up missed the cache")
         new_tokens = follow_up.prompt_tokens - follow_up.cached
@@ -124,7 +124,7 @@ class Trial:
     def _image(self) -> Figures:
         """The image is new each time, so no server has kept its pixels or its vectors."""
         image = {"type": "image_url", "image_url": {"url": _picture(self.case.image, self.rng)}}
-        reply = self._chat([[image, {"type": "text", "text": self._text(self.case.prompt)}]])
+        reply = self.chat([[image, {"type": "text", "text": self._text(self.case.prompt)}]])
         if reply.cached:
             raise SamebitError("the server used its cache, so this is no measure of an image")
         return {"image_ms": 1000 * (reply.first - reply.sent), "prompt_tokens": reply.prompt_tokens}

@@ -56,7 +56,11 @@ class BenchRunner:
     def _launch(self, launch: ServerLaunch, run: Run, turn: int) -> None:
         free_before = self.free_device_bytes()
         with started(launch) as server:
-            (first,) = self._trial(server, WARM_UP, turn).complete(1, WARM_UP.prompt, WARM_UP.output)
+            warm_up = self._trial(server, WARM_UP, turn)
+            if launch.cases[0].image:  # with a tower, some of the peer's releases take no token ids
+                first = warm_up.chat(["Hello"])
+            else:
+                (first,) = warm_up.complete(1, WARM_UP.prompt, WARM_UP.output)
             run.start_ms = 1000 * (first.first - server.launched)
             if launch.side != PEER:
                 run.memory_plan = server.memory_plan()
