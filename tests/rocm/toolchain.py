@@ -92,22 +92,44 @@ def _mirror(lib, libraries, but):
             (lib / library.name).symlink_to(library)
 
 
+def _objects(folder):
+    """Of a folder, which may include the executor's headers."""
+    included = sorted({*HERE.glob("executor/*.h"), *HERE.glob(f"{folder}/*.h")})
+    headers = digest(*map(Path.read_bytes, included))
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return list(pool.map(lambda source: _compile(source, headers), sorted(HERE.glob(f"{folder}/*.cpp"))))
+
+
+def _link(objects, library):
+    libraries = rocm_root() / "lib"
+    comgr = (libraries / "libamd_comgr.so", f"-Wl,-rpath,{libraries}")
+    _run(_compiler()[0], "-shared", *objects, *comgr, "-o", library)
+
+
 @cache
 def stand_in_root():
     """A ROCM_PATH with AMD's compiler and the stand-in runtime."""
     libraries = rocm_root() / "lib"
-    sources = sorted([*HERE.glob("executor/*.cpp"), *HERE.glob("runtime/*.cpp")])
-    headers = digest(*map(Path.read_bytes, sorted([*HERE.glob("executor/*.h"), *HERE.glob("runtime/*.h")])))
     with _lock("stand-in"):
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            objects = list(pool.map(lambda source: _compile(source, headers), sources))
+        objects = _objects("executor") + _objects("runtime")
         root = TOOLS / f"stand-in-{digest(str(libraries), *map(str, objects))[:16]}"
         if not root.exists():
             with replacing(root) as partial:
                 _mirror(partial / "lib", libraries, but="libamdhip64")
-                comgr = (libraries / "libamd_comgr.so", f"-Wl,-rpath,{libraries}")
-                _run(_compiler()[0], "-shared", *objects, *comgr, "-o", partial / "lib" / "libamdhip64.so")
+                _link(objects, partial / "lib" / "libamdhip64.so")
     return root
+
+
+@cache
+def cost_library():
+    """The executor with the cost model's counters, which the stand-in runtime is built without."""
+    with _lock("cost"):
+        objects = _objects("executor") + _objects("cost")
+        library = TOOLS / f"cost-{digest(str(rocm_root()), *map(str, objects))[:16]}.so"
+        if not library.exists():
+            with replacing(library) as partial:
+                _link(objects, partial)
+    return library
 
 
 @cache

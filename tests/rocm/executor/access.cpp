@@ -151,6 +151,11 @@ Handler access_handler(const Access& access) {
   return access.space == Space::Scratch ? handler_in<Space::Scratch>(access) : handler_in<Space::Flat>(access);
 }
 
+void lane_addresses(const Wave& wave, const Instruction& instruction, u64* addresses) {
+  if (access_of(instruction).space == Space::Lds) find_addresses<Space::Lds>(wave, instruction, addresses);
+  else find_addresses<Space::Global>(wave, instruction, addresses);
+}
+
 void load_small_scalar(Wave& wave, const Instruction& instruction) {
   const Access& access = access_of(instruction);
   u64 address = scalar_address(wave, instruction);

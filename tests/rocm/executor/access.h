@@ -20,5 +20,6 @@ struct Access {
 };
 
 Handler access_handler(const Access&);
+void lane_addresses(const Wave&, const Instruction&, u64* addresses);  // of a vector access, before it runs
 void load_scalars(Wave&, const Instruction&);
 void load_small_scalar(Wave&, const Instruction&);

@@ -145,6 +145,10 @@ Operand Encoded::scalar_result(Instruction& instruction, u32 code, Type type) {
   return source(instruction, code, type);
 }
 
+std::string_view opcode_name(const std::string& target, const u32* words) {
+  return names_of(target, layout_of(words[0], is_gfx12(target)), words).first;
+}
+
 void decode_function(const std::string& target, const u32* words, u32 count, u32 address,
                      std::vector<Instruction>& code, std::deque<LaneMap>& maps) {
   bool gfx12 = is_gfx12(target);

@@ -50,6 +50,9 @@ bool decode_matrix(Encoded&, Instruction&);
 void decode_memory(Encoded&, Instruction&);
 const LaneMap* decode_lane_map(Encoded&, u32 code, u32 word);
 
+// Without suffixes. For a dual instruction, its first half's.
+std::string_view opcode_name(const std::string& target, const u32* words);
+
 // Appends a function's instructions to `code`. Packed and dual instructions take two entries.
 void decode_function(const std::string& target, const u32* words, u32 count, u32 address,
                      std::vector<Instruction>& code, std::deque<LaneMap>& maps);

@@ -132,6 +132,20 @@ u64 run_group(Machine& machine, const Launch& launch, const u32* group) {
   return count;
 }
 
+Machine& start_launch(const Launch& launch) {
+  static Machine& machine = *new Machine;
+  u8* packet = device_memory().at(machine.packet, PACKET_BYTES + ARGUMENT_ROOM);
+  write_packet(launch, packet);
+  write_arguments(launch, packet + PACKET_BYTES);
+  machine.clock.since_launch = machine.clock.now + 1;
+  return machine;
+}
+
+std::array<u32, 3> group_at(const Launch& launch, u64 index) {
+  auto [width, height, depth] = launch.grid;
+  return {u32(index % width), u32(index / width % height), u32(index / width / height)};
+}
+
 }  // namespace
 
 void check_launch(const Launch& launch) {
@@ -150,11 +164,7 @@ void check_launch(const Launch& launch) {
 }
 
 u64 run_launch(const Launch& launch) {
-  static Machine& machine = *new Machine;
-  u8* packet = device_memory().at(machine.packet, PACKET_BYTES + ARGUMENT_ROOM);
-  write_packet(launch, packet);
-  write_arguments(launch, packet + PACKET_BYTES);
-  machine.clock.since_launch = machine.clock.now + 1;
+  Machine& machine = start_launch(launch);
   // Only writes to device memory are stamped, so a race shows when the writer runs first. Each
   // kernel's launches therefore take the workgroups and waves in both orders, by turns.
   machine.backwards = launch.kernel->launches++ % 2;
@@ -163,8 +173,13 @@ u64 run_launch(const Launch& launch) {
   u64 groups = u64(width) * height * depth, count = 0;
   for (u64 turn = 0; turn < groups; turn++) {
     u64 index = machine.backwards ? groups - 1 - turn : turn;
-    u32 group[] = {u32(index % width), u32(index / width % height), u32(index / width / height)};
-    count += run_group(machine, launch, group);
+    count += run_group(machine, launch, group_at(launch, index).data());
   }
   return count;
+}
+
+void run_one_group(const Launch& launch, u64 index) {
+  Machine& machine = start_launch(launch);
+  machine.backwards = false;
+  run_group(machine, launch, group_at(launch, index).data());
 }

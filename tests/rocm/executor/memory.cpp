@@ -10,14 +10,14 @@ static void* reserve(u64 bytes) {
 
 static u64 mapped_bytes(u64 size) { return (size + 4) * (1 + sizeof(u32)); }
 
-u64 DeviceMemory::allocate(u64 size, bool read_only) {
+u64 DeviceMemory::allocate(u64 size, bool read_only, bool poisoned) {
   for (u64 tried = 0; slots[latest = (latest + 1) % SLOTS].bytes; tried++)
     if (tried == SLOTS) return 0;
   if (START + size >= 1ull << SLOT_BITS) return 0;
   auto stamps = static_cast<u32*>(reserve(mapped_bytes(size)));
   if (!stamps) return 0;
   auto bytes = reinterpret_cast<u8*>(stamps + size);
-  memset(bytes, POISON, size);
+  if (poisoned) memset(bytes, POISON, size);
   slots[latest] = {.bytes = bytes, .size = size, .written = stamps, .read_only = read_only};
   return (FIRST_SLOT + latest) << SLOT_BITS | START;
 }

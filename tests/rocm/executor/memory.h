@@ -42,7 +42,8 @@ class DeviceMemory {
   static constexpr int SLOT_BITS = 34;
   static constexpr u64 START = (1ull << 32) - 4096, FIRST_SLOT = 64, SLOTS = 4000;
 
-  u64 allocate(u64 size, bool read_only = false);  // 0 when there is no room
+  // 0 when there is no room. Memory that is not poisoned is zero, and costs nothing until it is touched.
+  u64 allocate(u64 size, bool read_only = false, bool poisoned = true);
   void release(u64 address);
   static bool is_device_address(u64 address) { return (address >> SLOT_BITS) - FIRST_SLOT < SLOTS; }
   static u64 offset_of(u64 address) { return (address & ((1ull << SLOT_BITS) - 1)) - START; }

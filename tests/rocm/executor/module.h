@@ -61,3 +61,4 @@ struct Launch {
 
 void check_launch(const Launch&);  // what a runtime can see at once
 u64 run_launch(const Launch&);     // gives the count of wave instructions
+void run_one_group(const Launch&, u64 index);  // as a launch of its own, with its waves in order
