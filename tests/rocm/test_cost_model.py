@@ -185,6 +185,13 @@ def test_a_step_is_its_launches_and_the_host_and_each_constant_moves_it_one_way(
     assert step.seconds(dearer) - step.seconds() == pytest.approx(1e-6 * len(step.launches))
 
 
+@slow
+def test_a_model_with_sliding_layers_and_experts_is_predicted_too(rocm):
+    step = predict(Surveyor(CountingDevice()), "tiny-gpt-oss", "decode")
+    attention = [each.survey for each in step.launches if each.launch.kernel.entry == "attend"]
+    assert attention[0].memory_bytes < attention[1].memory_bytes / 4  # a window of 48, and then all 2,048
+
+
 GUARDED = [("hiprtc", shape, ()) for shape in PUBLISHED] + [("clang", "27b", ("-c", "decode", "prefill-4k"))]
 
 

@@ -4,7 +4,9 @@ from tests.rocm.cost.constants import CHIP, ENDS, FAST, ONE_AT_A_TIME, SLOW
 from tests.rocm.cost.timing import SIMDS
 
 LEAST_SHARE = 0.05  # of the time, for a bound to be named
-CASE_HEADING = f"{'model':<9}{'case':<15}{'routing':<8}{'tok/s':>8}{'slow':>8}{'fast':>8}{'ms':>10}  bound by"
+CASE_HEADING = (
+    f"{'model':<15}{'case':<15}{'routing':<8}{'tok/s':>8}{'slow':>8}{'fast':>8}{'ms':>10}  bound by"
+)
 LAUNCH_HEADING = (
     f"{'share':>7}{'times':>6}{'us':>9}{'slow':>9}{'fast':>9} {'bound':<7}{'replay':>9}{'memory':>9}"
     f"{'cache':>8}{'TOPS':>6}{'issue':>6}{'LDS':>5}{'/WMMA':>6}{'MB':>8}{'chan':>5}{'regs':>5}"
@@ -25,7 +27,7 @@ def bounds(prediction):
 def case_line(shape, case, routing, prediction):
     slow, central, fast = (f"{rounded(prediction.rate(constants)):>8}" for constants in ENDS)
     milliseconds = f"{prediction.seconds() * 1e3:>10,.1f}"
-    return f"{shape:<9}{case:<15}{routing:<8}{central}{slow}{fast}{milliseconds}  {bounds(prediction)}"
+    return f"{shape:<15}{case:<15}{routing:<8}{central}{slow}{fast}{milliseconds}  {bounds(prediction)}"
 
 
 def constant_lines(prediction):

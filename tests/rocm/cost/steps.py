@@ -53,17 +53,14 @@ class Steps:
         self._surveyor, self._routing = surveyor, routing
         model = _model(shape)
         options = EngineOptions(model=shape, draft=draft, batch_tokens=batch_tokens)
-        self.limits = limits = wanted_limits(model, options, "rocm")
+        # With no window freed, sliding layers read as much as ever, and go by the one table.
+        self.limits = limits = replace(wanted_limits(model, options, "rocm"), window=0)
         sizes = Pools.measuring()
         measuring = Programs(model, options, limits, sizes)
         for key in measuring.largest_keys():
             measuring.program(key)
-        pages = pages_for(CONTEXT)
-        pools = Pools.of(
-            pages, sizes.pages.claimed, MOST_SEQUENCES, sizes.slots.claimed, pages, sizes.windows.claimed
-        )
-        # With no window freed, sliding layers go by the one table.
-        self._programs = Programs(model, options, replace(limits, window=0), pools)
+        pools = Pools.of(pages_for(CONTEXT), sizes.pages.claimed, MOST_SEQUENCES, sizes.slots.claimed)
+        self._programs = Programs(model, options, limits, pools)
         self._buffers, self._states = self._programs.buffers, [pool.whole.region for pool in pools]
 
     def _survey(self, key, *contents, **recurrence):
