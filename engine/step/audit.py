@@ -56,7 +56,8 @@ class Audits:
             known, row = len(tokens), first_row + done
             drafts = reader.tokens[known : known + self._affordable(chooser, read.logit_rows - done) - 1]
             piece = Piece(chooser, known - 1, known, known - 1, 1 + len(drafts), 0, len(drafts), drafts)
-            filler = Piece(reader, 0, 0, 0, row)  # the sampler takes its rows from the first on
+            # The sampler takes its rows from the first on. An image's rows are no tokens to score.
+            filler = Piece(reader, known, known, known, row)
             sampled = self._runner.sample_again([filler, piece], result)
             Commit(sampled, self._runner, self._constraints, row).take(piece, chosen)
             if tokens[known:] != reader.tokens[known : len(tokens)] or len(tokens) == len(reader.tokens):
