@@ -136,7 +136,8 @@ class Engine:
         running = self.admission.settle()
         if self.images:
             meanwhile = cache(meanwhile)  # which makes it run once
-            if failed := self.images.work(running, self._step_seconds, meanwhile, self._output):
+            direct = self.launcher.direct
+            if failed := self.images.work(running, self._step_seconds, meanwhile, self._output, direct):
                 running = [sequence for sequence in running if sequence is not failed]
                 self.admission.remove(self._sequences.pop(failed.id))
         began, self._step_seconds = time.perf_counter(), 0.0

@@ -89,7 +89,7 @@ class ImageQueue:
                 raise SamebitError(f"image {number} overlaps another, or the end of the prompt")
             if len(image.pixels) != 3 * image.width * image.height:
                 raise SamebitError(f"image {number} does not have {image.width}x{image.height} RGB pixels")
-            if self._tower.projector.grid(image.width, image.height) != (image.rows, image.columns):
+            if self._tower.grid(image.width, image.height) != (image.rows, image.columns):
                 raise SamebitError(
                     f"image {number} does not give {image.rows} rows of {image.columns} tokens"
                 )
@@ -110,8 +110,12 @@ class ImageQueue:
         step_seconds: float,
         before_slice: Callable[[], None],
         output: Callable[[Sequence], Output],
+        direct: bool,
     ) -> Sequence | None:
-        """Sets the sequences' horizons. Gives one that must end, whose output says why."""
+        """Sets the sequences' horizons. Gives one that must end, whose output says why.
+
+        With `direct`, the tower is launched kernel by kernel.
+        """
         readers = [each for each in running if each.images]
         until, may_go_on = time.monotonic() + min(TOWER_SHARE * step_seconds, LONGEST_TURN), True
         while True:
@@ -127,7 +131,7 @@ class ImageQueue:
                 before_slice()
                 report = output(waiting[0])
                 try:
-                    task.done = task.encoding.advance()
+                    task.done = task.encoding.advance(direct)
                 except NotFinite as error:
                     self._task = None
                     report.fail(JobError("not_finite", str(error)))

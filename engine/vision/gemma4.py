@@ -9,7 +9,6 @@ import numpy as np
 
 from ...kernels.backend import Program
 from ...kernels.encoder_ops import PoolRows
-from ...kernels.errors import SamebitError
 from ...kernels.memory import Buffer, Vector
 from ...kernels.ops import Activate, AddRows, Normalize, Op
 from ...kernels.tensor_types import dequantize
@@ -27,22 +26,18 @@ class Gemma4Ends(Network):
     """What the two share: a position table for each axis, and the last projection."""
 
     @property
-    def _longest_side(self) -> int:
-        """In patches. The tables go far past any image that fits, and only this much of them is loaded."""
-        return min(self.weights.tensor(POSITIONS).rows // 2, self.tokens * self.projector.merge)
+    def longest_side(self) -> int:
+        """The tables go far past any image that fits, and only this much of them is loaded."""
+        return min(self.weights.tensor(POSITIONS).rows // 2, super().longest_side)
 
     def positions(self) -> Vector:
         length = self.weights.tensor(POSITIONS).rows // 2
         tensor = self.weights.tensor(POSITIONS, 2, length, self.width)
-        stored = np.vstack([tensor.read(axis * length, self._longest_side) for axis in range(2)])
+        stored = np.vstack([tensor.read(axis * length, self.longest_side) for axis in range(2)])
         return Vector(POSITIONS, dequantize(stored, tensor.type).ravel())
 
     def position_taps(self, grid: PatchGrid) -> Array:
-        if max(grid.height, grid.width) > self._longest_side:
-            raise SamebitError(
-                f"this tower takes sides of {self._longest_side * self.projector.patch} pixels at most"
-            )
-        return table_taps((grid.columns, 1), (self._longest_side + grid.rows, 1))
+        return table_taps((grid.columns, 1), (self.longest_side + grid.rows, 1))
 
     def make_tokens(self, x: Buffer) -> Iterator[Op]:
         yield Normalize(self.live_tokens, x, self.weights.plain_rms_norm(self.width), x)

@@ -54,6 +54,11 @@ class Network(ABC):
     @abstractmethod
     def position_taps(self, grid: PatchGrid) -> Array: ...
 
+    @property
+    def longest_side(self) -> int:
+        """In patches."""
+        return self.tokens * self.projector.merge
+
     def widest(self) -> int:
         """The most that `wide` is asked for, for each patch."""
         return padded(3 * self.projector.patch**2)

@@ -52,6 +52,14 @@ class Tower:
         self.programs: list[Program] = [*earlier, [*last, *self._probe()]]
         weights.refuse_unread()
 
+    def grid(self, width: int, height: int) -> tuple[int, int]:
+        """The rows and columns of an image's tokens. Raises SamebitError if it cannot be encoded."""
+        rows, columns = self.projector.grid(width, height)
+        if max(rows, columns) * self.projector.merge > self.network.longest_side:
+            most = self.network.longest_side * self.projector.patch
+            raise SamebitError(f"this tower takes sides of {most} pixels at most")
+        return rows, columns
+
     def _probe(self) -> Iterator[Op]:
         """A token's vectors times zeros are NaN unless all are finite, so the host need not fetch them."""
         width = self.projector.width
@@ -83,7 +91,7 @@ class ImageEncoder:
     def start(self, pixels: NDArray[np.uint8]) -> ImageEncoding:
         """`pixels` is [height, width, 3]. Any earlier encoding is over, whether it had ended or not."""
         tower = self.tower
-        rows, columns = tower.projector.grid(pixels.shape[1], pixels.shape[0])
+        rows, columns = tower.grid(pixels.shape[1], pixels.shape[0])
         if (tokens := rows * columns) > tower.max_tokens:
             raise SamebitError(
                 f"an image of {tokens} tokens is past this tower's limit of {tower.max_tokens}"
@@ -104,12 +112,12 @@ class ImageEncoding:
         self._backend, self._work, self._probes = backend, work, probes
         self.tokens = probes.rows
 
-    def advance(self) -> bool:
+    def advance(self, direct: bool = False) -> bool:
         """Runs one slice, and says whether it was the last. That one waits, and may raise NotFinite."""
         room, began = SLICE_OPERATIONS[self._backend.kind], False
         while self._work and (not began or self._work[0][1] <= room):
             plan, cost = self._work.popleft()
-            plan.run()
+            plan.run_direct() if direct else plan.run()
             room, began = room - cost, True
         if self._work:
             return False

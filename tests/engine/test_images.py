@@ -206,6 +206,39 @@ def test_an_audit_chooses_the_same_tokens(engine):
     assert audit.tokens == reply.tokens and audit.encoded == 1
 
 
+def test_audits_with_images_can_share_a_step(engine):
+    job = job_of(noise(2, 2), text(2), max_tokens=5)
+    reply = run(engine, job)
+    engine.handle(Submit(9, job_of(text(1), max_tokens=50)))  # its logit row comes before the audits'
+    engine.step()
+    for index in range(2):
+        engine.handle(Submit(index, replace(job, claimed=ids(reply))))
+    outputs = finish(engine)
+    assert outputs[0].tokens == outputs[1].tokens == reply.tokens
+
+
+def test_where_graphs_are_off_the_tower_does_without_them_too(engine, monkeypatch):
+    job = job_of(noise(2, 2), text(2))
+    expected = cold(engine, job)
+    plan_type = type(next(iter(engine.loaded.plans.values())))
+    monkeypatch.setattr(plan_type, "run_direct", plan_type.run)
+    monkeypatch.setattr(plan_type, "run", lambda _: pytest.fail("a graph was replayed"))
+    monkeypatch.setattr(engine.launcher, "direct", True)
+    assert cold(engine, job) == expected
+
+
+def test_an_image_that_the_tower_refuses_ends_its_job_alone(generated, device, tmp_path):
+    write_mmproj("tiny-gemma4-moe", tmp_path / "mmproj.gguf")
+    metadata, tensors = contents(tmp_path / "mmproj.gguf")
+    tensors["v.position_embd.weight"] = floats("", np.zeros((2, 4, 96)))
+    files = {"model": generated("tiny-gemma4-moe"), "mmproj": save(tmp_path / "few.gguf", metadata, tensors)}
+    options = EngineOptions(**{name: str(path) for name, path in files.items()}, device=device, **SMALL)
+    with closing(Engine.start(options)) as engine:
+        wide, square = complete(engine, [job_of(noise(*grid, side=48), [1]) for grid in ((1, 5), (4, 4))])
+    assert wide.error_kind == "bad_job" and "192 pixels at most" in wide.error
+    assert square.finish == "length"
+
+
 @pytest.mark.parametrize(
     ("change", "words"),
     [
