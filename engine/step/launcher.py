@@ -21,13 +21,16 @@ class Launcher:
         return self._writers[key]
 
     def launch(self, key: PlanKey, sample_now: bool = True) -> None:
-        """With the table that was last begun for this key."""
-        self.backend.write(self.buffers.table, self._writers[key].words(sample_now))
+        self.send(key, sample_now)
+        plan = self.plans[key]
+        plan.run_direct() if self.direct else plan.run()
+
+    def send(self, key: PlanKey, sample_now: bool = True) -> None:
+        """The table that was last begun for this key, and those that go with it."""
         writer = self._writers[key]
+        self.backend.write(self.buffers.table, writer.words(sample_now))
         if self.buffers.images and (writer.after_images or self._image_rows):  # so text costs no copy
             self.backend.write(self.buffers.images.rows, writer.image_rows(self._image_rows))
             self._image_rows = writer.rows if writer.after_images else 0
         if self.buffers.window_table:
             self.backend.write(self.buffers.window_table, writer.window_words())
-        plan = self.plans[key]
-        plan.run_direct() if self.direct else plan.run()

@@ -73,8 +73,8 @@ def profile_step(
     prompts = rng.integers(engine.ready.vocab_size, size=(clients, context + tokens_each)).tolist()
     for index, prompt in enumerate(prompts):
         engine.handle(Submit(index, Job(prompt=prompt, max_tokens=1, use_cache=False)))
+    sequences, end = list(engine.admission.settle()), context + tokens_each
     try:
-        sequences = list(engine.admission.settle())
         if len(sequences) < clients:
             raise SamebitError(
                 f"{clients} clients with {context + tokens_each} tokens each do not fit together"
@@ -82,17 +82,21 @@ def profile_step(
         for sequence in sequences:
             for start in range(0, context, limits.batch_tokens):
                 chunk = Piece(sequence, start, min(start + limits.batch_tokens, context), 0, 0)
+                engine.cache.prepare(sequence, chunk.end)
                 engine.runner.run([chunk], lambda: None)
+                sequence.computed = chunk.end
+            engine.cache.prepare(sequence, end)
         # Few tokens each are a verify step, in which every row has logits.
         logit_rows = tokens_each if tokens_each <= limits.draft_max + 1 else 1
-        end = context + tokens_each
         pieces = [Piece(seq, context, end, end - logit_rows, logit_rows, logit_rows - 1) for seq in sequences]
-        key, table = engine.runner.fill(pieces)
-        engine.backend.write(engine.launcher.buffers.table, table.words())
+        key, _ = engine.runner.fill(pieces)
+        engine.launcher.send(key)
         plan = engine.loaded.plans[key]
         runs = [plan.profile() for _ in range(PROFILE_REPEATS)]
         return list(zip(plan.calls, map(statistics.median, zip(*runs, strict=True)), strict=True))
     finally:
+        for sequence in sequences:
+            sequence.computed = 0  # nothing was committed, so the cache must keep nothing
         for index in range(clients):
             engine.handle(Cancel(index))
         engine.step()

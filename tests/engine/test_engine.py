@@ -106,6 +106,18 @@ def test_a_profile_times_every_launch_and_leaves_the_engine_idle(engine):
     engine.admission.check_integrity()
 
 
+def test_a_profile_gives_sliding_layers_their_own_rows_and_pages(generated, device):
+    options = EngineOptions(model=str(generated("tiny-gemma4")), device=device, draft="none", **SMALL)
+    with closing(Engine.start(options)) as engine:
+        buffers = engine.launcher.buffers
+        table = buffers.table_for(buffers.step_key(2, 2), buffers.window_table)
+        profile_step(engine, clients=2, context=150, tokens_each=1)
+        rows, pages = (engine.backend.fetch(part)() for part in (table.rows, table.pages))
+        assert rows[:, 1].tolist() == [150, 150] and len({*pages[0, 1:3], *pages[0, 4:6]}) == 4
+        engine.admission.check_integrity()
+        assert not engine.cache.pages.idle
+
+
 def test_the_fingerprint_follows_weights_and_cache_types(generated, device, engine):
     def fingerprint(draftable, **settings):
         options = EngineOptions(model=str(generated("tiny", draftable)), device=device, **SMALL, **settings)
