@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from ...kernels.backend import DeviceMemory
 from ...kernels.errors import SamebitError
+from ...kernels.memory import ALIGNMENT
 from ...kernels.table import PAGE_TOKENS
 from ..cache.allocator import pages_for
 from ..options import EngineOptions
@@ -15,6 +16,7 @@ RESERVE = 0.03  # of free memory, for the driver's code and graphs or the alloca
 SHARED_POOL = 0.5  # of what the model leaves, where other programs use the same memory
 RESTART_SLACK = 0.02  # a restarted engine must fit the context that this one chose
 STATES_SHARE = 0.6  # of the pool, at most, for sequences' states and checkpoints
+STATES_ALONE_SHARE = 0.99  # the same, where no layer keeps every position
 DEFAULT_CHECKPOINTS = 48
 TOKENS_PER_SEQUENCE = 8192  # more pool than this, or than two whole contexts, is rarely used
 LEAST_CONTEXT = 512
@@ -33,6 +35,11 @@ class Footprint:
     @property
     def state(self) -> int:
         return 0 if self.window_page else self.slot
+
+    @property
+    def has_empty_pages(self) -> bool:
+        """No layer keeps every position, so pages serve only to index prefixes."""
+        return self.page <= ALIGNMENT
 
 
 def size_text(nbytes: float) -> str:
@@ -74,6 +81,8 @@ def fit(wanted: Limits, options: EngineOptions, footprint: Footprint, memory: De
     pages = (pool - (parallel + checkpoints) * footprint.slot) // footprint.page
     if options.cache_tokens:
         pages = pages_for(options.cache_tokens)
+    elif footprint.has_empty_pages:  # the host keeps a record of each
+        pages = min(pages, 2 * (parallel + checkpoints) * pages_for(wanted.context))
     elif not options.cache_memory:
         useful = max(2 * wanted.context, parallel * min(wanted.context, TOKENS_PER_SEQUENCE))
         pages = min(
@@ -90,7 +99,8 @@ def _slots(
     if not (slot := footprint.slot):
         return wanted.parallel, 0
     least = (options.parallel or 1) + (options.checkpoints or 0)
-    slots = max(least, min(least + spare // slot, int(pool * STATES_SHARE) // slot))
+    share = STATES_ALONE_SHARE if footprint.has_empty_pages else STATES_SHARE
+    slots = max(least, min(least + spare // slot, int(pool * share) // slot))
     if options.checkpoints is not None:
         return min(wanted.parallel, slots - options.checkpoints), options.checkpoints
     if footprint.window_page:  # its checkpoints also have the windows that running sequences leave unused

@@ -8,6 +8,7 @@ from samebit.engine.cache.sliding import pages_per_window
 from samebit.engine.options import EngineOptions
 from samebit.engine.startup.memory_plan import Footprint, fit
 from samebit.kernels.backend import DeviceMemory
+from samebit.kernels.memory import ALIGNMENT
 from samebit.kernels.ops import KvCache
 from tests.engine.simulation import Simulation
 
@@ -62,6 +63,17 @@ def test_chats_share_the_window_after_their_system_prompt():
     for chat in range(12):
         sequence = run.finish([*SYSTEM, *[chat] * 700], 100, (len(SYSTEM),))
         assert run.cached[sequence] == (len(SYSTEM) if chat else 0)
+
+
+def test_where_every_layer_slides_the_windows_get_the_pool():
+    """Its other pages hold nothing, but the host keeps a record of each."""
+    window_page = 32 * 2 * KvCache.page_bytes("f16", 8, 128)
+    footprint = Footprint(8 * GIB, GIB, ALIGNMENT, pages_per_window(4096) * window_page, window_page)
+    wanted = replace(sliding().limits, context=2**15, parallel=32, window=4096)
+    options = EngineOptions(model="", cache_memory=16 * GIB)
+    limits = fit(wanted, options, footprint, DeviceMemory(96 * GIB, 96 * GIB, True))
+    assert 15 * GIB < limits.slots * footprint.slot <= 16 * GIB
+    assert limits.context == 2**15 and limits.parallel * 512 <= limits.pages <= limits.slots * 1024
 
 
 def test_gemma_4_31b_at_128k_holds_little_more_than_its_full_layers():
