@@ -7,7 +7,7 @@ import pytest
 
 from samebit.kernels.errors import DeviceError
 from tests.gpu.host import build
-from tests.gpu.host.run import has_h100_bits, run_check
+from tests.gpu.host.run import has_h100_bits, judge, run_check
 
 pytestmark = [
     pytest.mark.slow,
@@ -36,9 +36,9 @@ def test_it_gives_the_bits_that_an_h100_recorded(name):
 @pytest.mark.parametrize(
     "name", ["project-Q4_K", "project-NVFP4", "sparse-attention-3over1x32-q8_0-f16-top70", MAMBA, ENCODER]
 )
-def test_a_check_passes(name):
-    result = run_check(name)
-    assert result.passed, result
+def test_a_check_passes_with_equal_bits_in_two_launch_shapes(name):
+    passed, outcome = judge(name, shapes=2)
+    assert passed, outcome
 
 
 @pytest.mark.parametrize(
@@ -55,6 +55,7 @@ def test_a_check_passes(name):
         (MAMBA, "smaller(column, width - 4)", "column", "of an allocation"),
         (MAMBA, "tiles[STAGES][TILE_ROWS]", "tiles[STAGES - 1][TILE_ROWS]", "outside shared memory"),
         (MAMBA, "  sum_members(outputs);", "if (state.member < COLUMNS) sum_members(outputs);", "diverge"),
+        (MAMBA, "strip = blockIdx.x % STRIPS", "strip = 0", "a race in global memory"),
         (ENCODER, "lane);\n    wave_barrier();\n", "lane);\n", "a race"),
     ],
 )

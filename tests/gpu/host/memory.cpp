@@ -1,7 +1,8 @@
 // Watches every access. Kernels are built with GCC's sanitizers, whose calls come here instead.
 //
-// Global memory: an access lies within an allocation. Until its griddepcontrol.wait, a thread of an early
-// launch writes nothing, and reads nothing that a kernel which may still be running has written.
+// Global memory: an access lies within an allocation, and races with no other warp's. Until its
+// griddepcontrol.wait, a thread of an early launch writes nothing, and reads nothing that a kernel which
+// may still be running has written.
 // Shared memory: an access lies within the block's, and a barrier parts it from any other thread's write.
 #include <sys/mman.h>
 
@@ -25,30 +26,52 @@ bool lies_within(const void* at, size_t bytes, const void* first, size_t size) {
   return offset < size && offset + bytes <= size;
 }
 
+// Time moves on at each kernel, block and barrier.
+struct Touch { unsigned time, thread; };
+struct History { Touch write, read; };
+unsigned now = 1, kernel_start, block_start, last_barrier, last_warp_barriers[MOST_THREADS / WARP];
+
 // Each allocation starts a slot of the address space, so that an address names it.
-constexpr size_t SLOT_BYTES = 1 << 30, SLOTS = 8192;
+constexpr size_t SLOT_BYTES = 1 << 30, SLOTS = 8192, MOST_HISTORIES = 2 << 20;
 char* const arena =
     (char*)mmap(nullptr, SLOTS * SLOT_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 
 struct Allocation {
   size_t bytes;
-  std::vector<unsigned> writers;  // for each word, the last launch that wrote it
+  std::vector<unsigned> writers;   // for each word, the last launch that wrote it
+  std::vector<History> histories;  // for each byte, if there are at most MOST_HISTORIES
 } allocations[SLOTS];
 
 unsigned this_launch, oldest_running_launch;
+
+// A warp's own lanes do not count: those past a row's end read a neighbour's values, and drop them.
+bool is_of_rival_warp(Touch other) {
+  return other.time >= kernel_start &&
+         (other.time < block_start || (other.time >= last_barrier && other.thread / WARP != threadIdx.x / WARP));
+}
+
+// For speed, an access of whole words is noted at their first bytes alone.
+void check_races(History* first, size_t bytes, bool writes) {
+  for (size_t i = 0; i < bytes; i += 4) {
+    auto& [write, read] = first[i];
+    if (is_of_rival_warp(write) || (writes && is_of_rival_warp(read)))
+      fault("a race in global memory with another warp");
+    if (!is_of_rival_warp(read)) (writes ? write : read) = {now, threadIdx.x};
+  }
+}
 
 void touch_global(const void* at, size_t bytes, bool writes) {
   const size_t slot = ((uintptr_t)at - (uintptr_t)arena) / SLOT_BYTES;
   const size_t offset = ((uintptr_t)at - (uintptr_t)arena) % SLOT_BYTES;
   const char* const verb = writes ? "writes" : "reads";
   if (slot >= SLOTS) fault("%s %zu bytes at %p, outside shared memory and every allocation", verb, bytes, at);
-  auto& [size, writers] = allocations[slot];
+  auto& [size, writers, histories] = allocations[slot];
   if (offset + bytes > size)
     fault("%s %zu bytes at offset %zu of an allocation of %zu", verb, bytes, offset, size);
   const size_t first = offset / 4, end = (offset + bytes + 3) / 4;
   if (writes) {
     if (may_overlap) fault("writes global memory before await_inputs");
-    if (writers.empty()) writers.resize((size + 3) / 4);
+    if (writers.empty()) writers.resize((size + 3) / 4), histories.resize(size > MOST_HISTORIES ? 0 : size);
     std::fill(writers.data() + first, writers.data() + end, this_launch);
   } else if (may_overlap && !writers.empty()) {
     for (size_t word = first; word < end; word++)
@@ -56,6 +79,7 @@ void touch_global(const void* at, size_t bytes, bool writes) {
         fault("reads, before await_inputs, what the kernel %u ahead of it writes",
               this_launch - writers[word]);
   }
+  if (!histories.empty()) check_races(&histories[offset], bytes, writes);
 }
 
 // Shared addresses count through the kernel's own variables, and then the dynamic memory.
@@ -63,11 +87,8 @@ KernelImage kernel;
 unsigned declared_bytes, dynamic_start, dynamic_bytes;
 struct { alignas(16) char guard[4096], bytes[256 << 10]; } dynamic;
 
-struct Touch { unsigned time, thread; };
-struct History { Touch write, read; };
 constexpr unsigned HISTORY_BYTES = 2;  // no kernel stores less to shared memory
 History histories[sizeof dynamic.bytes / HISTORY_BYTES];
-unsigned now = 1, last_barrier, last_warp_barriers[MOST_THREADS / WARP];
 
 bool is_unordered(Touch other) {
   const unsigned warp = threadIdx.x / WARP;
@@ -110,7 +131,7 @@ struct { std::vector<Copy> started; unsigned groups; } copies[MOST_THREADS];
 void memory::begin_kernel(const KernelImage& image, unsigned bytes, bool early) {
   kernel = image, declared_bytes = image.shared_end - image.shared;
   dynamic_start = (declared_bytes + 15) / 16 * 16, dynamic_bytes = bytes;
-  this_launch++;
+  this_launch++, kernel_start = ++now;
   if (!early) oldest_running_launch = this_launch;
 }
 
@@ -118,7 +139,7 @@ void memory::begin_block() {
   memset(kernel.shared, POISON, declared_bytes);
   memset(dynamic.bytes, POISON, dynamic_bytes);
   for (unsigned i = 0; i < blockDim.x; i++) copies[i].started.clear();
-  order_block();
+  block_start = last_barrier = ++now;
 }
 
 void memory::order_block() { last_barrier = ++now; }
