@@ -17,6 +17,7 @@ from .header import Header, TensorEntry, quoted
 Read = Callable[[int, int], NDArray[np.uint8]]  # from an offset, so many bytes
 
 EMBEDDINGS = ("token_embd.weight", "output.weight")
+NORMS = ("norm.weight", ".ln1.weight", ".ln2.weight")  # the last two are a vision tower's
 PROBE_BYTES = 4096
 PIECE_BYTES = 1 << 20
 CHANCE_ZEROS = 8  # a row of a sound matrix may end in so many zero bytes
@@ -29,7 +30,7 @@ def find_unwritten(header: Header, read: Read) -> str | None:
         return read(header.data_start + offset, size)
 
     tensors = sorted(header.tensors, key=lambda entry: entry.offset)
-    norms = [entry for entry in tensors if entry.name.endswith("norm.weight")]
+    norms = [entry for entry in tensors if entry.name.endswith(NORMS)]
     for entry in norms + [entry for entry in tensors if entry.name in EMBEDDINGS]:
         if _all_zeros(read_data, entry.offset, entry.offset + entry.nbytes):
             return f"the tensor {quoted(entry.name)} is all zeros"

@@ -12,11 +12,9 @@ from ..models.model import Model
 from ..models.streams import StreamEnds
 from ..options import EngineOptions
 from ..step.limits import Limits
-from ..vision.projector import Projector, read_projector
+from ..vision.projector import GEMMA_BUDGETS, QWEN_MOST_TOKENS, Projector, read_projector
 from ..vision.tower import Tower
 
-# For one image, by default and at most. A tower of tiles has one size.
-QWEN_TOKENS, GEMMA_TOKENS = (4096, 16384), (280, 1120)
 CAUSAL_GEMMA_WIDTHS = 1536, 2560  # E2B and E4B. No key says how a Gemma 4 masks its images
 
 
@@ -32,11 +30,12 @@ class Vision:
 
 def open_vision(path: str, model: Model, options: EngineOptions) -> Vision:
     """It needs no device."""
-    file = ModelFile(path)
+    file = ModelFile(path, refuse_zeros=True)
     projector = read_projector(file)
     spec = _image_spec(file, projector, model)
-    usual, most = QWEN_TOKENS if projector.kind == "qwen3vl_merger" else GEMMA_TOKENS
-    tokens = min(options.image_tokens or usual, most, options.context or model.config.trained_context)
+    most = QWEN_MOST_TOKENS if projector.kind == "qwen3vl_merger" else GEMMA_BUDGETS[-1]
+    wanted = options.image_tokens or projector.usual_tokens
+    tokens = min(wanted, most, options.context or model.config.trained_context)
     return Vision(file, Tower(file, tokens), spec)
 
 

@@ -15,6 +15,9 @@ from ..models.source import Source
 ProjectorKind = Literal["qwen3vl_merger", "idefics3", "gemma3", "gemma4v", "gemma4uv"]
 KINDS: tuple[ProjectorKind, ...] = get_args(ProjectorKind)
 
+QWEN_LEAST_TOKENS, QWEN_USUAL_TOKENS, QWEN_MOST_TOKENS = 64, 4096, 16384  # for one image
+GEMMA_BUDGETS, GEMMA_USUAL_TOKENS = (70, 140, 280, 560, 1120), 280  # those that it was trained with
+
 _USUAL_MERGE = {"qwen3vl_merger": 2, "idefics3": 4, "gemma3": 4, "gemma4v": 3, "gemma4uv": 3}
 
 
@@ -46,6 +49,13 @@ class Projector:
     @property
     def tile_tokens(self) -> int:
         return (self.tile // self.token_side) ** 2
+
+    @property
+    def usual_tokens(self) -> int:
+        """The most for one pass through the tower, unless a flag says otherwise."""
+        if self.tile:
+            return self.tile_tokens
+        return QWEN_USUAL_TOKENS if self.kind == "qwen3vl_merger" else GEMMA_USUAL_TOKENS
 
     def grid(self, width: int, height: int) -> tuple[int, int]:
         """The rows and columns of tokens for a resized image. Tokens go row by row."""

@@ -24,6 +24,7 @@ MEDIA = {
 }
 # Claude Code joins the user's next message to one that was refused. These words make it drop the media.
 REJECTIONS = {"image": "Could not process image", "document": "Could not process PDF"}
+IMAGE_FIELDS = ("image_url", "source", "data", "url", "file_id", "detail")  # what `image_in` reads
 BY_FILE_ID = "is given by a file id, and this server keeps no files: send its data instead, in base64"
 
 
@@ -41,6 +42,8 @@ class ContentPart(Struct, kw_only=True):
     detail: Any = None
     file_id: Any = None
     source: Any = None
+    data: Any = None
+    url: Any = None
 
 
 Images = list[Attachment] | None  # a request's so far; None where the model can be shown none
@@ -99,8 +102,11 @@ def _text(part: ContentPart, param: str, final: bool, images: Images) -> str:
 
 
 def image_in(part: ContentPart, param: str, final: bool) -> Attachment:
-    """Any dialect's form of an image does in the others, since routers pass them on as they are."""
-    given = first_given(part.image_url, part.source)
+    """Any dialect's form of an image does in the others, since routers pass them on as they are.
+
+    So do MCP's, with `data`, and transformers', with `url`.
+    """
+    given = first_given(part.image_url, part.source, part.data, part.url)
     fields = given if isinstance(given, dict) else {"url": given}
     data, fault = fields.get("url") or fields.get("data"), ""
     if not (data and isinstance(data, str)):

@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 import base64
+import binascii
 import io
 import re
 import warnings
 from contextlib import suppress
-from urllib.parse import unquote_to_bytes
 
 import numpy as np
-from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageFile, ImageOps, PngImagePlugin, UnidentifiedImageError
 
 from ..chat import limits
 from .attachments import UnusableImage
 
 FORMATS = ("PNG", "JPEG", "WEBP", "GIF")  # known by their bytes, since clients mislabel them
 SEND_THE_DATA = "send its data instead, in base64 or as a data: URL"
-DATA_URL = re.compile(r"\s*data:([^,]{0,256}),", re.IGNORECASE)
+DATA_URL = re.compile(r"(?:\s*data:([^,]{0,256}),){1,2}", re.IGNORECASE)  # some clients wrap a whole URL
 OTHER_URL = re.compile(r"\s*[a-z][a-z0-9+.-]{0,30}:", re.IGNORECASE)
 URL_SAFE = bytes.maketrans(b"-_", b"+/")
 TOO_MANY_PIXELS = f"more than the limit of {limits.IMAGE_PIXELS:,} pixels"
 
 warnings.simplefilter("error", Image.DecompressionBombWarning)  # Pillow warns only above our own limit
+PngImagePlugin.MAX_TEXT_CHUNK = limits.IMAGE_BYTES  # editors' XMP and printers' profiles pass Pillow's 1 MiB
 
 
 def file_bytes(text: str) -> bytes:
@@ -31,8 +32,8 @@ def file_bytes(text: str) -> bytes:
     if not url and OTHER_URL.match(text):
         raise UnusableImage(f"is given by a URL, and this server fetches nothing: {SEND_THE_DATA}")
     data = text[url.end() if url else 0 :].encode()
-    if b"%" in data:
-        data = unquote_to_bytes(data)
+    if b"%" in data:  # as quoted-printable, since urllib takes a hundred bytes and a turn of a loop for each
+        data = binascii.a2b_qp(data.replace(b"=", b"%3D").replace(b"%", b"="))
     if not url or "base64" in url[1].lower():
         data = data.translate(URL_SAFE, b" \t\r\n").rstrip(b"=")
         try:
@@ -75,7 +76,9 @@ def decoded(data: bytes) -> Image.Image:
     with suppress(Exception):  # as in a viewer, damaged EXIF leaves the picture as it lies
         ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith("I"):  # 16-bit grey, which a conversion would clip
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        greys = np.asarray(image)
+        clear = greys == image.info.get("transparency", -1)
+        image = Image.fromarray(np.where(clear, 255, greys >> 8).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")

@@ -6,10 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ...engine.vision.projector import Projector, ProjectorKind
-
-QWEN_LEAST_TOKENS, QWEN_USUAL_TOKENS = 64, 4096
-GEMMA_BUDGETS, GEMMA_USUAL_TOKENS = (70, 140, 280, 560, 1120), 280  # those that it was trained with
+from ...engine.vision.projector import GEMMA_BUDGETS, QWEN_LEAST_TOKENS, Projector, ProjectorKind
 
 Size = tuple[int, int]  # width and height
 
@@ -28,17 +25,11 @@ class Resizing:
     tokens: int
     tiles: Size = (0, 0)  # across and down, if the result is cut up; the whole then follows as one more
 
-    @property
-    def size(self) -> Size:
-        return self.steps[-1]
-
 
 def usual_tokens(projector: Projector) -> int:
     if projector.kind == "idefics3":
         return _tiled(projector, (1, 1), math.ceil(projector.longest_side / projector.tile)).tokens
-    if projector.tile:
-        return projector.tile_tokens
-    return QWEN_USUAL_TOKENS if projector.kind == "qwen3vl_merger" else GEMMA_USUAL_TOKENS
+    return projector.usual_tokens
 
 
 def fewest_tokens(projector: Projector) -> int:

@@ -5,7 +5,7 @@ import pytest
 from samebit.server.chat import limits
 from samebit.server.images import pictures
 from tests.api.hosting import CHAT, MESSAGES, RESPONSES, hosting
-from tests.images.drawing import chat_part, data_url, messages_part, pattern, responses_part, saved
+from tests.images.drawing import chat_part, data_url, in_base64, messages_part, pattern, responses_part, saved
 from tests.images.seeing import SeeingScript
 
 PARTS = {CHAT: chat_part, RESPONSES: responses_part, MESSAGES: messages_part}
@@ -94,14 +94,25 @@ def test_a_tools_result_shows_its_images(host, path):
 
 @dialects
 @pytest.mark.parametrize(
-    "part", [*PARTS.values(), lambda image: {"type": "IMAGE_URL", "image_url": data_url(image)}]
+    "part",
+    [
+        *PARTS.values(),
+        lambda image: {"type": "IMAGE_URL", "image_url": data_url(image)},
+        lambda image: {"type": "image", "data": in_base64(image), "mimeType": "image/png"},
+        lambda image: {"type": "image", "url": data_url(image)},
+    ],
 )
 def test_any_dialects_part_does_in_the_others(host, path, part):
     assert SHOWN in shown(host, path, body(path, turn(part(A))))
+    assert SHOWN in shown(host, path, with_result(path, part(A)))
 
 
-def test_low_detail_in_responses_and_a_computers_screenshot(host):
-    assert SHOWN in shown(host, RESPONSES, body(RESPONSES, turn(responses_part(pattern(512, 512), "low"))))
+@dialects
+def test_low_detail_holds_in_any_dialect(host, path):
+    assert SHOWN in shown(host, path, body(path, turn(responses_part(pattern(512, 512), "low"))))
+
+
+def test_a_computers_screenshot(host):
     call = {"type": "computer_call", "call_id": "c", "action": {"type": "screenshot"}}
     screenshot = {"type": "computer_screenshot", "image_url": data_url(A)}
     output = {"type": "computer_call_output", "call_id": "c", "output": screenshot}

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import struct
+import tracemalloc
 import zlib
 from pathlib import Path
 from urllib.parse import quote
@@ -11,7 +12,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from samebit.server.images import pictures
 from samebit.server.images.attachments import UnusableImage
@@ -48,7 +49,7 @@ def test_the_oracles_pixels_and_sizes(shared, name, projector, most):
         assert part.end == expected["tokens"]
     for rule in oracle["resize_rule"]:
         budget = TokenBudget(64, rule.get("budget") or rule["max_pixels"] // 1024)
-        assert list(resizing(projector, tuple(rule["size"]), budget).size) == rule["resized"]
+        assert list(resizing(projector, tuple(rule["size"]), budget).steps[-1]) == rule["resized"]
 
 
 SIDES = st.one_of(st.integers(1, 64), st.integers(1, 65535))
@@ -62,7 +63,7 @@ def test_any_size_keeps_to_its_budget_and_suits_the_tower(projector, width, heig
     assert 1 <= plan.tokens <= max(most, projector.tile_tokens)
     assert all(min(size) > 0 for size in plan.steps)
     if not projector.tile:
-        assert np.prod(projector.grid(*plan.size)) == plan.tokens
+        assert np.prod(projector.grid(*plan.steps[-1])) == plan.tokens
 
 
 @pytest.mark.parametrize("format", ["PNG", "WEBP", "GIF", "JPEG"])
@@ -115,9 +116,10 @@ def with_palette():
         (saved(two_pixels("RGB", (1, 1, 1), (0, 0, 0)), transparency=(1, 1, 1)), [255, 0]),
         (saved(two_pixels("1", 1, 0)), [255, 0]),
         (saved(two_pixels("I;16", 0x8000, 0x1000)), [128, 16]),
+        (saved(two_pixels("I;16", 0x1001, 0x1000), transparency=0x1001), [255, 16]),
         (saved(Image.new("CMYK", (2, 1), (0, 0, 0, 255)), "JPEG"), [0, 0]),
     ],
-    ids=["rgba", "webp", "grey-alpha", "palette", "gif", "colour-key", "one-bit", "sixteen-bit", "cmyk"],
+    ids=["rgba", "webp", "grey-alpha", "palette", "gif", "key", "1-bit", "16-bit", "16-bit-key", "cmyk"],
 )
 def test_every_mode_becomes_rgb_on_white(data, greys):
     assert np.asarray(decoded(data)).tolist() == [[[grey] * 3 for grey in greys]]
@@ -132,6 +134,25 @@ def test_base64_as_clients_write_it():
     forms = [text, lines, text.rstrip("="), text.replace("+", "-").replace("/", "_"), quote(text, safe="")]
     for opening in ("", "data:image/png;base64,", " DATA:Image/JPG;charset=utf-8;BASE64, ", "data:;base64,"):
         assert [file_bytes(opening + form) for form in forms] == [data] * len(forms)
+    assert file_bytes(f"data:image/png;base64,data:image/jpeg;base64,{text}") == data
+
+
+def test_percent_escapes_take_little_memory():
+    data = bytes(range(256)) * 1000 + b"=41 \n"
+    url = f"data:image/png,{quote(data, safe='= ')}"
+    tracemalloc.start()
+    try:
+        assert file_bytes(url) == data
+        assert tracemalloc.get_traced_memory()[1] < 5 * len(url)
+    finally:
+        tracemalloc.stop()
+
+
+def test_large_metadata_is_no_damage():
+    image, notes = pattern(8, 8), PngImagePlugin.PngInfo()
+    notes.add_itxt("XML:com.adobe.xmp", "<rdf:li>an ancestor</rdf:li>" * 100_000, zip=True)
+    for options in ({"pnginfo": notes}, {"icc_profile": bytes(2**21)}):
+        assert decoded(saved(image, **options)).tobytes() == image.tobytes()
 
 
 def claiming(width, height):

@@ -4,6 +4,10 @@ import json
 
 import pytest
 
+from samebit.engine.options import EngineOptions
+from samebit.engine.startup.opening import open_model
+from samebit.engine.startup.vision import open_vision
+from samebit.kernels.errors import SamebitError
 from samebit.server.cli.main import main
 from tests.api.hosting import CHAT
 from tests.files.rewriting import contents, save
@@ -154,6 +158,14 @@ def test_under_llama_servers_flags_a_tower_that_cannot_run_costs_only_images(pai
         assert not server.http.get("/props").json()["modalities"]["vision"]
         assert "without vision" in server.http.post(CHAT, json=asking(A)).text
         assert server.post(CHAT, **asking())["usage"]["completion_tokens"] == 6
+
+
+@pytest.mark.parametrize("share", [0.01, 0.5])
+def test_a_tower_whose_download_is_unfinished_is_refused(pair, tmp_path, share):
+    whole, options = pair[1].read_bytes(), EngineOptions(model=str(pair[0]))
+    (tmp_path / "mmproj.gguf").write_bytes(whole[: int(share * len(whole))].ljust(len(whole), b"\0"))
+    with pytest.raises(SamebitError, match="its download is unfinished"):
+        open_vision(str(tmp_path / "mmproj.gguf"), open_model(options), options)
 
 
 @pytest.mark.slow

@@ -14,6 +14,7 @@ from ...chat.request import Message, Role, ToolCall
 from ...images.attachments import attach, joined
 from ..content import (
     IMAGE,
+    IMAGE_FIELDS,
     MEDIA,
     SEPARATOR,
     TEXT_PARTS,
@@ -56,6 +57,10 @@ class ContentBlock(Struct, kw_only=True):
     content: Any = None
     source: Any = None
     image_url: Any = None
+    data: Any = None
+    url: Any = None
+    detail: Any = None
+    file_id: Any = None
     title: Any = None
     context: Any = None
     is_error: bool | None = None
@@ -214,7 +219,7 @@ class TurnReader:
                 text = self._inner_text(content, f"{param}.source", final, images)
                 return _headed(text, block.title, block.context)
             case _ if images is not None and MEDIA.get(kind) == IMAGE:
-                part = ContentPart(type=kind, source=block.source, image_url=block.image_url)
+                part = ContentPart(type=kind, **{name: getattr(block, name) for name in IMAGE_FIELDS})
                 return attach(images, image_in(part, param, final))
         return media_note(kind, param, final, images is not None)
 
