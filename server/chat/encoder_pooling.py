@@ -17,7 +17,7 @@ from .model import ChatModel
 from .pooling import POOLINGS, Asked, Pooler, Vectors, check_count
 from .prompt.encoder import COUNT_EXACTLY, check_size
 
-TEXTS_AT_ONCE = 64
+TEXTS_AT_ONCE, CHARACTERS_AT_ONCE = 64, 2**17
 CHARACTERS_TO_CUT_FROM = 64  # for each token that fits; a longer text's tail need not be tokenised
 
 
@@ -45,19 +45,18 @@ class EncoderPooler(Pooler):
         return PromptTooLong(message, param, tokens, self.longest)
 
     def _inputs(self, inputs: Sequence[str | list[int]], cut_to: int | None) -> Iterator[list[int]]:
-        if not all(inputs):
-            raise RequestError("there is no text to read", "input")
         room = self._room(cut_to, self._marks)
         encoded = self._encoded([each for each in inputs if isinstance(each, str)], "input", cut_to)
         for number, given in enumerate(inputs):
+            param = f"input[{number}]" if len(inputs) > 1 else "input"
             if isinstance(given, str):
                 tokens = [*self._opening, *next(encoded)[:room], *self._closing]
             else:
                 tokens = self._cut(given, cut_to)
-                check_tokens(self._service, tokens, "input")
-            if not tokens:
-                raise RequestError("there is no text to read", "input")
-            yield self._fitting(tokens, f"input[{number}]" if len(inputs) > 1 else "input")
+                check_tokens(self._service, tokens, param)
+            if not (given and tokens):
+                raise RequestError("there is no text to read", param)
+            yield self._fitting(tokens, param)
 
     def ranking_jobs(self, query: str, documents: Sequence[str], asked: Asked) -> list[Job]:
         if not ranks(self._service.file):
@@ -67,6 +66,8 @@ class EncoderPooler(Pooler):
         between, cut_to = self._closing * (1 if self._marks_segments else 2), self._cut_to(asked)
         room = self._room(cut_to, self._marks + len(between))
         (whole_query,), jobs = self._encoded([query], "query", cut_to), []
+        if not cut_to:
+            self._fitting([*self._opening, *whole_query, *between, *self._closing], "query")
         for number, document in enumerate(self._encoded(documents, "documents", cut_to)):
             kept = len(whole_query) if room is None else _query_share(len(whole_query), len(document), room)
             first = [*self._opening, *whole_query[:kept], *between]
@@ -107,9 +108,8 @@ class EncoderPooler(Pooler):
         """Of a very long text, only the start is read if that already holds far more than fits."""
         encode, enough = self._service.tokenizer.encode_each, 2 * self.longest
         most = max(CHARACTERS_TO_CUT_FROM * self.longest, 0 if cut_to else COUNT_EXACTLY)
-        for first in range(0, len(texts), TEXTS_AT_ONCE):
+        for some in _batches(texts):
             stop_if_abandoned()
-            some = texts[first : first + TEXTS_AT_ONCE]
             for text, tokens in zip(some, encode([text[:most] for text in some]), strict=True):
                 if len(text) > most and len(tokens) <= enough:
                     check_size(text, param)
@@ -117,6 +117,20 @@ class EncoderPooler(Pooler):
                 elif len(text) > most and not cut_to:
                     raise self.too_long(len(tokens) * len(text) // most, param, exact=False)
                 yield tokens
+
+
+def _batches(texts: Sequence[str]) -> Iterator[list[str]]:
+    """Small ones, so that the first text that is too long is refused before the others are read."""
+    batch: list[str] = []
+    characters = 0
+    for text in texts:
+        batch.append(text)
+        characters += len(text)
+        if len(batch) == TEXTS_AT_ONCE or characters >= CHARACTERS_AT_ONCE:
+            yield batch
+            batch, characters = [], 0
+    if batch:
+        yield batch
 
 
 def _query_share(query: int, document: int, room: int) -> int:

@@ -12,6 +12,7 @@ from samebit.engine.text.tokenizer import Tokenizer
 from samebit.kernels.storage import cache_dir
 from samebit.server.bench.embedding import EmbeddingBench, EmbeddingRuns, embedding_report, passages
 from samebit.server.bench.launches import PEER, Sides
+from samebit.server.chat.encoder_pooling import _batches
 from tests.encoders import seeded
 from tests.files.rewriting import contents, save
 from tests.serving.servers import LLAMA_SERVER, SAMEBIT, Server
@@ -102,6 +103,17 @@ def test_a_long_input_is_refused_with_both_sizes_unless_it_may_be_cut(server):
     for limit in (-2, 0, 2):
         error = refusal(server, "/v1/embeddings", input="a", truncate_prompt_tokens=limit)
         assert error["param"] == "truncate_prompt_tokens"
+
+
+def test_a_refusal_names_the_text_at_fault(server):
+    for faulty in ("", [], [10**6]):
+        assert refusal(server, "/v1/embeddings", input=["a", faulty, "b"])["param"] == "input[1]"
+    assert refusal(server, "/v1/rerank", model="ranker", query=LONG, documents=["a"])["param"] == "query"
+
+
+def test_long_texts_are_tokenised_apart_so_that_the_first_is_refused_at_once():
+    texts = ["a"] * 70 + ["a" * 2**20] * 3
+    assert [len(batch) for batch in _batches(texts)] == [64, 7, 1, 1]
 
 
 def test_relevance_is_the_sigmoid_of_the_classifier(server):
