@@ -103,6 +103,19 @@ def test_an_effort_can_be_mistrals_switch(front):
         assert mistral.permits(job, "[THINK]Hm.[/THINK]a") == (effort == "high") != mistral.permits(job, "a")
 
 
+def test_mistral_sees_an_answer_after_a_call_that_was_cancelled(front):
+    """As its own templates count turns, one with calls is no answer."""
+    counting = (
+        "{% for turn in messages if turn.role in ('user', 'assistant') and not turn.tool_calls %}"
+        "{{ raise_exception('take turns') if turn.role != loop.cycle('user', 'assistant') else '' }}"
+        "{% endfor %}"
+    )
+    called = {"id": "c", "type": "function", "function": {"name": "f", "arguments": "{}"}}
+    turns = [{"role": "assistant", "tool_calls": [called]}, {"role": "assistant", "content": "Cancelled."}]
+    prompt = front("mistral", counting + own_template("mistral")).prompt(messages=[*HELLO, *turns, *HELLO])
+    assert prompt.index("[TOOL_CALLS]f") < prompt.index("Cancelled.")
+
+
 def test_thinking_that_was_turned_off_is_still_no_content(front):
     assert answered(front("lfm"), "<think>Hm.</think>Yes.", reasoning_effort="none") == ("Hm.", "Yes.", [])
 

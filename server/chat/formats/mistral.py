@@ -75,12 +75,10 @@ class MistralFormat(MarkedFormat):
         """The templates want an answer that is not empty between any two of the user's turns."""
         turns: list[Message] = []
         for message in with_results_named(messages):
-            if (
-                message.role in ("user", "system")
-                and turns
-                and (turns[-1].role == "tool" or turns[-1].tool_calls)
-            ):
-                turns += [Message("tool")] * bool(turns[-1].tool_calls) + [Message("assistant", " ")]
+            if turns and turns[-1].tool_calls and not (message.role == "tool" or message.tool_calls):
+                turns.append(Message("tool"))  # or an answer would be merged into the calls, and not count
+            if turns and turns[-1].role == "tool" and message.role in ("user", "system"):
+                turns.append(Message("assistant", " "))
             if message.role == "assistant" and not (message.content or message.tool_calls):
                 message = replace(message, content=" ")
             turns.append(_with_short_ids(message) if self._shows_ids else message)
