@@ -27,7 +27,7 @@ LONG_MATCH = 8  # shorter ones lose to a trained drafter
 class DraftPolicy:
     def __init__(self, drafter: Drafter, depths: range, copies: range, runs: tuple[int, ...]) -> None:
         """The lengths allowed to the trained drafter and to a copy, and the runs that find a match."""
-        self._drafter, self._allowed_depths, self._allowed_copies, self._runs = drafter, depths, copies, runs
+        self._drafter, self._allowed_copies, self._runs = drafter, copies, runs
         self._depths, self._copier = DepthPolicy(depths[0], depths[-1], drafter.first_depth), Copier(runs)
         self._costs: dict[tuple[int, int], RowCosts] = defaultdict(RowCosts)
         self._in_hand: tuple[int, RowCosts] | None = None  # the depth and the costs of the step

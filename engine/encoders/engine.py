@@ -17,8 +17,7 @@ from ...kernels.ops import regions_of
 from ..files.model_file import ModelFile
 from ..options import EngineOptions
 from ..protocol import Cancel, Command, Demand, Job, Load, Output, Progress, Ready, Span, Step, Submit
-from ..startup.loading import load_weights, runtime_bytes
-from ..startup.memory_plan import size_text
+from ..startup.loading import load_weights, log_memory_plan, runtime_bytes
 from ..startup.opening import encoder_fingerprint, open_file
 from ..startup.ready import plan_shape
 from ..startup.sharing import AskForPool
@@ -217,6 +216,5 @@ def _claim_memory(
     else:
         refuse_too_large(memory, options.device_memory or device.free)
     memory["runtime"] = runtime
-    parts = ", ".join(f"{name} {size_text(nbytes)}" for name, nbytes in memory.items() if nbytes)
-    log.info("memory plan: %s in all: %s", size_text(sum(memory.values())), parts)
+    log_memory_plan(memory)
     return memory

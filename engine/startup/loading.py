@@ -79,7 +79,9 @@ def load(
     }
     if vision:
         memory["tower"] = tower_weights + _activation_bytes(pools, tower_ops)
-    _log_memory_plan(memory, limits, model)
+    log_memory_plan(memory)
+    if limits.context > model.config.trained_context:
+        log.warning("-c %d is past the %d tokens of training", limits.context, model.config.trained_context)
     if limits.forgets and not limits.checkpoints and options.checkpoints is None:
         log.warning("no state checkpoint fits, so the prefix cache is off; a lower -c makes room")
 
@@ -174,8 +176,6 @@ def runtime_bytes(backend: Backend) -> int:
     return CUDA_CONTEXT if backend.kind == "cuda" else 0
 
 
-def _log_memory_plan(memory: dict[str, int], limits: Limits, model: Model) -> None:
+def log_memory_plan(memory: dict[str, int]) -> None:
     parts = ", ".join(f"{name} {size_text(nbytes)}" for name, nbytes in memory.items() if nbytes)
     log.info("memory plan: %s in all: %s", size_text(sum(memory.values())), parts)
-    if limits.context > model.config.trained_context:
-        log.warning("-c %d is past the %d tokens of training", limits.context, model.config.trained_context)

@@ -11,9 +11,9 @@ from ....kernels.errors import SamebitError
 from ....kernels.storage import replacing
 from ..writer import PendingTensor, write_gguf
 from . import gemma4
+from .keys import add_tokenizer
 from .shapes import SHAPES, Gemma4Shape
 from .weights import Recipe, matrix, tensor_chunks
-from .write import add_tokenizer
 
 ARCHITECTURE, LAYERS = "gemma4-assistant", 4
 

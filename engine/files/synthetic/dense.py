@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import gguf
 
+from .keys import new_header
 from .shapes import DenseShape
 from .weights import Recipe, end_recipes, matrix, norm, sensitive_quant
 
@@ -14,12 +15,7 @@ MUSE = "muse-glimmer"
 
 
 def header(shape: DenseShape) -> gguf.GGUFWriter:
-    header = gguf.GGUFWriter(None, shape.architecture)
-    header.add_file_type(gguf.LlamaFileType.MOSTLY_Q4_K_M)
-    header.add_quantization_version(gguf.GGML_QUANT_VERSION)
-    header.add_block_count(shape.layers)
-    header.add_context_length(131_072)
-    header.add_embedding_length(shape.hidden)
+    header = new_header(shape.architecture, shape.layers, 131_072, shape.hidden)
     header.add_feed_forward_length(shape.ffn)
     header.add_head_count(shape.heads)
     header.add_head_count_kv(shape.kv_heads)

@@ -7,17 +7,13 @@ from collections.abc import Iterator
 import gguf
 from gguf import GGMLQuantizationType as Quant
 
+from .keys import new_header
 from .shapes import Gemma3Shape
 from .weights import Recipe, matrix, norm, sensitive_quant
 
 
 def header(shape: Gemma3Shape) -> gguf.GGUFWriter:
-    header = gguf.GGUFWriter(None, "gemma3")
-    header.add_file_type(gguf.LlamaFileType.MOSTLY_Q4_K_M)
-    header.add_quantization_version(gguf.GGML_QUANT_VERSION)
-    header.add_block_count(shape.layers)
-    header.add_context_length(131_072)
-    header.add_embedding_length(shape.hidden)
+    header = new_header("gemma3", shape.layers, 131_072, shape.hidden)
     header.add_feed_forward_length(shape.ffn)
     header.add_head_count(shape.heads)
     header.add_head_count_kv(shape.kv_heads)

@@ -8,6 +8,7 @@ import gguf
 import numpy as np
 from gguf import GGMLQuantizationType as Quant
 
+from .keys import new_header
 from .shapes import Gemma4Shape
 from .weights import Recipe, matrix, norm, sensitive_quant
 
@@ -29,12 +30,8 @@ def _ffn(shape: Gemma4Shape, layer: int) -> int:
 
 
 def header(shape: Gemma4Shape, architecture: str = "gemma4") -> gguf.GGUFWriter:
-    header, layers = gguf.GGUFWriter(None, architecture), range(shape.layers)
-    header.add_file_type(gguf.LlamaFileType.MOSTLY_Q4_K_M)
-    header.add_quantization_version(gguf.GGML_QUANT_VERSION)
-    header.add_block_count(shape.layers)
-    header.add_context_length(131_072 if shape.layer_input else 262_144)
-    header.add_embedding_length(shape.hidden)
+    layers = range(shape.layers)
+    header = new_header(architecture, shape.layers, 131_072 if shape.layer_input else 262_144, shape.hidden)
     header.add_feed_forward_length([_ffn(shape, layer) for layer in layers])
     header.add_head_count(shape.heads)
     header.add_head_count_kv([_kv_heads(shape, layer) for layer in layers])

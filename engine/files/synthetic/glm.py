@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import gguf
 from gguf import GGMLQuantizationType as Quant
 
+from .keys import new_header
 from .shapes import GlmShape
 from .weights import Recipe, end_recipes, make_draftable, matrix, next_token_recipes, norm, sensitive_quant
 
@@ -15,12 +16,7 @@ LATENT, LATENT_HEAD_DIM = 512, 256  # the second is a head's size before and aft
 
 
 def header(shape: GlmShape) -> gguf.GGUFWriter:
-    header = gguf.GGUFWriter(None, shape.architecture)
-    header.add_file_type(gguf.LlamaFileType.MOSTLY_Q4_K_M)
-    header.add_quantization_version(gguf.GGML_QUANT_VERSION)
-    header.add_block_count(_blocks(shape))
-    header.add_context_length(131_072)
-    header.add_embedding_length(shape.hidden)
+    header = new_header(shape.architecture, _blocks(shape), 131_072, shape.hidden)
     header.add_feed_forward_length(shape.dense_ffn or shape.expert_ffn)
     header.add_head_count(shape.heads)
     header.add_head_count_kv(shape.kv_heads)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import gguf
 from gguf import GGMLQuantizationType as Quant
 
+from .keys import new_header
 from .shapes import GptOssShape
 from .weights import Recipe, matrix, norm
 
@@ -14,12 +15,7 @@ HEAD_DIM, EXPERTS_USED = 64, 4
 
 
 def header(shape: GptOssShape) -> gguf.GGUFWriter:
-    header = gguf.GGUFWriter(None, "gpt-oss")
-    header.add_file_type(gguf.LlamaFileType.MOSTLY_MXFP4_MOE)
-    header.add_quantization_version(gguf.GGML_QUANT_VERSION)
-    header.add_block_count(shape.layers)
-    header.add_context_length(131_072)
-    header.add_embedding_length(shape.hidden)
+    header = new_header("gpt-oss", shape.layers, 131_072, shape.hidden, gguf.LlamaFileType.MOSTLY_MXFP4_MOE)
     header.add_feed_forward_length(shape.hidden)
     header.add_head_count(shape.heads)
     header.add_head_count_kv(shape.kv_heads)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import gguf
 from gguf import GGMLQuantizationType as Quant
 
+from .keys import new_header
 from .shapes import Lfm2Shape
 from .weights import Recipe, matrix, norm, sensitive_quant
 
@@ -14,12 +15,8 @@ HEAD_DIM, GROUP, TAPS, DENSE_LAYERS, EXPERTS_USED = 64, 4, 3, 2, 4
 
 
 def header(shape: Lfm2Shape) -> gguf.GGUFWriter:
-    header, heads = gguf.GGUFWriter(None, "lfm2moe" if shape.experts else "lfm2"), shape.hidden // HEAD_DIM
-    header.add_file_type(gguf.LlamaFileType.MOSTLY_Q4_K_M)
-    header.add_quantization_version(gguf.GGML_QUANT_VERSION)
-    header.add_block_count(shape.layers)
-    header.add_context_length(128_000)
-    header.add_embedding_length(shape.hidden)
+    heads = shape.hidden // HEAD_DIM
+    header = new_header("lfm2moe" if shape.experts else "lfm2", shape.layers, 128_000, shape.hidden)
     header.add_feed_forward_length(shape.ffn)
     header.add_head_count(heads)
     header.add_head_count_kv([heads // GROUP * (layer in shape.attention) for layer in range(shape.layers)])

@@ -8,6 +8,7 @@ from dataclasses import replace
 import gguf
 from gguf import GGMLQuantizationType as Quant
 
+from .keys import new_header
 from .shapes import CONV_KERNEL, NemotronShape
 from .weights import EMBEDDING_STD, Recipe, make_draftable, matrix, norm, sensitive_quant
 
@@ -20,12 +21,8 @@ def _blocks(shape: NemotronShape) -> list[str]:
 
 
 def header(shape: NemotronShape) -> gguf.GGUFWriter:
-    header, blocks = gguf.GGUFWriter(None, "nemotron_h_moe"), _blocks(shape)
-    header.add_file_type(gguf.LlamaFileType.MOSTLY_Q4_K_M)
-    header.add_quantization_version(gguf.GGML_QUANT_VERSION)
-    header.add_block_count(len(blocks))
-    header.add_context_length(262_144)
-    header.add_embedding_length(shape.hidden)
+    blocks = _blocks(shape)
+    header = new_header("nemotron_h_moe", len(blocks), 262_144, shape.hidden)
     header.add_feed_forward_length([shape.expert_ffn * ("E" in block) for block in blocks])
     header.add_head_count(shape.heads)
     header.add_head_count_kv([KV_HEADS * ("*" in block) for block in blocks])

@@ -9,8 +9,9 @@ import gguf
 from gguf import GGMLQuantizationType as Quant
 from gguf import GGUFValueType as ValueType
 
+from . import qwen
 from .shapes import CONV_KERNEL, FlashNextShape, ModelShape
-from .weights import Recipe, matrix, norm, qwen_recipes
+from .weights import Recipe, matrix, norm
 
 STREAMS, KEY_BLOCK, INDEX_HEADS, INDEX_DIM = 4, 4, 4, 128
 NGRAM_HEADS = 8  # for bigrams, and as many for trigrams
@@ -31,7 +32,7 @@ def _split(recipe: Recipe) -> tuple[str, str]:
 
 
 def next_recipes(shape: ModelShape, draftable: bool) -> Iterator[Recipe]:
-    for recipe in qwen_recipes(shape, draftable):
+    for recipe in qwen.recipes(shape, draftable):
         prefix, kind = _split(recipe)
         if kind == "ssm_beta":
             yield matrix(prefix + "ssm_ba", 2 * shape.gdn_v_heads, shape.hidden)
@@ -84,7 +85,7 @@ def _stream_gates(name: str, shape: FlashNextShape, plain_norm: Recipe, draftabl
 
 def flash_recipes(shape: FlashNextShape, draftable: bool) -> Iterator[Recipe]:
     hidden, wide = shape.hidden, STREAMS * shape.hidden
-    for recipe in qwen_recipes(shape, draftable):
+    for recipe in qwen.recipes(shape, draftable):
         prefix, kind = _split(recipe)
         if kind in STREAM_GATES:
             yield from _stream_gates(prefix + STREAM_GATES[kind], shape, recipe, draftable)

@@ -1,4 +1,4 @@
-"""Which tensors a generated model has, and their contents."""
+"""How a generated tensor is described, and its contents."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import numpy as np
 from gguf import GGMLQuantizationType as Quant
 from numpy.typing import NDArray
 
-from .shapes import CONV_KERNEL, GDN_DIM, HEAD_DIM, GlmShape, ModelShape, NemotronShape
+from .shapes import GlmShape, ModelShape, NemotronShape
 
 EMBEDDING_STD, CONTEXT_SHARE = 8.0, 0.25  # in draftable files; a larger share lowers the acceptance
 CHUNK_BLOCKS = 4096  # quant blocks generated at a time: small enough to stay in cache
@@ -46,41 +46,6 @@ def sensitive_quant(block: int, blocks: int) -> Quant:
     return Quant.Q4_K if block in inner and block not in inner[2::3] else Quant.Q6_K
 
 
-def block_recipes(shape: ModelShape, layer: int) -> Iterator[Recipe]:
-    prefix, hidden, wide = f"blk.{layer}.", shape.hidden, sensitive_quant(layer, shape.layers + 1)
-    is_mtp = layer == shape.layers
-    yield norm(prefix + "attn_norm", hidden)
-    if is_mtp or (layer + 1) % shape.interval == 0:
-        yield matrix(prefix + "attn_q", 2 * shape.heads * HEAD_DIM, hidden)
-        yield matrix(prefix + "attn_k", shape.kv_heads * HEAD_DIM, hidden)
-        yield matrix(prefix + "attn_v", shape.kv_heads * HEAD_DIM, hidden, quant=wide)
-        yield norm(prefix + "attn_q_norm", HEAD_DIM, 1.4)
-        yield norm(prefix + "attn_k_norm", HEAD_DIM, 1.4)
-        yield matrix(prefix + "attn_output", hidden, shape.heads * HEAD_DIM)
-    else:
-        values = shape.gdn_v_heads * GDN_DIM
-        channels = 2 * shape.gdn_k_heads * GDN_DIM + values
-        yield matrix(prefix + "attn_qkv", channels, hidden, quant=wide)
-        yield matrix(prefix + "attn_gate", values, hidden)
-        yield matrix(prefix + "ssm_alpha", shape.gdn_v_heads, hidden)
-        yield matrix(prefix + "ssm_beta", shape.gdn_v_heads, hidden)
-        yield matrix(prefix + "ssm_conv1d", channels, CONV_KERNEL, quant=Quant.F32)
-        yield Recipe(prefix + "ssm_a", (shape.gdn_v_heads,), span=(-2.0, -0.05))
-        yield Recipe(prefix + "ssm_dt.bias", (shape.gdn_v_heads,), span=(-5.0, 0.0))
-        yield norm(prefix + "ssm_norm", GDN_DIM)
-        yield matrix(prefix + "ssm_out", hidden, values)
-    yield norm(prefix + "post_attention_norm", hidden)
-    if shape.experts:
-        yield matrix(prefix + "ffn_gate_inp", shape.experts, hidden, quant=Quant.F32)
-        yield matrix(prefix + "ffn_gate_inp_shexp", hidden, quant=Quant.F32)
-    for suffix, stack in [("_exps", (shape.experts,)), ("_shexp", ())] if shape.experts else [("", ())]:
-        yield matrix(prefix + "ffn_gate" + suffix, *stack, shape.ffn, hidden)
-        yield matrix(prefix + "ffn_up" + suffix, *stack, shape.ffn, hidden)
-        yield matrix(prefix + "ffn_down" + suffix, *stack, hidden, shape.ffn, quant=wide)
-    if is_mtp:
-        yield from next_token_recipes(prefix, hidden)
-
-
 def next_token_recipes(prefix: str, hidden: int) -> Iterator[Recipe]:
     """What an MTP block has beyond a layer's tensors."""
     yield matrix(prefix + "nextn.eh_proj", hidden, 2 * hidden)
@@ -94,12 +59,6 @@ def end_recipes(vocab: int, hidden: int, tied: bool = False) -> Iterator[Recipe]
     yield norm("output_norm", hidden, 3.0)  # logits with a standard deviation near 3
     if not tied:
         yield matrix("output", vocab, hidden, quant=Quant.Q6_K)
-
-
-def model_recipes(shape: ModelShape) -> Iterator[Recipe]:
-    yield from end_recipes(shape.vocab, shape.hidden, shape.tied)
-    for layer in range(shape.layers + 1):
-        yield from block_recipes(shape, layer)
 
 
 def embedding_passthrough(hidden: int) -> NDArray[Any]:
@@ -132,10 +91,6 @@ def make_draftable(recipe: Recipe, shape: ModelShape | GlmShape | NemotronShape,
         signs = np.random.default_rng(0).choice([-3.0, 3.0], shape.hidden).astype(np.float32)
         return replace(recipe, data=signs / (EMBEDDING_STD * shape.hidden**0.5) if shape.tied else signs)
     return recipe
-
-
-def qwen_recipes(shape: ModelShape, draftable: bool) -> Iterator[Recipe]:
-    return (make_draftable(each, shape) if draftable else each for each in model_recipes(shape))
 
 
 def random_blocks(quant: Quant, count: int, std: float, rng: np.random.Generator) -> NDArray[Any]:
