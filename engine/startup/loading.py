@@ -85,7 +85,8 @@ def load(
     if limits.forgets and not limits.checkpoints and options.checkpoints is None:
         log.warning("no state checkpoint fits, so the prefix cache is off; a lower -c makes room")
 
-    backend.allocate(regions_of(ops + tower_ops))
+    # Where no layer keeps every position no op names the pages, but the cache still copies and saves them.
+    backend.allocate([pools.pages.whole.region, *regions_of(ops + tower_ops)])
     load_weights(ops + tower_ops, backend, report)
     report(Progress("compiling", 0, 1))
     compiled = backend.compile(every_program)

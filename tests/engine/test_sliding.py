@@ -1,16 +1,23 @@
 """The pages of sliding layers: how many are held, and where a later prompt resumes."""
 
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
 
 from samebit.engine.cache.sliding import pages_per_window
+from samebit.engine.core import Engine
+from samebit.engine.files.locate import locate_model
 from samebit.engine.options import EngineOptions
+from samebit.engine.protocol import Job
 from samebit.engine.startup.memory_plan import Footprint, fit
+from samebit.engine.verify.probes import complete
 from samebit.kernels.backend import DeviceMemory
 from samebit.kernels.memory import ALIGNMENT
 from samebit.kernels.ops import KvCache
+from tests.engine.disk_folders import private_cache
 from tests.engine.simulation import Simulation
+from tests.files.safetensors_models import write_safetensors_model
 
 WINDOW = 200
 SYSTEM = list(range(1000, 1500))
@@ -74,6 +81,18 @@ def test_where_every_layer_slides_the_windows_get_the_pool():
     limits = fit(wanted, options, footprint, DeviceMemory(96 * GIB, 96 * GIB, True))
     assert 15 * GIB < limits.slots * footprint.slot <= 16 * GIB
     assert limits.context == 2**15 and limits.parallel * 512 <= limits.pages <= limits.slots * 1024
+
+
+def test_where_every_layer_slides_follow_ups_hit_in_memory_and_on_disk(tmp_path, device):
+    model = str(locate_model(str(write_safetensors_model(tmp_path / "model", "mistral-window"))))
+    options = EngineOptions(model=model, device=device, threads=1, context=256, parallel=1, cache_disk=GIB)
+    job = Job(prompt=list(range(3, 153)), max_tokens=4, top_logprobs=2)
+    with private_cache(tmp_path / "cache"):
+        with closing(Engine.start(options)) as engine:
+            cold, again = (complete(engine, [job])[0] for _ in range(2))
+        with closing(Engine.start(options)) as engine:
+            (restored,) = complete(engine, [job])
+    assert again.cached == restored.from_disk == 149 and cold.tokens == again.tokens == restored.tokens
 
 
 def test_gemma_4_31b_at_128k_holds_little_more_than_its_full_layers():
