@@ -112,6 +112,12 @@ def test_low_detail_holds_in_any_dialect(host, path):
     assert SHOWN in shown(host, path, body(path, turn(responses_part(pattern(512, 512), "low"))))
 
 
+def test_an_output_may_be_one_image_with_no_list_around_it(host):
+    call = {"type": "function_call", "call_id": "c", "name": "look", "arguments": "{}"}
+    output = {"type": "function_call_output", "call_id": "c", "output": responses_part(A)}
+    assert SHOWN in shown(host, RESPONSES, body(RESPONSES, turn("Look."), call, output))
+
+
 def test_a_computers_screenshot(host):
     call = {"type": "computer_call", "call_id": "c", "action": {"type": "screenshot"}}
     screenshot = {"type": "computer_screenshot", "image_url": data_url(A)}

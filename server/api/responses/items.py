@@ -15,6 +15,7 @@ from ...chat.request import Message, ToolCall
 from ...images.attachments import joined
 from ..content import (
     IMAGE,
+    MEDIA,
     SEPARATOR,
     VIDEO,
     Images,
@@ -253,5 +254,7 @@ def _output(item: Item, param: str, images: Images) -> str | None:
 
 def _text(content: Any, param: str, images: Images = None) -> str:
     if isinstance(content, dict):
-        return to_json(content)
+        if images is None or MEDIA.get(str(content.get("type")).lower()) != IMAGE:
+            return to_json(content)
+        content = [content]  # a part with no list around it, whose base64 would fill the context as text
     return joined(loose_texts(content, param, images=images), SEPARATOR)
