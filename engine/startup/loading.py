@@ -86,7 +86,7 @@ def load(
         log.warning("no state checkpoint fits, so the prefix cache is off; a lower -c makes room")
 
     # Where no layer keeps every position no op names the pages, but the cache still copies and saves them.
-    backend.allocate([pools.pages.whole.region, *regions_of(ops + tower_ops)])
+    backend.allocate(list(dict.fromkeys([*regions_of(ops + tower_ops), pools.pages.whole.region])))
     load_weights(ops + tower_ops, backend, report)
     report(Progress("compiling", 0, 1))
     compiled = backend.compile(every_program)
