@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from ...kernels.table import IMAGE_ROW, PAGE_TOKENS, HostTable, StepTable
 from ..cache.allocator import pages_for
 from ..cache.disk.names import FIRST_STAND_IN
-from .prompt_images import PromptImages
 from .sequence import Piece, Sequence
 
 SAMPLE_RECORD = struct.Struct("<Qiiiififfiiii8x")  # kernels.table.SAMPLE; far quicker than NumPy by the row
@@ -29,6 +28,8 @@ def reference_to(entry: int) -> int:
 
 
 class TableWriter:
+    """It keeps no sequence, since a table may go unused for long after a job with many pixels has ended."""
+
     def __init__(self, table: StepTable) -> None:
         self._host = HostTable(table)
         self._rows, self._sequences = self._host.rows.view(np.int32), self._host.sequences.view(np.int32)
@@ -39,15 +40,16 @@ class TableWriter:
         self._row_words: list[int] = []
         self._sequence_words: list[int] = []
         self._pages = array("i")
-        self._owners: list[tuple[Sequence, int]] = []  # of the runs in `_pages`, with their lengths
+        self._windows: list[tuple[array[int], int]] = []  # for each run in `_pages`, with its length
         self.rows = self.sequences = self.samples = 0
         self._wanted = 0, 0, 0, 0
-        self.after_images: list[tuple[PromptImages, slice, int]] = []  # rows, and their first position
+        self.after_images: dict[int, NDArray[np.void]] = {}  # IMAGE_ROW records, by their first row
 
     def add_rows(self, sequence: Sequence, start: int, tokens: list[int], replay: int, logged: int) -> None:
         words, pages, index = self._row_words, sequence.pages, self.sequences
         if sequence.images and sequence.images.affect(start):
-            self.after_images.append((sequence.images, slice(self.rows, self.rows + len(tokens)), start))
+            self.after_images[self.rows] = np.zeros(len(tokens), IMAGE_ROW)
+            sequence.images.describe(self.after_images[self.rows], start)
             tokens = [token if token < FIRST_STAND_IN else 0 for token in tokens]
         self._sequence_words += (
             self.rows,
@@ -63,7 +65,7 @@ class TableWriter:
             words += token, position, index, pages[position // PAGE_TOKENS]
         count = pages_for(start + len(tokens))
         self._pages += pages[:count]
-        self._owners.append((sequence, count))
+        self._windows.append((sequence.window_pages, count))
         self.rows += len(tokens)
         self.sequences += 1
 
@@ -117,8 +119,8 @@ class TableWriter:
     def image_rows(self, least: int) -> NDArray[np.int32]:
         """An IMAGE_ROW for each row, and zeros up to `least` rows."""
         records = np.zeros(max(self.rows, least), IMAGE_ROW)
-        for images, rows, start in self.after_images:
-            images.describe(records[rows], start)
+        for first, described in self.after_images.items():
+            records[first : first + len(described)] = described
         return records.view(np.int32)
 
     def words(self, sample_now: bool = True) -> NDArray[Any]:
@@ -133,9 +135,9 @@ class TableWriter:
     def window_words(self) -> NDArray[Any]:
         """To follow `words`, and in their place: the same table with the sliding layers' pages."""
         host, pages = self._host, array("i")
-        for sequence, count in self._owners:
-            pages += sequence.window_pages[:count]
-            pages.extend([0] * (count - len(sequence.window_pages)))  # a drafter may reach further
+        for own, count in self._windows:
+            pages += own[:count]
+            pages.extend([0] * (count - len(own)))  # a drafter may reach further
         host.pages[: len(pages)] = pages
         rows = host.rows[: self.rows]
         entries = host.sequences["first_page"][rows["sequence"]] + rows["position"] // PAGE_TOKENS

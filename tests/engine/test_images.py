@@ -2,6 +2,7 @@
 
 import os
 import socket
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -195,6 +196,13 @@ def test_penalties_and_copies_pass_over_an_image(engine):
     assert np.frombuffer(row, ADJUSTMENT)["token"].tolist() == [12, 13, 14]
     output = finish(engine)[0]
     assert sequence.text == [11, 12, 13, 14, *ids(output)] and len(output.tokens) == 9
+
+
+def test_an_idle_engine_holds_on_to_no_job_and_its_pixels(engine):
+    engine.handle(Submit(0, job_of(text(3), noise(5, 8), text(2))))
+    watched = [weakref.ref(each) for each in (*engine.admission.waiting, engine.admission.waiting[0].images)]
+    finish(engine)
+    assert [each() for each in watched] == [None, None]
 
 
 def test_an_audit_chooses_the_same_tokens(engine):
