@@ -246,6 +246,14 @@ def test_a_new_source_or_version_is_imported_again(folder, conversions, monkeypa
     assert len(conversions) == 3
 
 
+def test_files_that_a_language_models_import_does_not_read_leave_it_standing(folder, conversions):
+    load(folder)
+    for name in (layout.MODULES, layout.PREPROCESSOR, layout.WORDPIECES):
+        (folder / name).write_text("[]")
+    load(folder)
+    assert len(conversions) == 1
+
+
 def test_a_failed_import_leaves_nothing_behind(tmp_path, cache):
     tensors = weights(CONFIGS["llama"])
     tensors["model.layers.1.mlp.up_proj.weight"][3, 3] = np.nan

@@ -14,7 +14,7 @@ from ....kernels.storage import cache_dir, digest, replacing
 from ..identity import identity_of
 from ..model_file import ModelFile
 from . import layout
-from .bert.config import imported_type
+from .bert.config import imported_type, is_encoder
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ def _convert_tower(folder: Path, path: Path) -> None:
 
 
 def _kept(folder: Path, path: Path, name: str, convert: Callable[[Path, Path], None]) -> Path:
-    stamp = _stamp(folder)
+    stamp = _stamp(folder, path)
     if _is_current(path, stamp):
         return path
 
@@ -84,7 +84,7 @@ def imported_copy(folder: Path) -> Path | None:
     """What an earlier import made of the folder, if that is still good."""
     folder = folder.resolve()
     models = (path for path in import_folder(folder).glob("*.gguf") if path.name != TOWER)
-    return next((path for path in models if _is_current(path, _stamp(folder))), None)
+    return next((path for path in models if _is_current(path, _stamp(folder, path))), None)
 
 
 def import_folder(folder: Path) -> Path:
@@ -95,9 +95,11 @@ def _receipt_of(path: Path) -> Path:
     return path.with_name(TOWER_RECEIPT if path.name == TOWER else RECEIPT)
 
 
-def _stamp(folder: Path) -> str:
-    facts = []
-    for name in (*layout.DESCRIPTIONS, *layout.weight_files(folder)):
+def _stamp(folder: Path, made: Path) -> str:
+    """Of the files that `made` is made from."""
+    facts, reads_all = [], made.name == TOWER or is_encoder(folder)
+    descriptions = layout.DESCRIPTIONS if reads_all else layout.TEXT_DESCRIPTIONS
+    for name in (*descriptions, *layout.weight_files(folder)):
         if (folder / name).exists():
             status = (folder / name).stat()
             facts.append((name, status.st_size, status.st_mtime_ns, status.st_ctime_ns))

@@ -25,11 +25,11 @@ PREPROCESSOR = "preprocessor_config.json"
 WORDPIECES = "vocab.txt"
 # These three are sentence-transformers'.
 MODULES, SENTENCE_SETTINGS, POOLING = "modules.json", "sentence_bert_config.json", "1_Pooling/config.json"
-DESCRIPTIONS = (
+TEXT_DESCRIPTIONS = (  # all that the import of a language model reads, beside its weights
     *(CONFIG, GENERATION, INDEX, TOKENIZER, SENTENCEPIECE, TOKENIZER_CONFIG),
-    *(ADDED_TOKENS, SPECIAL_TOKENS, TEMPLATE, TEMPLATE_JSON, PREPROCESSOR),
-    *(WORDPIECES, MODULES, SENTENCE_SETTINGS, POOLING),
+    *(ADDED_TOKENS, SPECIAL_TOKENS, TEMPLATE, TEMPLATE_JSON),
 )
+DESCRIPTIONS = (*TEXT_DESCRIPTIONS, PREPROCESSOR, WORDPIECES, MODULES, SENTENCE_SETTINGS, POOLING)
 
 
 class _Index(msgspec.Struct):
