@@ -20,7 +20,7 @@ from ...kernels.errors import SamebitError
 from ...kernels.storage import replacing
 from ..cli.engine_flags import add_engine_arguments, engine_options
 from . import embedding
-from .cases import PRESETS, Case
+from .cases import PRESETS, REPEATS, Case
 from .launches import Sides, find_peer
 from .models import BenchModel, prepared
 from .process import gpu_of
@@ -92,7 +92,7 @@ def _embed(args: Namespace, sides: Sides, device: str) -> int:
     found = {}
     for name in args.model or [embedding.DEFAULT_MODEL]:
         bench = embedding.EmbeddingBench(locate_model(name), sides)
-        found[name] = bench.run(args.launches, args.repeats)
+        found[name] = bench.run(args.launches, args.repeats or REPEATS)
         print(embedding.embedding_report(name, bench.count, found[name]) + "\n")
         if args.json:
             with replacing(args.json) as partial:
