@@ -94,7 +94,7 @@ def _refuse_missing_layers(source: Source, family: Family, layers: int) -> None:
     if layers < 1:
         raise source.fault("has no layers besides its MTP head")
     if family.mtp and has_head(source) and 0 not in held:
-        raise source.fault("holds only an MTP head: give it as --model-draft, and its model as -m")
+        raise source.unsupported("holds only an MTP head: give it as --model-draft, and its model as -m")
     for index in range(layers):
         if index not in held:
             raise source.fault(f"lacks the tensor blk.{index}.*: nothing of that layer is there")

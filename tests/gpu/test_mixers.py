@@ -105,7 +105,7 @@ def test_pages_and_slots_may_lie_past_four_gigabytes(device, gpu, monkeypatch):
 
 @pytest.mark.parametrize(("context", "megabytes"), [(512, 130), (262_144, 205)])
 def test_attention_scratch_stays_modest(context, megabytes):
-    layer = mixers._Attention(Heads(24, 4, 256, gated=True), [1], BUCKETS[-1])
+    layer = mixers.AttentionLayer(Heads(24, 4, 256, gated=True), [1], BUCKETS[-1])
     layer.cache = replace(layer.cache, context=context)
     for rows in BUCKETS:
         sequences = min(rows, 32) if context > 512 else 1

@@ -20,6 +20,7 @@ def test_every_file_is_served_under_the_policy_and_names_no_other_site(server):
         assert response.headers["content-type"].startswith(MEDIA_TYPES[path.suffix])
         policy = dict(rule.split(" ", 1) for rule in response.headers["content-security-policy"].split("; "))
         assert policy["default-src"] == policy["frame-ancestors"] == "'none'"
+        assert policy.pop("img-src") == "'self' data:"  # attached images, which fetch nothing
         assert {value for name, value in policy.items() if name.endswith("-src")} == {"'none'", "'self'"}
         assert set(re.findall(r"https?://[^\s\"']+", response.text)) <= {"http://www.w3.org/2000/svg"}
 

@@ -2,6 +2,7 @@
 
 import os
 import select
+import signal
 import subprocess
 import termios
 import time
@@ -28,6 +29,11 @@ class ScrollingScreen(pyte.Screen):
         super().index()
 
 
+def as_a_shell_starts_it(terminal):
+    os.login_tty(terminal)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # tests that run in the background inherit it as ignored
+
+
 class Terminal:
     def __init__(self, *words, columns=80, lines=24, **variables):
         self.fd, theirs = os.openpty()
@@ -40,7 +46,7 @@ class Terminal:
             [SAMEBIT, *map(str, words)],
             env=kept | {"TERM": "xterm-256color", "LC_ALL": "C.UTF-8"} | variables,
             pass_fds=[theirs],
-            preexec_fn=lambda: os.login_tty(theirs),
+            preexec_fn=lambda: as_a_shell_starts_it(theirs),
         )
         os.close(theirs)
 

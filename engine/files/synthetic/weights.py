@@ -12,6 +12,7 @@ import numpy as np
 from gguf import GGMLQuantizationType as Quant
 from numpy.typing import NDArray
 
+from ....kernels.arithmetic import log
 from .shapes import GlmShape, ModelShape, NemotronShape
 
 EMBEDDING_STD, CONTEXT_SHARE = 8.0, 0.25  # in draftable files; a larger share lowers the acceptance
@@ -99,7 +100,7 @@ def random_blocks(quant: Quant, count: int, std: float, rng: np.random.Generator
     raw = rng.bit_generator.random_raw(-(-count * size // 8))
     blocks: NDArray[np.uint8] = raw.view(np.uint8)[: count * size].reshape(count, size)
     if quant == Quant.MXFP4:  # 2 ** (exponent - 127) * code (rms 2.93)
-        blocks[:, 0] = 127 + round(math.log2(std / 2.93))
+        blocks[:, 0] = 127 + round(log(std / 2.93) / log(2))
         return blocks
     halves = blocks.view(np.float16)
     if quant in (Quant.Q8_0, Quant.Q5_0):  # d * centred code (rms 73.9 or 9.25), whose mean d's sign cancels
