@@ -181,3 +181,8 @@ def test_the_benchmark_counts_what_it_sent(encoder, tmp_path):
         PEER, ("llama-server", "-m", "file", "-np", "4"), 9, [3 * s for s in runs.seconds], [1.0]
     )
     assert "samebit is 3.00x as fast" in embedding_report("model", 1, [runs, peer])
+
+    flags = ["--cases", "embed", "--device", "cpu", "-t", "1", "--launches", "1", "--json", tmp_path / "json"]
+    subprocess.run([SAMEBIT, "bench", "-m", path, "--serve-flags=-c 512", *flags], check=True)
+    (runs,) = json.loads((tmp_path / "json").read_text())["embed"][str(path)]
+    assert len(runs["seconds"]) == 3
