@@ -111,3 +111,7 @@ static inline int32_t zmm_largest(Zmm a) {
 #define _mm512_test_epi16_mask(a, b) zmm_test(ZMM(a), ZMM(b))
 #define _mm512_cmp_ps_mask(a, b, at_least) zmm_at_least(ZMM(a), ZMM(b))
 #define _mm512_reduce_max_epi32(a) zmm_largest(ZMM(a))
+
+#ifdef TYPE  // A codec pins its sums in a register with an empty asm, and here none is wide enough.
+#define __asm__(...)
+#endif
