@@ -8,6 +8,8 @@ from tests.page.browsing import paused
 from tests.serving import scripted_engine
 from tests.serving.servers import Server, serve_command, wait_until
 
+ONE_TOKEN = {"max_tokens": 1, "stream": False, "stream_options": None}
+
 
 def card(tab, title):
     return tab.page.locator(".card").filter(has=tab.page.get_by_role("heading", name=title, exact=True))
@@ -22,7 +24,11 @@ def test_status_follows_the_server(tab, server):
     tab.steer(max_tokens=16000)
     tab.send("Go on")
     tab.view("Status")
-    expect(card(tab, "Running requests").locator("tbody td")).to_contain_text(["tiny", "Writing", "30"])
+    cells = card(tab, "Running requests").locator("tbody td")
+    expect(cells.nth(1)).to_have_text("Writing")
+    (sent,) = tab.sent()
+    prompt_tokens = server.post("/v1/chat/completions", **sent | ONE_TOKEN)["usage"]["prompt_tokens"]
+    expect(cells).to_have_text(["tiny", "Writing", str(prompt_tokens), *[re.compile(r"\d")] * 3])
     expect(card(tab, "Generation").locator(".figure")).to_have_text(re.compile(r"^[1-9].* tok/s"))
     expect(card(tab, "Time to first token").locator(".figure")).to_have_text(re.compile(r"\d m?s"))
     assert all(
