@@ -79,6 +79,7 @@ def test_a_cold_run_has_the_same_bits_and_another_seed_does_not(tab, server):
     tab.ask(LONG_PROMPT)
     tab.button("Regenerate").click()
     expect(tab.reply).to_contain_text("2 / 2")
+    tab.wait()
     tab.view("Bits")
     tab.button("Run again cold").click()
     expect(verdict(tab)).to_contain_text("The same bits")

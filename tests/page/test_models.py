@@ -74,6 +74,7 @@ def test_tokens_from_disk_are_told_apart(visit, generated, tmp_path):
         expect(tab.reply).to_contain_text("from disk")
         restored = f"{server.metric('samebit_disk_cache_tokens_total'):.0f}"
         expect(tab.reply).to_contain_text(f"({restored} from disk)")
+        tab.wait()
         tab.view("Bits")
         expect(tab.page.locator(".tokens [data-kind=disk]")).to_have_count(int(restored))
         expect(tab.page.locator(".legend")).to_contain_text(f"Disk cache{restored}")
