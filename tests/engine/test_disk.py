@@ -299,6 +299,34 @@ def test_every_fault_is_a_miss_and_is_mended(models, folder, kind, where):
             assert bool(traffic["read_faults"]) == (name != "deleted"), name
 
 
+def test_an_abandoned_read_of_a_damaged_page_leaves_the_mended_one(models, folder, monkeypatch):
+    job, mended, late = job_of(130, max_tokens=1), threading.Event(), threading.Event()
+    read_piece = restoring.read_piece
+
+    def second_page_is_late(path, *rest):
+        try:
+            return read_piece(path, *rest)
+        finally:
+            if path == second:
+                late.set()
+                mended.wait(600)
+            else:
+                late.wait(600)
+
+    with started(models["plain"], draft="none") as engine:
+        run(engine, job)
+        second = min(stored_files(folder, "pages"), key=lambda path: path.stat().st_mtime_ns)
+        for path in stored_files(folder, "pages"):
+            path.write_bytes(b"damaged")
+        with monkeypatch.context() as patch:
+            patch.setattr(restoring, "read_piece", second_page_is_late)
+            assert from_disk_alone(engine, job).from_disk == 0
+        mended.set()
+        engine.disk._restorer._readers.shutdown()  # the late read has ended
+    with started(models["plain"], draft="none") as engine:
+        assert run(engine, job).from_disk == 128
+
+
 def test_a_damaged_state_gives_way_to_an_earlier_one_or_to_memory(models, folder):
     job = job_of(300, max_tokens=1, checkpoints=(100,))
     with started(models["hybrid"]) as engine:

@@ -66,6 +66,7 @@ class Restore:
     hit: Hit
     reusable: int
     fault: str = ""  # the first file that was unsound or unreadable; there may be more
+    unsound: set[str] = field(default_factory=set)
     nbytes: int = 0
     wanted_bytes: int = 0
     wanted_tokens: int = 0
@@ -193,6 +194,9 @@ class Restorer:
                     break
                 result, block, file, index = reads[0]
                 notes = result.result()
+                if notes is None and file.name in restore.unsound:
+                    # Not left to its reader: an abandoned one may end after the file has been mended.
+                    yield from self._await(restore, self._readers.submit(self._folder.remove, file.name))
                 # Another server may have replaced the file between two of its pieces.
                 if notes is None or (index and notes != first_notes):
                     break
@@ -224,7 +228,7 @@ class Restorer:
         except (UnsoundEntry, OSError) as error:
             restore.fault = restore.fault or f"{path}: {error}"
             if isinstance(error, UnsoundEntry):
-                self._folder.remove(file.name)
+                restore.unsound.add(file.name)
         return None
 
     def _abandon(self, read: _Read) -> None:
