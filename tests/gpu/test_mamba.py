@@ -2,15 +2,12 @@
 
 import pytest
 
-from samebit.engine.files.synthetic import write_header_only
-from samebit.engine.options import EngineOptions
-from samebit.engine.startup.programs import programs_for
 from samebit.kernels.checks import mamba
 from samebit.kernels.checks.playback import LENGTHS, SequenceRows, at_once
 from samebit.kernels.gpu.report import compile_programs
-from samebit.kernels.gpu.targets import TARGETS
 from samebit.kernels.mamba_ops import Mamba
 from tests.gpu.test_mixers import digests_of_every_shape, passing_digest
+from tests.gpu.test_targets import ready_to_compile
 
 pytestmark = pytest.mark.slow
 
@@ -41,14 +38,8 @@ def test_a_step_may_hold_more_sequences_than_a_wave_has_lanes(gpu, monkeypatch):
 
 @pytest.mark.parametrize("arch", ["gfx1151", "sm_90"])
 @pytest.mark.parametrize("shape", ["nemotron-nano", "nemotron-super"])
-def test_the_real_sizes_compile_with_no_spill_or_scratch(shape, arch, request, tmp_path):
-    gpu, path = TARGETS[arch], tmp_path / "model.gguf"
-    if gpu.vendor == "amd":
-        request.getfixturevalue("rocm")
-    else:
-        pytest.importorskip("cuda.bindings")
-    write_header_only(shape, path)
-    programs = programs_for(EngineOptions(model=str(path)), "rocm" if gpu.vendor == "amd" else "cuda")
+def test_the_real_sizes_compile_with_no_spill_or_scratch(shape, arch, request):
+    gpu, programs = ready_to_compile(arch, shape, request)
     reports = compile_programs(gpu, [[op for op in each if isinstance(op, Mamba)][:1] for each in programs])
     assert {"mamba_prepare", "mamba_scan", "mamba_finish"} <= {report.kernel.entry for report in reports}
     assert [

@@ -41,15 +41,21 @@ def packed_size(arguments):
     return size
 
 
-@pytest.mark.parametrize(("arch", "shape"), CASES)
-def test_a_model_compiles_with_no_spill_or_scratch(arch, shape, request, tmp_path):
-    gpu, path = TARGETS[arch], tmp_path / "model.gguf"
+def ready_to_compile(arch, shape, request, **options):
+    """The target, with its compiler at hand, and the programs of a model of this shape."""
+    gpu, path = TARGETS[arch], request.getfixturevalue("tmp_path") / "model.gguf"
     if gpu.vendor == "amd":
         request.getfixturevalue("rocm")
     else:
         pytest.importorskip("cuda.bindings")
     write_header_only(shape, path)
-    programs = programs_for(EngineOptions(model=str(path)), "rocm" if gpu.vendor == "amd" else "cuda")
+    kind = "rocm" if gpu.vendor == "amd" else "cuda"
+    return gpu, programs_for(EngineOptions(model=str(path), **options), kind)
+
+
+@pytest.mark.parametrize(("arch", "shape"), CASES)
+def test_a_model_compiles_with_no_spill_or_scratch(arch, shape, request):
+    gpu, programs = ready_to_compile(arch, shape, request)
     reports = {report.kernel: report for report in compile_programs(gpu, programs)}
 
     def unfit(report):
@@ -67,16 +73,11 @@ def test_a_model_compiles_with_no_spill_or_scratch(arch, shape, request, tmp_pat
 
 @pytest.mark.parametrize("arch", ["gfx1151", "sm_90"])
 @pytest.mark.parametrize("shape", ["qwen3next-80b-a3b", "flash-next", "lfm2-24b-a2b"])
-def test_a_familys_own_kernels_fit_at_its_real_size(arch, shape, request, tmp_path):
+def test_a_familys_own_kernels_fit_at_its_real_size(arch, shape, request):
     """Products are compiled above, and here need only their shared memory and their grids."""
-    gpu, path = TARGETS[arch], tmp_path / "model.gguf"
-    if gpu.vendor == "amd":
-        request.getfixturevalue("rocm")
-    else:
-        pytest.importorskip("cuda.bindings")
-    write_header_only(shape, path)
-    options = EngineOptions(model=str(path), parallel=4, key_type="q8_0" if shape == "flash-next" else "f16")
-    launches = list(launches_for(gpu, programs_for(options, "rocm" if gpu.vendor == "amd" else "cuda")))
+    key_type = "q8_0" if shape == "flash-next" else "f16"
+    gpu, programs = ready_to_compile(arch, shape, request, parallel=4, key_type=key_type)
+    launches = list(launches_for(gpu, programs))
     assert all(each.shared_bytes <= gpu.shared_bytes and max(each.grid[1:]) < 2**16 for each in launches)
     own = re.compile(r"sparse/|streams|mixers/(delta|ring)|matmul/(routing|rows)")
     launches = {each.kernel: each for each in launches if own.match(each.kernel.source)}
