@@ -84,6 +84,15 @@ DEV void barrier_after_stores() {
 }
 #define __syncthreads() barrier_after_stores()
 
+// Orders shared memory alone. Loads from global memory stay in flight, which __syncthreads() would await.
+DEV void shared_barrier() {
+#if defined(__GFX12__)
+  asm volatile("s_wait_dscnt 0\ns_barrier_signal -1\ns_barrier_wait -1" ::: "memory");
+#else
+  asm volatile("s_waitcnt lgkmcnt(0)\ns_barrier" ::: "memory");
+#endif
+}
+
 DEV void await_inputs() {}
 
 #define BOUNDED_KERNEL(threads, resident) KERNEL(threads)
@@ -175,6 +184,7 @@ DEV u32 shared_add(u32* at, u32 n) { return atomicAdd(at, n); }
 DEV void shared_add(u64* at, u64 n) { atomicAdd(at, n); }
 template <int MASK> DEV u32 exchange(u32 value) { return shuffle_xor(value, MASK); }
 DEV void wave_barrier() { __syncwarp(); }
+DEV void shared_barrier() { __syncthreads(); }
 
 // A kernel may start before the one ahead of it has ended, so as to fetch its weights early. This
 // waits for that end. Every thread that reaches it also lets the next kernel start. Only weights
