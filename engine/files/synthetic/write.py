@@ -23,8 +23,9 @@ from .shapes import (
     ModelShape,
     NemotronShape,
     Qwen3NextShape,
+    Shape,
 )
-from .weights import tensor_chunks
+from .weights import Recipe, tensor_chunks
 
 
 def write_model(
@@ -47,9 +48,19 @@ def write_header_only(shape: str, path: str | Path) -> None:
 def _contents(
     name: str, seed: int, draftable: bool, sees: bool = False
 ) -> tuple[gguf.GGUFWriter, list[PendingTensor]]:
-    """Only a model with an MTP head can be made draftable."""
+    header, recipes = describe(name, SHAPES[name], draftable)
+    add_tokenizer(header, SHAPES[name].vocab, sees)
+    return header, [pending(recipe, seed) for recipe in recipes]
+
+
+def pending(recipe: Recipe, seed: int) -> PendingTensor:
+    return PendingTensor(recipe.name, recipe.quant, recipe.dims, partial(tensor_chunks, recipe, seed))
+
+
+def describe(name: str, shape: Shape, draftable: bool) -> tuple[gguf.GGUFWriter, list[Recipe]]:
+    """All but the vocabulary. Only a model with an MTP head can be made draftable."""
     title = f"synthetic-{name}"
-    match shape := SHAPES[name]:
+    match shape:
         case Gemma3Shape():
             header, recipes = gemma3.header(shape), gemma3.recipes(shape)
         case Gemma4Shape():
@@ -76,8 +87,4 @@ def _contents(
             recipes = qwen.recipes(shape, draftable)
     if not isinstance(shape, ModelShape):
         header.add_name(title)
-    add_tokenizer(header, shape.vocab, sees)
-    return header, [
-        PendingTensor(recipe.name, recipe.quant, recipe.dims, partial(tensor_chunks, recipe, seed))
-        for recipe in recipes
-    ]
+    return header, list(recipes)

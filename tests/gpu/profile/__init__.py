@@ -1,0 +1,1 @@
+"""A profiler of steps of real shape. See `python -m tests.gpu.profile --help`."""
