@@ -141,7 +141,7 @@ class Engine:
                 running = [sequence for sequence in running if sequence is not failed]
                 self.admission.remove(self._sequences.pop(failed.id))
         began, self._step_seconds = time.perf_counter(), 0.0
-        if pieces := self.batcher.pack(running, self.drafting.propose):
+        if pieces := self.batcher.pack(running, self.drafting.propose, bool(self.admission.waiting)):
             self.drafting.launch(pieces, self.launcher)
             result = self.runner.run(pieces, partial(self._beside_step, meanwhile))
             commit = Commit(result, self.runner, self._constraints)

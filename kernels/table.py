@@ -20,7 +20,7 @@ PAGE_TOKENS = 64
 MAX_TOP_LOGPROBS = 20
 MAX_DRAFTS = 31
 MAX_LOGGED_ROWS = 15  # of a sequence's drafts, as many as a recurrent state's log can be made to hold
-BUCKETS = (1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048)
+BUCKETS = (1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 3072, 4096)
 
 COUNTS = np.dtype([("rows", "i4"), ("sequences", "i4"), ("logit_rows", "i4"), ("samples", "i4")])
 

@@ -53,8 +53,9 @@ def checkpoint_positions(job: Job, hit: Hit, length: int, step_rows: int) -> lis
 def _against_edits(before: int, after: int, length: int, step_rows: int) -> Iterator[int]:
     """More between two, so that an edit in the second half of a prompt reuses 2/3 of what precedes it."""
     while after > length // 2 and (least := -(-2 * after // 3)) - before >= LEAST_EDIT_SAVING:
-        step_end = before + round_up(least - before, step_rows)  # which costs no step of its own
-        after = step_end if step_end < after - PAGE_TOKENS else round_up(least, PAGE_TOKENS)
+        # A step's end costs no step of its own. A half or a quarter of one at least leaves full buckets.
+        ends = (before + round_up(least - before, -(-step_rows // parts)) for parts in (1, 2, 4, 8))
+        after = next((end for end in ends if end < after - PAGE_TOKENS), round_up(least, PAGE_TOKENS))
         yield after
 
 

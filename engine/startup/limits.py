@@ -12,10 +12,9 @@ from ..models.model import Model
 from ..options import EngineOptions
 from ..protocol import DrafterName
 from ..step.limits import STEP_ADJUSTMENTS, Limits
+from .step_sizes import with_default_steps
 
 DEFAULT_PARALLEL = 32
-# A step of this many tokens takes about a second on a mid-sized model, so cancelling stays prompt.
-BATCH_TOKENS = {"cuda": 2048, "rocm": 1024, "cpu": 256, "reference": 256}
 
 log = logging.getLogger(__name__)
 
@@ -26,10 +25,10 @@ def wanted_limits(model: Model, options: EngineOptions, device_kind: str) -> Lim
             raise SamebitError(f"{flag} is {value}, and can be at most {BUCKETS[-1]}")
     (draft, draft_max, copy_max), parallel = _drafts(model, options), options.parallel or DEFAULT_PARALLEL
     context = options.context or model.config.trained_context
-    return Limits(
+    limits = Limits(
         context=context,
         parallel=parallel,
-        batch_tokens=options.batch_tokens or max(BATCH_TOKENS[device_kind], parallel),
+        batch_tokens=options.batch_tokens or 0,
         draft=draft,
         draft_max=draft_max,
         copy_max=copy_max,
@@ -40,6 +39,7 @@ def wanted_limits(model: Model, options: EngineOptions, device_kind: str) -> Lim
         least_spared_rows=_least_spared_rows(model, device_kind),
         adjustments=max(STEP_ADJUSTMENTS, model.config.vocabulary),
     )
+    return limits if options.batch_tokens else with_default_steps(limits, model, device_kind)
 
 
 def _least_spared_rows(model: Model, device_kind: str) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import mmap
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -104,17 +105,27 @@ def _choose_vision(
 ) -> tuple[Vision | None, Limits, Footprint, str]:
     """A tower that is not required is left out, with the reason, if it cannot run or crowds out the text."""
 
-    def measure(vision: Vision | None) -> tuple[Limits, Footprint]:
-        limits = vision.within(wanted) if vision else wanted
+    def measure_with(limits: Limits, vision: Vision | None) -> tuple[Limits, Footprint]:
+        limits = vision.within(limits) if vision else limits
         programs = Programs(model, options, limits, Pools.measuring(), vision.spec if vision else None)
         footprint = footprint_of(programs, backend, vision.tower.programs if vision else ())
         return replace(limits, stateful=footprint.state > 0), footprint
 
-    def context(limits: Limits, footprint: Footprint) -> int:
+    def measure(vision: Vision | None) -> tuple[Limits, Footprint]:
+        """Large steps' buffers may cost neither context nor sequences."""
+        if wanted.batch_tokens > wanted.shared_rows:
+            large = measure_with(wanted, vision)
+            with suppress(SamebitError):
+                limits = fitted(*large)
+                if (limits.context, limits.parallel) == (wanted.context, wanted.parallel):
+                    return large
+        return measure_with(wanted.without_large_steps(), vision)
+
+    def fitted(limits: Limits, footprint: Footprint) -> Limits:
         memory = backend.memory()
         if shared:  # other models can be made to leave
             memory = replace(memory, free=memory.total)
-        return fit(limits, options, footprint, memory).context
+        return fit(limits, options, footprint, memory)
 
     wanted = wanted_limits(model, options, backend.kind)
     if not options.mmproj:
@@ -123,8 +134,8 @@ def _choose_vision(
         vision = open_vision(options.mmproj, model, options)
         seeing = measure(vision)
         if not options.mmproj_required:
-            left = context(*seeing)
-            if left < min(wanted.context, DECENT_CONTEXT) and left < context(*measure(None)):
+            left = fitted(*seeing).context
+            if left < min(wanted.context, DECENT_CONTEXT) and left < fitted(*measure(None)).context:
                 raise SamebitError(f"beside {options.mmproj} only {left} tokens of context would fit")
     except SamebitError as error:
         if options.mmproj_required:

@@ -36,7 +36,7 @@ def context_that_fits(path: Path, backend: Backend, device_memory: int | None) -
         return encoder.context
     model = open_model(options, file=file)
     Tokenizer(file)
-    wanted = wanted_limits(model, options, backend.kind)
+    wanted = wanted_limits(model, options, backend.kind).without_large_steps()
     footprint = footprint_of(Programs(model, options, wanted, Pools.measuring()), backend)
     return fit(replace(wanted, stateful=footprint.state > 0), options, footprint, memory).context
 

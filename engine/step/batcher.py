@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import NamedTuple
 
-from ...kernels.table import MAX_DRAFTS
+from ...kernels.table import BUCKETS, MAX_DRAFTS
 from ..cache.prefix_cache import PrefixCache
 from .limits import Limits
 from .sequence import Piece, Proposal, Sequence
 
-BUSY_PREFILL_SHARE = 4  # beside decoders, prefill gets this part of the budget, so that streams flow
-LEAST_BUSY_PREFILL = 32
+# Deeper in a prompt attention takes most of a step, and a larger one would only keep newcomers waiting.
+LARGE_STEPS_UNTIL = 32768
 
 
 class DraftRoom(NamedTuple):
@@ -56,18 +57,22 @@ class Batcher:
     def __init__(self, limits: Limits, cache: PrefixCache) -> None:
         self.limits, self._cache = limits, cache
 
-    def pack(self, running: list[Sequence], propose: Propose) -> list[Piece]:
-        limits = self.limits
-        budget = Budget(limits.batch_tokens, limits.logit_rows, limits.adjustments)
+    def pack(self, running: list[Sequence], propose: Propose, others_wait: bool = False) -> list[Piece]:
+        limits, share = self.limits, self.limits.busy_rows
+        alone = len(running) == 1 and not others_wait and running[0].computed < LARGE_STEPS_UNTIL
+        budget = Budget(
+            limits.batch_tokens if alone else limits.shared_rows, limits.logit_rows, limits.adjustments
+        )
         decoding = [sequence for sequence in running if sequence.decoding]
         prefilling = [each for each in running if not each.decoding and each.computed < each.horizon]
         # The first that stands at a whole image gets all of it, whatever the budget.
         first_whole = next(filter(_rows_together, prefilling), None)
         if first_whole:
             budget.rows = min(budget.rows, limits.step_rows - _rows_together(first_whole))
-        share = max(limits.batch_tokens // BUSY_PREFILL_SHARE, LEAST_BUSY_PREFILL)
-        prefill_rows = min(share, sum(sequence.gap for sequence in prefilling))
-        pieces = self._decode(decoding, budget, propose, prefill_rows)
+        unread = sum(sequence.gap for sequence in prefilling)
+        pieces = self._decode(decoding, budget, propose, min(share, unread))
+        if pieces and unread > share:
+            share = _to_fill_a_bucket(sum(piece.rows for piece in pieces), share)
         if pieces:
             budget.rows = min(budget.rows, share)
         if first_whole:
@@ -154,6 +159,12 @@ class Batcher:
     def _worth_sparing(self, sequence: Sequence, rows: int) -> bool:
         whole_images = sequence.images and sequence.images.whole  # a cut might fall inside one
         return 0 < self.limits.least_spared_rows <= rows and not sequence.job.pooling and not whole_images
+
+
+def _to_fill_a_bucket(taken: int, most: int) -> int:
+    """How many rows to add to `taken`. A few past a bucket's end would cost a GPU another tile of rows."""
+    rows = BUCKETS[bisect_right(BUCKETS, taken + most) - 1] - taken
+    return rows if 2 * rows >= most else most
 
 
 def _rows_together(sequence: Sequence) -> int:

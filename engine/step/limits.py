@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...kernels.table import BUCKETS, bucket_for
 from ..cache.sliding import pages_per_step, pages_per_window
@@ -13,6 +13,8 @@ from ..protocol import DrafterName
 STEP_ADJUSTMENTS = 2**20
 # A recurrent model verifies drafts that outgrow its log in steps of up to this many rows.
 LONG_DRAFT_ROWS = 64
+BUSY_PREFILL_SHARE = 4  # beside decoders, prefill gets this part of the budget, so that streams flow
+LEAST_BUSY_PREFILL = 32
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +22,8 @@ class Limits:
     context: int
     parallel: int
     batch_tokens: int
+    shared_tokens: int = 0  # a smaller budget, if any, for all but a lone prompt
+    busy_tokens: int = 0  # for prompts beside decoders, if not the usual share
     draft: DrafterName
     draft_max: int  # what every sequence can have at once
     copy_max: int = 0
@@ -32,6 +36,17 @@ class Limits:
     least_spared_rows: int = 0
     image_tokens: int = 0  # of one image, at most
     whole_images: bool = False  # an image's rows see each other, so they share a step
+
+    @property
+    def shared_rows(self) -> int:
+        return min(self.shared_tokens or self.batch_tokens, self.batch_tokens)
+
+    @property
+    def busy_rows(self) -> int:
+        return self.busy_tokens or max(self.shared_rows // BUSY_PREFILL_SHARE, LEAST_BUSY_PREFILL)
+
+    def without_large_steps(self) -> Limits:
+        return replace(self, batch_tokens=self.shared_rows)
 
     @property
     def step_rows(self) -> int:

@@ -84,6 +84,7 @@ class Simulation:
         pieces = self.batcher.pack(
             self.admission.settle(),
             lambda decoders, room: [Proposal(room.each, (1,) * room.each)] * len(decoders),
+            bool(self.admission.waiting),
         )
         assert 0 < sum(piece.rows for piece in pieces) <= self.limits.batch_tokens
         assert sum(piece.logit_rows for piece in pieces) <= self.limits.logit_rows

@@ -231,7 +231,7 @@ def test_decoded_logprobs_equal_those_of_the_same_tokens_scored_as_a_prompt(gene
 
 @pytest.mark.parametrize("shape", ["tiny-deep", "tiny-deep-moe"])
 def test_steps_of_every_large_bucket_give_the_bits_of_small_ones(generated, device, shape):
-    options = EngineOptions(model=str(generated(shape, True)), device=device, context=2100, parallel=2)
+    options = EngineOptions(model=str(generated(shape, True)), device=device, context=4200, parallel=2)
     prompt = np.random.default_rng(0).integers(1024, size=BUCKETS[-1]).tolist()
     sizes = [rows for rows in BUCKETS if rows > 256]
     jobs = [Job(prompt=prompt[:rows], max_tokens=4, use_cache=False, record=True) for rows in sizes]
