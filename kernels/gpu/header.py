@@ -7,7 +7,7 @@ from functools import cache
 from .. import ops, sparse_ops, stream_ops, table
 from . import encoder, small_ops, sparse
 from .arguments import HIP
-from .matmul import experts, heads, layout, operand, parts, products, shapes
+from .matmul import experts, heads, layout, operand, parts, products, routing, shapes
 from .mixers import attention, common, delta_net, mamba, segments
 
 # The structs that kernels take. Those that they contain come with them.
@@ -39,7 +39,6 @@ STRUCTS = (
     sparse_ops.StoreSparseKv,
     sparse.ChooseArguments,
     sparse.SparseArguments,
-    experts.RoutingArguments,
     experts.MixArguments,
     heads.SpreadArguments,
     parts.FloatInput,
@@ -61,9 +60,9 @@ CONSTANTS = {
     "TOKEN_STRIDE": shapes.TOKEN_STRIDE,
     "STAGED_TOKEN_BYTES": shapes.STAGED_TOKEN_BYTES,
     "ROW_THREADS": products.ROW_THREADS,
-    "GROUP_HEAD": experts.GROUP_HEAD,
-    "CHOOSE_THREADS": experts.CHOOSE_THREADS,
-    "GROUP_THREADS": experts.GROUP_THREADS,
+    "GROUP_HEAD": routing.GROUP_HEAD,
+    "CHOOSE_THREADS": routing.CHOOSE_THREADS,
+    "GROUP_THREADS": routing.GROUP_THREADS,
     "COLUMN_LANES": common.COLUMN_LANES,
     "SOFTMAX_BYTES": segments.SOFTMAX_BYTES,
     "CHUNK": small_ops.CHUNK,

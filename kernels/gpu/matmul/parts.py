@@ -11,6 +11,7 @@ from ...ops import LiveCount, RmsNorm
 from ...structs import Length, Pointer
 from .layout import ceil_div
 from .operand import Operand
+from .routing import Router
 from .shapes import MOST_STAGED_SLABS
 
 MAX_TARGETS = 4
@@ -29,6 +30,12 @@ class RowSet:
     experts: int = 0
     picks_per_token: int = 1
     used: int = 1
+    router: Router | None = None  # if given, the launch forms the groups itself
+
+    @property
+    def macros(self) -> dict[str, int | str]:
+        """For hip/matmul/batch.h."""
+        return {"CHOOSING_ROWS": self.rows, **self.router.macros} if self.router else {}
 
     @property
     def tokens(self) -> int:
@@ -95,6 +102,7 @@ class TokenBatch:
     picks_per_token: int
     input_by_pick: bool
     experts: int  # the shared one's parts are numbered from here
+    router: Router | None
 
 
 @dataclass(frozen=True)
@@ -150,6 +158,7 @@ def batch_argument(batch: RowSet, source: Activations) -> TokenBatch:
         picks_per_token=batch.picks_per_token,
         input_by_pick=source.by_pick,
         experts=batch.experts,
+        router=batch.router,
     )
 
 

@@ -244,6 +244,7 @@ def _emit_product(
                 EXPERT_BIASES=has_expert_biases(batch, parts),
                 SCALED=any(part.matrix.scales for part in parts.values()),
                 SELF_GATED=self_gated,
+                **batch.macros,
             ),
             shape.grid,
             shape.threads,

@@ -75,7 +75,7 @@ class Surveyor:
         for launch, keep, keep_next in zip(launches, wanted, [*wanted[1:], False], strict=True):
             shape = launch.kernel, launch.grid, launch.threads, launch.shared_bytes
             form = shape, counts, _form(launch.arguments, table, routing)
-            if launch.kernel.source in STEERING:
+            if launch.kernel.source in STEERING or "CHOOSING_ROWS" in dict(launch.kernel.defines):
                 steering.setdefault(form, launch)
             if not keep and not keep_next:
                 continue

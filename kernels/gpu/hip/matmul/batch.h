@@ -6,13 +6,20 @@
 #ifndef EXPERT_BIASES
 #define EXPERT_BIASES 0  // whether a bias has a row for each expert
 #endif
+#ifdef CHOOSING_ROWS
+#include "own_group.h"
+#endif
 
 // routing.hip writes a record for each group: its expert, how many choices it has, then those choices.
 // A choice is token * WAVE + rank. Its pick, token * picks_per_token + rank, is the row of its results.
 
 template <bool IN_GROUPS> struct TokenRun {
   const TokenBatch& batch;
+#ifdef CHOOSING_ROWS
+  u32 choices;
+#else
   const u32* choices = nullptr;
+#endif
   int first, most, expert = 0;
   bool shared = false;
 
@@ -20,10 +27,15 @@ template <bool IN_GROUPS> struct TokenRun {
   DEV TokenRun(const TokenBatch& batch, int group_index, int first, int length)
       : batch(batch), first(first), most(batch.capacity) {
     if constexpr (IN_GROUPS) {
+#ifdef CHOOSING_ROWS
+      const OwnGroup group(batch.router, group_index);
+      expert = group.expert, most = group.count, choices = group.choices;
+#else
       const int* group = batch.groups + group_index * (GROUP_HEAD + batch.capacity);
-      shared = group[0] >= batch.experts;
-      expert = shared ? group[0] - batch.experts : group[0];
-      choices = (const u32*)group + GROUP_HEAD, most = group[1];
+      expert = group[0], most = group[1], choices = (const u32*)group + GROUP_HEAD;
+#endif
+      shared = expert >= batch.experts;
+      if (shared) expert -= batch.experts;
     }
     most = smaller(most - first, length);
   }
@@ -40,7 +52,11 @@ template <bool IN_GROUPS> struct TokenRun {
   DEV int row(int token, bool by_pick) const {
     const int index = first + smaller(token, most - 1);
     if constexpr (!IN_GROUPS) return index;
+#ifdef CHOOSING_ROWS
+    const u32 choice = choices >> 8 * index & 255;
+#else
     const u32 choice = choices[index];
+#endif
     return by_pick ? choice / WAVE * batch.picks_per_token + choice % WAVE : choice / WAVE;
   }
 };
