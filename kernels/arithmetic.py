@@ -11,7 +11,7 @@ from functools import lru_cache
 
 # Raise it whenever a bit of any reply changes on any device, then record the digests in tests/arithmetic.
 # `system_fingerprint` hashes it, so replies and records from releases with one version are comparable.
-ARITHMETIC_VERSION = 1
+ARITHMETIC_VERSION = 2
 
 _DIGITS = Context(prec=30, traps=[])
 

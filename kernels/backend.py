@@ -95,6 +95,10 @@ class Backend(Protocol):
     def layout(self) -> str:
         """What the order of the bytes in a page or a slot depends on, beside LAYOUT_VERSION."""
 
+    @property
+    def int8_products(self) -> bool:
+        """Whether quantised weights meet activations as int8, or else as f16 (ops.Project)."""
+
     def memory(self) -> DeviceMemory: ...
 
     def weight_bytes(self, weight: Weight) -> int:

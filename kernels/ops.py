@@ -174,9 +174,11 @@ class Target:
 class Project:
     """For each target, out = weight u + bias, with u = norm(x); with `accumulate`, out += that.
 
-    Quantised weights meet u as int8: in each block of ACTIVATION_BLOCK values, the scale is
-    max|u| / 127 and the code is rint(u * (127 / max|u|)). A block that is not finite makes its
-    row's outputs not finite. F16 and BF16 weights may meet u rounded to their type, which for F16
+    If the backend has `int8_products`, quantised weights meet u as int8: in each block of ACTIVATION_BLOCK
+    values, the scale is max|u| / 127 and the code is rint(u * (127 / max|u|)). If not, both are rounded to
+    f16, after a power of two has brought each of their rows into its range. A value that is not finite makes
+    its row's outputs not finite.
+    F16 and BF16 weights may meet u rounded to their type, which for F16
     overflows unless the matrix has `large_inputs`; F32 weights meet it as it is.
     Targets may differ in type, and have any number of rows.
     """

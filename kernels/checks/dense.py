@@ -21,10 +21,13 @@ T = TensorType
 ROWS = bucket_for(sum(LENGTHS))
 
 
-def product_tolerance(kinds: Sequence[TensorType], exact_input: bool = False) -> float:
-    """Behind a norm, float32 and float64 now and then round an activation to different codes."""
+def product_tolerance(kinds: Sequence[TensorType], exact_codes: bool = False) -> float:
+    """The reference has a backend's int8 codes, unless a norm now and then makes the two round differently.
+
+    It never rounds to f16, so a backend that widens quantised weights is held to F16's limit.
+    """
     floats = {T.F32: 1e-5, T.F16: 1e-3, T.BF16: 5e-3}
-    return max(floats.get(kind, 1e-4 if exact_input else 1e-3) for kind in kinds)
+    return max(floats.get(kind, 1e-4 if exact_codes else 1e-3) for kind in kinds)
 
 
 def _columns(*kinds: TensorType) -> int:
@@ -74,7 +77,8 @@ def _project(
         return [ops.Project(table.live_rows, x.take(n), norm, bound, accumulate=not normed)]
 
     subject = Subject(program, inputs, outs, lengths)
-    return judge(backend, subject, usual_schedules(lengths), product_tolerance(kinds, exact_input=not normed))
+    tolerance = product_tolerance(kinds, exact_codes=backend.int8_products and not normed)
+    return judge(backend, subject, usual_schedules(lengths), tolerance)
 
 
 def _feed_forward(
@@ -159,7 +163,9 @@ def _project_heads(kind: TensorType, heads: int, columns: int, passed: int, back
         return [ops.ProjectHeads(table.live_rows, x.take(n), weight, out.take(n), passed)]
 
     subject = Subject(program, {x: normal_rows(make.rng, x.width)}, [out])
-    return judge(backend, subject, usual_schedules(), product_tolerance([kind], exact_input=True))
+    return judge(
+        backend, subject, usual_schedules(), product_tolerance([kind], exact_codes=backend.int8_products)
+    )
 
 
 def _angles(first_position: int, backend: Backend, lead: int = 0, temperature: float = 0.0) -> CheckResult:

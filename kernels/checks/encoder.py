@@ -74,7 +74,10 @@ def _judge(
     used = regions_of(program)
     play = player(backend)
     results = {name: play(steps) for name, steps in PACKINGS.items()}
-    values, expected = results["together"], player(ReferenceBackend())(PACKINGS["together"])
+    values, expected = (
+        results["together"],
+        player(ReferenceBackend(backend.int8_products))(PACKINGS["together"]),
+    )
     error = float(np.max(list(map(relative_error, values, expected))))
     differences = tuple(name for name, run in results.items() if not all(map(same_bits, run, values)))
     return CheckResult(error, tolerance, differences, digest(*(part.tobytes() for part in values)))

@@ -196,7 +196,8 @@ def judge(
     """The first schedule must match float64, and the others must match the first bit for bit."""
     first = next(iter(schedules.values()))
     largest = max(_bucket(step) for schedule in schedules.values() for step in schedule)
-    player, reference = Player(backend, subject, largest), Player(ReferenceBackend(), subject, largest)
+    player = Player(backend, subject, largest)
+    reference = Player(ReferenceBackend(backend.int8_products), subject, largest)
     player.prepare(list(schedules.values()))
     reference.prepare([first])
     runs = {name: player.play(schedule, seed) for seed, (name, schedule) in enumerate(schedules.items())}

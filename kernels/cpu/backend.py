@@ -37,6 +37,7 @@ PROBE_SECONDS = 1.0  # long enough to outlast a busy moment on a shared machine
 
 class CpuBackend:
     kind = "cpu"
+    int8_products = True
 
     def __init__(self, threads: int | None = None, route: str | Route | None = None) -> None:
         """By default: a thread for each physical core that may be used, and the fastest route."""

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from ..memory import Buffer, Matrix, Region, Vector, Weight, round_up
 from ..structs import CType, Dialect, Member, address, number, pointer, structure
 from .launch import Argument
-from .matmul.layout import band_stride
+from .matmul.layout import band_stride, exponents_offset
 
 Addresses = Mapping[Region | Weight, int]
 
@@ -32,6 +32,7 @@ _PACKED_MATRIX = structure(
     "PackedMatrix",
     [
         Member("bands", pointer("const u8"), address),
+        Member("exponents", pointer("const u8"), lambda matrix, at: at[matrix] + exponents_offset(matrix)),
         Member("band_bytes", number("u32", "I"), lambda matrix, _: band_stride(matrix)),
         Member("rows", _INT, lambda matrix, _: matrix.rows),  # of one expert
     ],

@@ -42,6 +42,8 @@ def open_gpu(
 
 
 class GpuBackend:
+    int8_products = False
+
     def __init__(self, kind: str, device: Device, graphs: bool) -> None:
         self.kind = kind
         self.device = device

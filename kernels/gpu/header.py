@@ -7,7 +7,7 @@ from functools import cache
 from .. import ops, sparse_ops, stream_ops, table
 from . import encoder, small_ops, sparse
 from .arguments import HIP
-from .matmul import experts, heads, layout, operand, parts, products, routing, shapes
+from .matmul import experts, heads, layout, operand, parts, products, routing, shapes, staged_nvidia
 from .mixers import attention, common, delta_net, mamba, segments
 
 # The structs that kernels take. Those that they contain come with them.
@@ -42,7 +42,9 @@ STRUCTS = (
     experts.MixArguments,
     heads.SpreadArguments,
     parts.FloatInput,
-    products.Product,
+    shapes.Product,
+    staged_nvidia.ArrangeArguments,
+    staged_nvidia.Staging,
     products.QuantiseArguments,
     products.GateArguments,
     products.RescaleArguments,
@@ -58,7 +60,9 @@ CONSTANTS = {
     "SLAB_ROWS": shapes.SLAB_ROWS,
     "MAX_SEGMENTS": shapes.MAX_SEGMENTS,
     "TOKEN_STRIDE": shapes.TOKEN_STRIDE,
-    "STAGED_TOKEN_BYTES": shapes.STAGED_TOKEN_BYTES,
+    "ARRANGE_THREADS": staged_nvidia.ARRANGE_THREADS,
+    "ARRANGED_WAVE_COLUMNS": staged_nvidia.ARRANGED_WAVE_COLUMNS,
+    "JOIN_THREADS": staged_nvidia.JOIN_THREADS,
     "ROW_THREADS": products.ROW_THREADS,
     "GROUP_HEAD": routing.GROUP_HEAD,
     "CHOOSE_THREADS": routing.CHOOSE_THREADS,

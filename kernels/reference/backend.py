@@ -76,8 +76,10 @@ class ReferenceBackend:
     kind = "reference"
     description = identity = layout = "NumPy in float64"
 
-    def __init__(self) -> None:
-        self._host = Host()
+    def __init__(self, int8_products: bool = True) -> None:
+        """Without `int8_products`, no product's inputs are rounded at all."""
+        self.int8_products = int8_products
+        self._host = Host(int8_products)
 
     def memory(self) -> DeviceMemory:
         return DeviceMemory(2**31, 2**31, shared_with_host=False)
@@ -125,4 +127,4 @@ class ReferenceBackend:
         return data.nbytes / (time.perf_counter() - began)
 
     def close(self) -> None:
-        self._host = Host()
+        self._host = Host(self.int8_products)

@@ -11,7 +11,7 @@ from .host import Array, Host, int8_blocks, normalized, rows_of, sigmoid, silu, 
 
 
 def multiply(host: Host, weight: Matrix, u: Array, expert: int = 0) -> Array:
-    if weight.type not in FLOAT_TYPES:
+    if host.int8_products and weight.type not in FLOAT_TYPES:
         codes, scales = int8_blocks(u)
         u = (codes.astype(np.float64) * scales).reshape(u.shape)
     scale = weight.scales.values[expert] if weight.scales else 1

@@ -16,7 +16,8 @@ Array = NDArray[Any]
 
 
 class Host:
-    def __init__(self) -> None:
+    def __init__(self, int8_products: bool) -> None:
+        self.int8_products = int8_products
         self.regions: dict[Region, NDArray[np.uint8]] = {}
         self.matrices: dict[Matrix, Array] = {}
 

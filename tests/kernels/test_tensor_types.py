@@ -70,10 +70,10 @@ def test_products_at_real_widths(kind, device):
         inputs[x] = make.rng.standard_normal((3, width))
         program.append(ops.Project(live, x, None, (target,)))
     outputs = [op.targets[0].out.take(3) for op in program]
-    ours, exact = (
-        results(each, program, inputs, outputs) for each in (open_backend(device), ReferenceBackend())
-    )
-    np.testing.assert_allclose(ours, exact, atol=3 * product_tolerance([kind], exact_input=True))
+    backend = open_backend(device)
+    int8 = backend.int8_products
+    ours, exact = (results(each, program, inputs, outputs) for each in (backend, ReferenceBackend(int8)))
+    np.testing.assert_allclose(ours, exact, atol=3 * product_tolerance([kind], exact_codes=int8))
 
 
 @pytest.mark.slow
@@ -90,7 +90,7 @@ def test_experts_at_real_widths(kinds, width, inner, activation, device):
     x, out, scores = (make.activations(4, columns) for columns in (width, width, experts))
     inputs |= {x: make.rng.standard_normal((3, width)), scores: np.array([[1, 0], [0, 1], [0, 1]])}
     program = [ops.Experts(live, x, None, scores, 1, ops.SwiGlu(*weights), None, out, activation)]
-    (ours,), (exact,) = (
-        results(each, program, inputs, [out.take(3)]) for each in (open_backend(device), ReferenceBackend())
-    )
+    backend = open_backend(device)
+    reference = ReferenceBackend(backend.int8_products)
+    (ours,), (exact,) = (results(each, program, inputs, [out.take(3)]) for each in (backend, reference))
     assert np.linalg.norm(ours - exact) < 2 * product_tolerance(kinds) * np.linalg.norm(exact)

@@ -24,7 +24,8 @@ def options_for(arch: str) -> tuple[str, ...]:
     if arch.startswith("gfx"):
         # Without -cuid, each build names a symbol at random, and equal sources give unequal files.
         return (f"--offload-arch={arch}", "-O3", "-std=c++17", "-ffp-contract=off", "-cuid=samebit")
-    return (f"--gpu-architecture={arch}", "--std=c++17", "--fmad=false")
+    # The suffix brings the instructions that only this architecture has, such as wgmma.
+    return (f"--gpu-architecture={arch}a", "--std=c++17", "--fmad=false", "-default-device")
 
 
 @cache

@@ -21,7 +21,8 @@ struct alignas(16) Words4 { u32 at[4]; };
 struct alignas(16) Floats4 { float at[4]; };
 
 #define WAVE 32
-#define DEV __device__ inline __attribute__((always_inline))
+#define INLINED __attribute__((always_inline))
+#define DEV __device__ inline INLINED
 #define KERNEL(threads) extern "C" __global__ __launch_bounds__(threads) void
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("unroll 1")
@@ -127,6 +128,18 @@ DEV u32 multiply_halves(u32 a, u32 b) {
   return __builtin_bit_cast(u32, __builtin_bit_cast(Halves2, a) * __builtin_bit_cast(Halves2, b));
 }
 
+DEV u32 fused_halves(u32 a, u32 b, u32 c) {
+  const auto halves = [](u32 word) { return __builtin_bit_cast(Halves2, word); };
+  return __builtin_bit_cast(u32, __builtin_elementwise_fma(halves(a), halves(b), halves(c)));
+}
+DEV u32 to_halves(float low, float high) { return rounded_half(low) | (u32)rounded_half(high) << 16; }
+
+// One of a word's halves in both, which an instruction that takes it can do by itself.
+DEV u32 twice(u32 word, int which) {
+  const _Float16 half = __builtin_bit_cast(Halves2, word)[which];
+  return __builtin_bit_cast(u32, Halves2{half, half});
+}
+
 // scale * (byte `index` of `word` - zero), exactly.
 DEV float scaled_byte(u32 word, int index, float scale, float zero = 0) {
   const float byte = (float)(word >> 8 * index & 255);
@@ -134,12 +147,12 @@ DEV float scaled_byte(u32 word, int index, float scale, float zero = 0) {
 }
 
 // Where a word keeps the 4-bit index for byte `member` of `look_up(table, word, half)`.
-// A table's sixteen signed bytes are negative in its even words, and in those alone.
+// A table's sixteen signed bytes are negative in its even words, and in those alone. They come out plus 128.
 DEV int index_shift(int half, int member) { return 8 * member + 4 * half; }
 DEV u32 look_up(const Words4& table, u32 word, int half) {
   const u32 indices = word >> 4 * half, within = indices & 0x07070707;
-  const u32 low = __builtin_amdgcn_perm(table.at[1], table.at[0], within);
-  const u32 high = __builtin_amdgcn_perm(table.at[3], table.at[2], within);
+  const u32 low = __builtin_amdgcn_perm(table.at[1] ^ 0x80808080, table.at[0] ^ 0x80808080, within);
+  const u32 high = __builtin_amdgcn_perm(table.at[3] ^ 0x80808080, table.at[2] ^ 0x80808080, within);
   return __builtin_amdgcn_perm(high, low, (indices >> 1 & 0x04040404) | 0x03020100);
 }
 
@@ -247,6 +260,21 @@ DEV u32 multiply_halves(u32 a, u32 b) {
   return a;
 }
 
+DEV u32 fused_halves(u32 a, u32 b, u32 c) {
+  asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  return a;
+}
+DEV u32 to_halves(float low, float high) {
+  u32 word;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  return word;
+}
+DEV u32 twice(u32 word, int which) {
+  if (which) asm("{.reg .f16 low, high; mov.b32 {low, high}, %0; mov.b32 %0, {high, high};}" : "+r"(word));
+  else asm("{.reg .f16 low, high; mov.b32 {low, high}, %0; mov.b32 %0, {low, low};}" : "+r"(word));
+  return word;
+}
+
 DEV u32 select_bytes(u32 low, u32 high, u32 nibbles) {
   u32 bytes;
   asm("prmt.b32 %0, %1, %2, %3;" : "=r"(bytes) : "r"(low), "r"(high), "r"(nibbles));
@@ -265,7 +293,7 @@ DEV int index_shift(int half, int member) { return 4 * member + 16 * half; }
 DEV u32 look_up(const Words4& table, u32 word, int half) {
   const u32 indices = word >> 16 * half;
   return select_bytes(table.at[0], table.at[1], indices) ^
-         select_bytes(~table.at[2], table.at[3], indices ^ 0x8888);
+         select_bytes(~table.at[2], table.at[3], indices ^ 0x8888) ^ 0x80808080;
 }
 
 #endif

@@ -15,12 +15,11 @@ from ...ops import Activation, Experts, SwiGlu
 from ...structs import SPLICED, Pointer
 from ..launch import Lowering
 from .choices import group_size
-from .layout import ceil_div
+from .layout import WAVE, ceil_div
 from .operand import NO_OPERAND, Operand, new_operand, operand_for_next
 from .parts import SHARED, Activations, ProductPart, RowSet, quantised
 from .products import emit_row_pass, multiply, multiply_gated, multiply_self_gated, scratch_rows, source_for
 from .routing import MOST_CHOOSING_ROWS, Router, emit_routing, new_router
-from .shapes import WAVE
 
 MOST_PICKS_IN_FLIGHT = 12
 MAX_PICKS = WAVE  # a lane for each

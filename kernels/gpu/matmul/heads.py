@@ -10,12 +10,11 @@ from ...ops import LiveCount, ProjectHeads
 from ...structs import Pointer
 from ..launch import Kernel, Launch, Lowering
 from .choices import group_size
-from .layout import ceil_div
+from .layout import WAVE, ceil_div
 from .operand import NO_OPERAND, Operand, new_operand
 from .parts import Activations, ProductPart, RowSet, quantised
 from .products import multiply
 from .routing import GROUP_HEAD
-from .shapes import WAVE
 
 
 @dataclass(frozen=True)

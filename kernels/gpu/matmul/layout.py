@@ -19,6 +19,7 @@ from ...tensor_types import BLOCK_SIZES
 from ..launch import Gpu, Kernel, Launch, Lowering
 from .operand import BLOCK, block_count
 
+WAVE = 32
 BAND_ROWS = 16
 THREADS = 128
 
@@ -46,12 +47,20 @@ def _band_bytes(kind: TensorType, columns: int) -> int:
     return whole - BAND_ROWS * absent_columns // (1 if kind == TensorType.Q8_0 else 2)
 
 
-def packed_bytes(gpu: Gpu, matrix: Matrix) -> int:
+def _band_count(matrix: Matrix) -> int:
+    return matrix.experts * ceil_div(matrix.rows, BAND_ROWS)
+
+
+def exponents_offset(matrix: Matrix) -> int:
+    """Where the bands end. Float weights have no exponents after them."""
     if matrix.type in FLOAT_TYPES:
         return matrix.nbytes
-    bands = matrix.experts * ceil_div(matrix.rows, BAND_ROWS)
     overrun = BAND_ROWS * (-matrix.columns % BLOCK)  # kernels load whole tiles
-    return bands * _band_bytes(matrix.type, matrix.columns) + overrun
+    return _band_count(matrix) * _band_bytes(matrix.type, matrix.columns) + overrun
+
+
+def packed_bytes(gpu: Gpu, matrix: Matrix) -> int:
+    return exponents_offset(matrix) + (0 if matrix.type in FLOAT_TYPES else _band_count(matrix) * BAND_ROWS)
 
 
 def band_stride(matrix: Matrix) -> int:

@@ -1,17 +1,17 @@
-"""The int8 form of activations (hip/matmul/operand.h), and how one op leaves it for a later one."""
+"""The f16 form of activations (hip/matmul/operand.h), and how one op leaves it for a later one."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from typing import Annotated
 
-from ...memory import FLOAT_TYPES, Buffer, Vector
+from ...memory import FLOAT_TYPES, Buffer, Vector, round_up
 from ...ops import Experts, GatedProject, Op, Project, RmsNorm
 from ...structs import Pointer
 from ..launch import Area, Lowering
 
 BLOCK = 256
-BLOCK_BYTES = 320
+BLOCK_BYTES = 512
 GROUP = 32
 
 
@@ -19,29 +19,39 @@ def block_count(columns: int) -> int:
     return -(-columns // BLOCK)
 
 
+def _size_stride(columns: int) -> int:
+    return round_up(columns // GROUP, 16)
+
+
 @dataclass(frozen=True)
 class Operand:
     blocks: Annotated[Buffer | None, Pointer("u8")]  # [row][block]; None when nothing will read it
+    sizes: Annotated[Buffer | None, Pointer("u8")]  # [row][group]
     squares: Annotated[Buffer | None, Pointer("float")]  # [row][group], with a norm
     gain: Vector | None  # the norm's weights
     columns: int
 
-    DERIVED = ("block_count",)
+    DERIVED = ("block_count", "size_stride")
 
     @property
     def block_count(self) -> int:
         return block_count(self.columns)
 
+    @property
+    def size_stride(self) -> int:
+        return _size_stride(self.columns)
 
-NO_OPERAND = Operand(None, None, None, 0)
+
+NO_OPERAND = Operand(None, None, None, None, 0)
 
 
 def new_operand(area: Area, rows: int, columns: int, norm: RmsNorm | None) -> Operand:
     blocks = rows * block_count(columns)
-    codes = area.take("operand", blocks * BLOCK_BYTES)
+    values = area.take("operand", blocks * BLOCK_BYTES)
+    sizes = area.take("group sizes", rows * _size_stride(columns))
     if norm is None:
-        return Operand(codes, None, None, columns)
-    return Operand(codes, area.take("squares", blocks * BLOCK // GROUP * 4), norm.weight, columns)
+        return Operand(values, sizes, None, None, columns)
+    return Operand(values, sizes, area.take("squares", blocks * BLOCK // GROUP * 4), norm.weight, columns)
 
 
 def _needs_operand(op: Op) -> bool:

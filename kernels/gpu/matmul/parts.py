@@ -12,11 +12,12 @@ from ...structs import Length, Pointer
 from .layout import ceil_div
 from .operand import Operand
 from .routing import Router
-from .shapes import MOST_STAGED_SLABS
 
 MAX_TARGETS = 4
 SHARED = 2  # the first of the shared expert's targets
 NEVER = 2**31 - 1
+# A staged kernel's waves meet in their type's loop, so this many slabs in a row must have one type.
+MOST_STAGED_SLABS = 4
 
 
 @dataclass(frozen=True)

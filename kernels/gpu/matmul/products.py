@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated
 
 from ...memory import F32, Buffer, Matrix, Vector, round_up
 from ...ops import Activation, LiveCount, RmsNorm
-from ...structs import SPLICED, Pointer
 from ..launch import Argument, Kernel, Launch, Lowering
 from .choices import shapes_for
 from .floats import multiply_floats
@@ -20,7 +18,6 @@ from .parts import (
     Parts,
     ProductPart,
     RowSet,
-    Targets,
     TokenBatch,
     batch_argument,
     cost_of,
@@ -28,20 +25,9 @@ from .parts import (
     quantised,
     targets_argument,
 )
-from .shapes import NEVER_STAGED_TOKENS, SLAB_ROWS, ColumnCut, Problem
+from .shapes import NEVER_STAGED_TOKENS, SLAB_ROWS, Problem, Product
 
 ROW_THREADS = 256
-
-
-@dataclass(frozen=True)
-class Product:
-    targets: Targets
-    batch: TokenBatch
-    input: Operand
-    output: Operand
-    codebooks: Annotated[Vector | None, Pointer("const u32")]
-    eps: float
-    cut: Annotated[ColumnCut, SPLICED]
 
 
 @dataclass(frozen=True)
@@ -237,21 +223,13 @@ def _emit_product(
         eps=source.norm.eps if source.norm else 0.0,
         cut=shape.cut,
     )
-    lowering.emit(
-        Launch(
-            shape.kernel.with_options(
-                ACTIVATION=_activation_macro(activation),
-                EXPERT_BIASES=has_expert_biases(batch, parts),
-                SCALED=any(part.matrix.scales for part in parts.values()),
-                SELF_GATED=self_gated,
-                **batch.macros,
-            ),
-            shape.grid,
-            shape.threads,
-            (product,),
-            shape.shared_bytes,
-            *cost_of(batch, parts),
-            problem.key,
-            shape.early,
-        )
-    )
+    finishing: dict[str, int | str] = {
+        "ACTIVATION": _activation_macro(activation),
+        "EXPERT_BIASES": has_expert_biases(batch, parts),
+        "SCALED": any(part.matrix.scales for part in parts.values()),
+        "SELF_GATED": self_gated,
+        **batch.macros,
+    }
+    for launch in shape.launches(lowering, product, finishing):
+        nbytes, operations = cost_of(batch, parts) if launch.kernel.entry.endswith("product") else (0, 0)
+        lowering.emit(replace(launch, nbytes=nbytes, operations=operations, choice=problem.key))

@@ -9,8 +9,7 @@ from ...memory import Buffer, Vector
 from ...ops import Experts, Gating, LiveCount
 from ...structs import HOST_ONLY, Pointer
 from ..launch import Argument, Kernel, Launch, Lowering
-from .layout import ceil_div
-from .shapes import WAVE
+from .layout import WAVE, ceil_div
 
 GROUP_HEAD = 2
 CHOOSE_THREADS = 128

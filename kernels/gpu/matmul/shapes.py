@@ -1,22 +1,21 @@
-"""Launch shapes for hip/matmul/product.hip. None of them changes a bit."""
+"""What a product's launch shapes are made for, and those of hip/matmul/product.hip. None changes a bit."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Annotated, Protocol
 
-from ...memory import TensorType, round_up
-from ..launch import Gpu, Kernel
-from .layout import ceil_div, codebook_span
-from .operand import BLOCK_BYTES
+from ...memory import TensorType, Vector
+from ...structs import SPLICED, Pointer
+from ..launch import Gpu, Kernel, Launch, Lowering
+from .layout import WAVE, ceil_div, codebook_span
+from .operand import Operand
+from .parts import Targets, TokenBatch
 
-WAVE = 32
 SLAB_ROWS = 32
 MAX_CODEBOOK_BYTES = 24 << 10
 MAX_SEGMENTS = 8
 TOKEN_STRIDE = SLAB_ROWS + 4  # floats from one token's sums to the next, in shared memory
-STAGED_TOKEN_BYTES = BLOCK_BYTES + 8
-# A staged workgroup's waves meet at barriers in their type's loop, so they must all have one type.
-MOST_STAGED_SLABS = 4
 NEVER_STAGED_TOKENS = 4
 
 
@@ -40,39 +39,20 @@ class Problem:
         return ceil_div(tiles * self.slabs // (1 + self.gated), gpu.units)
 
     @property
+    def segments(self) -> int:
+        return ceil_div(self.blocks, segment_blocks(self.blocks))
+
+    @property
+    def type_macros(self) -> dict[str, int | str]:
+        return {"TYPES": ",".join(kind.name for kind in self.kinds), "GROUPED": int(self.groups > 0)}
+
+    @property
     def key(self) -> str:
+        """Choices that were tuned for int8 products have no `f16` in their keys, and so are passed over."""
         kinds = "+".join(kind.name for kind in self.kinds)
         name = "gated" if self.gated else "product"
         sizes = f"slabs={self.slabs} blocks={self.blocks} tokens={self.tokens} groups={self.groups}"
-        return f"{name} {kinds} {sizes}"
-
-
-@dataclass(frozen=True)
-class Tiling:
-    """What a kernel is compiled for; product.hip explains the terms."""
-
-    stages: int
-    tokens: int
-    wave_rows: int
-    waves: int  # in a workgroup: exactly if staged, or else at most
-    resident: int = 1  # workgroups that must fit in a multiprocessor's registers
-
-    def kernel(
-        self, kinds: tuple[TensorType, ...], grouped: bool = False, codebooks: range = range(0)
-    ) -> Kernel:
-        return Kernel.of(
-            "matmul/product.hip",
-            "product",
-            TYPES=",".join(kind.name for kind in kinds),
-            GROUPED=int(grouped),
-            CODEBOOK_START=codebooks.start,
-            CODEBOOK_WORDS=len(codebooks),
-            STAGES=self.stages,
-            TOKENS=self.tokens,
-            WAVE_ROWS=self.wave_rows,
-            MOST_THREADS=self.waves * WAVE,
-            RESIDENT=self.resident,
-        )
+        return f"{name} {kinds} f16 {sizes}"
 
 
 @dataclass(frozen=True)
@@ -83,44 +63,81 @@ class ColumnCut:
     segments: int
     splits: int  # how many waves share a row's segments
     split_segments: int  # and how many each takes
-    ahead: int  # blocks to prefetch beyond a wave's first, while it waits for its inputs
+    ahead: int  # blocks to prefetch, while the kernel waits for its inputs
+
+    @staticmethod
+    def of(problem: Problem, most_splits: int = 1, ahead: int = 0) -> ColumnCut:
+        segments = problem.segments
+        each = ceil_div(segments, max(1, most_splits))
+        return ColumnCut(segment_blocks(problem.blocks), segments, ceil_div(segments, each), each, ahead)
 
 
 @dataclass(frozen=True)
-class LaunchShape:
+class Product:
+    targets: Targets
+    batch: TokenBatch
+    input: Operand
+    output: Operand
+    codebooks: Annotated[Vector | None, Pointer("const u32")]
+    eps: float
+    cut: Annotated[ColumnCut, SPLICED]
+
+
+class LaunchShape(Protocol):
+    @property
+    def cut(self) -> ColumnCut: ...
+
+    def launches(self, lowering: Lowering, product: Product, finishing: dict[str, int | str]) -> list[Launch]:
+        """`finishing` has the macros of hip/matmul/finish.h."""
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """What product.hip is compiled for."""
+
+    tokens: int
+    wave_rows: int
+    waves: int  # the most in a workgroup, which caps each one's registers
+
+
+@dataclass(frozen=True)
+class StreamedShape:
     kernel: Kernel
     grid: tuple[int, int, int]
     threads: int
     shared_bytes: int
     cut: ColumnCut
-    early: bool = True  # as in Launch
+
+    def launches(self, lowering: Lowering, product: Product, finishing: dict[str, int | str]) -> list[Launch]:
+        kernel = self.kernel.with_options(**finishing)
+        return [Launch(kernel, self.grid, self.threads, (product,), self.shared_bytes)]
 
 
-def _copied_codebooks(problem: Problem, tiling: Tiling) -> range:
+def _copied_codebooks(problem: Problem) -> range:
     """Look-ups set the pace when tokens are few, and are quicker in shared memory if a copy can pay."""
     span = codebook_span(problem.kinds)
-    pays = not tiling.stages and problem.blocks >= 8 and 4 * len(span) <= MAX_CODEBOOK_BYTES
-    return span if pays else range(0)
+    return span if problem.blocks >= 8 and 4 * len(span) <= MAX_CODEBOOK_BYTES else range(0)
 
 
-def shape_of(gpu: Gpu, problem: Problem, tiling: Tiling, ahead: int = 0, waves: int = 0) -> LaunchShape:
+def streamed(problem: Problem, tiling: Tiling, ahead: int = 0, waves: int = 0) -> StreamedShape:
     """The tiling fitted to a problem with at most `waves` waves, which prefetch `ahead` blocks."""
-    slab_waves, length = SLAB_ROWS // tiling.wave_rows, segment_blocks(problem.blocks)
-    segments = ceil_div(problem.blocks, length)
-    if tiling.stages:
-        slabs, wave_segments, kept_segments = tiling.waves // slab_waves, segments, 1
-        assert MOST_STAGED_SLABS % slabs == 0 and problem.tokens > NEVER_STAGED_TOKENS
-        stages = tiling.stages * tiling.tokens * STAGED_TOKEN_BYTES
-    else:
-        slabs, kept_segments, stages = 1 + problem.gated, segments, 0
-        wave_segments = ceil_div(segments, max(1, (waves or tiling.waves) // (slabs * slab_waves)))
-    shared = stages + 4 * (round_up(tiling.tokens, 4) + kept_segments * tiling.tokens * slabs * TOKEN_STRIDE)
-    codebooks = _copied_codebooks(problem, tiling)
-    splits = ceil_div(segments, wave_segments)
-    return LaunchShape(
-        tiling.kernel(problem.kinds, problem.groups > 0, codebooks),
+    slabs, codebooks = 1 + problem.gated, _copied_codebooks(problem)
+    row_waves = slabs * SLAB_ROWS // tiling.wave_rows
+    cut = ColumnCut.of(problem, (waves or tiling.waves) // row_waves, ahead)
+    kernel = Kernel.of(
+        "matmul/product.hip",
+        "product",
+        **problem.type_macros,
+        CODEBOOK_START=codebooks.start,
+        CODEBOOK_WORDS=len(codebooks),
+        TOKENS=tiling.tokens,
+        WAVE_ROWS=tiling.wave_rows,
+        MOST_THREADS=tiling.waves * WAVE,
+    )
+    return StreamedShape(
+        kernel,
         (ceil_div(problem.tokens, tiling.tokens), ceil_div(problem.slabs, slabs), max(1, problem.groups)),
-        slabs * slab_waves * splits * WAVE,
-        shared + 4 * len(codebooks),
-        ColumnCut(length, segments, splits, wave_segments, ahead),
+        row_waves * cut.splits * WAVE,
+        4 * (len(codebooks) + tiling.tokens * (2 + cut.segments * slabs * TOKEN_STRIDE)),
+        cut,
     )

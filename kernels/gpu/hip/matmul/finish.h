@@ -1,6 +1,9 @@
-// The end of product.hip: from the sums in shared memory to the outputs, and to the next op's operand.
+// The end of every quantised product: from a token's sums to the outputs, and to the next op's operand.
 #pragma once
 #include "activation.h"
+#include "batch.h"
+#include "operand.h"
+#include "targets.h"
 
 #ifndef SCALED
 #define SCALED 0  // whether any matrix has scales
@@ -9,101 +12,78 @@
 #define SELF_GATED 0  // whether each product is activated, as its own gate
 #endif
 
-// The last waves do this, since theirs is the short segment if there is one.
-DEV void find_norm_scales(const Product& product, const Tokens& tokens, const Work& work) {
-  const Operand& input = product.input;
-  if (!input.gain) return;
-  const int waves = blockDim.x / WAVE, at_once = WAVE / TOKEN_LANES;
-  for (int first = (waves - 1 - work.wave) * at_once; first < tokens.most; first += waves * at_once) {
-    const int token = first + work.lane / TOKEN_LANES;
-    const Floats4* squares = (const Floats4*)input.squares + tokens.input_row(token) * input.block_count * 2;
-    float sum = 0;
-    NO_UNROLL for (int start = work.lane % TOKEN_LANES; start < input.block_count * 2;
-                start += 5 * TOKEN_LANES) {
-      Floats4 runs[5];  // all in flight together, which covers 5,120 columns
-      UNROLL for (int i = 0; i < 5; i++)
-        runs[i] = squares[smaller(start + i * TOKEN_LANES, input.block_count * 2 - 1)];
-      UNROLL for (int i = 0; i < 5; i++)
-        if (start + i * TOKEN_LANES < input.block_count * 2)
-          sum += (runs[i].at[0] + runs[i].at[1]) + (runs[i].at[2] + runs[i].at[3]);
-    }
-    sum = wave_sum<TOKEN_LANES>(sum);
-    if (token < TOKENS && work.lane % TOKEN_LANES == 0)
-      work.norm_scales[token] = rms_scale(sum, input.columns, product.eps);
+typedef TokenRun<GROUPED> Tokens;
+
+constexpr int TOKEN_LANES = SLAB_ROWS / 4, TOKENS_AT_ONCE = WAVE / TOKEN_LANES;
+
+// A lane's four rows of a slab, or of a gate and up pair of them. TOKEN_LANES neighbours share a token.
+struct Finisher {
+  const Product& product;
+  const Tokens& tokens;
+  const int index;  // of the target; with a pair, the gate's
+  const int row;
+
+  DEV Finisher(const Product& product, const Tokens& tokens, const Slab& slab, u32 lane)
+      : product(product),
+        tokens(tokens),
+        index(slab.target & ~product.targets.gated),
+        row(slab.first_row + lane % TOKEN_LANES * 4) {}
+
+  DEV const ProductTarget& target(int up = 0) const { return product.targets.at[index + up]; }
+  DEV float* out(int out_row) const { return target().out + (u64)out_row * target().out_stride + row; }
+
+  // What `store` adds to. A stride is a multiple of four.
+  DEV Floats4 before(int out_row) const {
+    return product.targets.accumulate && row < target().matrix.rows ? *(const Floats4*)out(out_row) : Floats4{};
   }
-}
 
-DEV Floats4 total(const Product& product, const Work& work, int slab, int token) {
-  const float* sums =
-      work.sums + (slab * work.slab_stride + token * TOKEN_STRIDE + work.lane % TOKEN_LANES * 4);
-  Floats4 values = *(const Floats4*)sums;
-  UNROLL for (int segment = 1; segment < (STAGED ? 1 : MAX_SEGMENTS); segment++) {
-    if (segment >= product.segments) continue;
-    const Floats4 more = *(const Floats4*)(sums + segment * SLAB_SUMS);
-    UNROLL for (int i = 0; i < 4; i++) values.at[i] += more.at[i];
-  }
-  if (product.input.gain)
-    UNROLL for (int i = 0; i < 4; i++) values.at[i] *= work.norm_scales[token];
-  return values;
-}
-
-DEV void apply_scale(Floats4& values, const ProductTarget& target, const Tokens& tokens) {
-  if (!SCALED || !target.scales) return;
-  const float scale = target.scales[tokens.expert];
-  UNROLL for (int i = 0; i < 4; i++) values.at[i] *= scale;
-}
-
-DEV void add_bias(Floats4& values, const ProductTarget& target, const Tokens& tokens, int row) {
-  const int rows = target.matrix.rows;
-  if (target.bias)
-    UNROLL for (int i = 0; i < 4; i++)
-      values.at[i] += target.bias[tokens.bias_start(rows) + smaller(row + i, rows - 1)];
-}
-
-// The waves that multiplied a slab, or a gate and up pair of them, share out its tokens.
-DEV void finish(const Product& product, const Tokens& tokens, const Work& work) {
-  const ProductTarget& target = product.targets.at[work.target];
-  const int first_row = work.first_row, rows = target.matrix.rows, at_once = WAVE / TOKEN_LANES;
-  if (first_row >= rows) return;
-  const bool gated = product.targets.gated;
-  const int sharers = SLAB_WAVES << gated, sharer = work.row_wave & (sharers - 1);
-  const int slab = (work.row_wave - sharer) / SLAB_WAVES, row = first_row + work.lane % TOKEN_LANES * 4;
-  const int count = tokens.live_count();
-
-  // The bound is not `count`, so that no load has to wait for it.
-  for (int first = (work.split * sharers + sharer) * at_once; first < tokens.most;
-       first += product.splits * sharers * at_once) {
-    const int wanted_token = first + work.lane / TOKEN_LANES, token = smaller(wanted_token, tokens.most - 1);
-    const int out_row = tokens.output_row(token);
-    float* out = target.out + (u64)out_row * target.out_stride + row;
-    Floats4 before = {};
-    if (product.targets.accumulate && row < rows)
-      before = *(const Floats4*)out;  // a stride is a multiple of four
-
-    Floats4 values = total(product, work, slab, token);
-    apply_scale(values, product.targets.at[gated ? work.target & ~1 : work.target], tokens);
+  // The whole wave calls it. `factor` is the token's norm_scale times 2^shift.
+  // A token that is not live stores just its operand, and that only if `present` in the batch.
+  DEV void store(int out_row, Floats4 values, Floats4 up, float factor, const Floats4& before, bool live,
+                 bool present) const {
+    const bool gated = product.targets.gated;
+    scale(values, factor, 0);
     if (gated) {
-      Floats4 up = total(product, work, slab + 1, token);
-      apply_scale(up, product.targets.at[work.target | 1], tokens);
-      if constexpr (EXPERT_BIASES) {
-        add_bias(values, product.targets.at[work.target & ~1], tokens, row);
-        add_bias(up, product.targets.at[work.target | 1], tokens, row);
-      }
+      scale(up, factor, 1);
+      if constexpr (EXPERT_BIASES) add_bias(values, 0), add_bias(up, 1);
       UNROLL for (int i = 0; i < 4; i++) values.at[i] = activated(values.at[i], up.at[i]);
-    }
-    if (!(EXPERT_BIASES && gated)) add_bias(values, target, tokens, row);
+    } else add_bias(values, 0);
     if constexpr (SELF_GATED)
       UNROLL for (int i = 0; i < 4; i++) values.at[i] = activated(values.at[i], values.at[i]);
     if (product.targets.accumulate)
       UNROLL for (int i = 0; i < 4; i++) values.at[i] += before.at[i];
 
-    const bool wanted = wanted_token < count;
-    if (product.output.blocks)
-      store_operand(product.output, out_row, row, values, wanted_token < tokens.most);
-    if (!wanted || !target.out) continue;
-    if (row + 4 <= rows) *(Floats4*)out = values;
+    if (product.output.blocks) store_operand(product.output, out_row, row, values, present);
+    if (!live || !target().out) return;
+    const int rows = target().matrix.rows;
+    if (row + 4 <= rows) *(Floats4*)out(out_row) = values;
     else
       UNROLL for (int i = 0; i < 3; i++)
-        if (row + i < rows) out[i] = values.at[i];
+        if (row + i < rows) out(out_row)[i] = values.at[i];
   }
+
+ private:
+  DEV void scale(Floats4& values, float factor, int up) const {
+    UNROLL for (int i = 0; i < 4; i++) values.at[i] *= factor;
+    if (SCALED && target(up).scales)
+      UNROLL for (int i = 0; i < 4; i++) values.at[i] *= target(up).scales[tokens.expert];
+  }
+
+  DEV void add_bias(Floats4& values, int up) const {
+    const int rows = target(up).matrix.rows;
+    if (target(up).bias)
+      UNROLL for (int i = 0; i < 4; i++)
+        values.at[i] += target(up).bias[tokens.bias_start(rows) + smaller(row + i, rows - 1)];
+  }
+};
+
+// The sum of `segments` runs of four floats, `stride` apart, in ascending order.
+DEV Floats4 total_of(const float* sums, u64 stride, int segments) {
+  Floats4 runs[MAX_SEGMENTS];
+  UNROLL for (int segment = 0; segment < MAX_SEGMENTS; segment++)
+    if (segment == 0 || segment < segments) runs[segment] = *(const Floats4*)(sums + segment * stride);
+  UNROLL for (int segment = 1; segment < MAX_SEGMENTS; segment++)
+    if (segment < segments)
+      UNROLL for (int i = 0; i < 4; i++) runs[0].at[i] += runs[segment].at[i];
+  return runs[0];
 }

@@ -4,6 +4,7 @@
 // row has 8 groups of 32 columns, or 16 halves, and each half has four quarters of four columns.
 // The row is stored as HEADER words that all its quarters need, and OWN words for each quarter.
 // A band's last tile stops after the last word that its columns use.
+// After all the bands come their rows' `exponents`, a byte each (widen.h).
 #pragma once
 #include "declared.h"
 #include "numeric.h"
@@ -26,17 +27,27 @@ template <class Type> DEV int own_offset(int row, int quarter, int word) {
   return (Type::HEADER * BAND_ROWS + place) * 4;
 }
 
-template <class Type>
-DEV void load_header(u32 (&header)[Type::HEADER], const u8* tile, u32 row, int rows_further = 0) {
+// How 16 bytes of a tile are loaded: from the device's memory, or from a copy in shared memory.
+struct Streamed { DEV Words4 operator()(const u8* at) const { return load_weights(at); } };
+struct Staged { DEV Words4 operator()(const u8* at) const { return *(const Words4*)at; } };
+
+template <class Type, class Load = Streamed>
+DEV void load_header(u32 (&header)[Type::HEADER], const u8* tile, u32 row, int rows_further = 0,
+                     Load load_run = {}) {
   UNROLL for (int word = 0; word + 4 <= Type::HEADER; word += 4) {
-    const Words4 run = load_weights(tile + 16 * row + header_offset<Type>(rows_further, word));
+    const Words4 run = load_run(tile + 16 * row + header_offset<Type>(rows_further, word));
     UNROLL for (int i = 0; i < 4; i++) header[word + i] = run.at[i];
   }
   UNROLL for (int word = Type::HEADER / 4 * 4; word < Type::HEADER; word++)
     header[word] = *(const u32*)(tile + 4 * row + header_offset<Type>(rows_further, word));
 }
 
+DEV u32 band_index(const PackedMatrix& matrix, u32 expert, u32 row) {
+  return expert * (((u32)matrix.rows + BAND_ROWS - 1) / BAND_ROWS) + row / BAND_ROWS;
+}
+DEV const u8* band_at(const PackedMatrix& matrix, u32 index) {
+  return matrix.bands + (u64)index * matrix.band_bytes;
+}
 DEV const u8* band_of(const PackedMatrix& matrix, u32 expert, u32 row) {
-  const u32 expert_bands = ((u32)matrix.rows + BAND_ROWS - 1) / BAND_ROWS;
-  return matrix.bands + (u64)(expert * expert_bands + row / BAND_ROWS) * matrix.band_bytes;
+  return band_at(matrix, band_index(matrix, expert, row));
 }

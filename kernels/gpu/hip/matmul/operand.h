@@ -1,33 +1,45 @@
-// Activations as quantised weights meet them. The kernel that makes a value also stores it here,
-// so no launch is spent on quantising. operand.py is the host's side.
+// Activations as quantised weights meet them: f16, times a power of two for each row. The kernel that
+// makes a value also stores it here, so decoding spends no launch on that. operand.py is the host's side.
+//
+// That kernel sees just a group of 32 columns. So a group that f16 cannot hold is shifted by itself, and
+// its `size` byte says how far. The reader takes the row's largest shift, and brings all groups to that.
+// Nearly always every shift is zero, and the values are used as they are.
 //
 // A norm is applied in two steps. Its weights go in before rounding. Its divisor, which needs the
-// whole row and cannot change a code, is applied to the products, from the squares stored here.
+// whole row, is applied to the products, from the squares stored here.
 #pragma once
 #include "declared.h"
 #include "numeric.h"
 
-// A block is BLOCK columns in OPERAND_BLOCK_BYTES: four pairs of 32-column groups.
-#define PAIR_BYTES 80  // 64 codes, then a PairScales
-static_assert(BLOCK / 64 * PAIR_BYTES == OPERAND_BLOCK_BYTES, "operand.py reserves this much");
+constexpr int GROUP_BYTES = 64, BLOCK_GROUPS = BLOCK / 32;
+static_assert(BLOCK_GROUPS * GROUP_BYTES == OPERAND_BLOCK_BYTES, "operand.py reserves this much");
 
-struct alignas(16) PairScales {
-  float scale[2];
-  float sum[2];  // of the group's rounded values
-};
+// Any other size is the biased exponent of a group's largest value, which is under 2^-12, or 2^15 or more.
+enum : u32 { ALL_ZERO = 0, ORDINARY = 1 };
 
-// Adding this leaves a small number, rounded to an integer, in a float's low bits.
-#define ROUNDER 12582912.f
-#define ROUNDER_BITS 0x4b400000
+DEV u32 size_of(u32 top_bits) {
+  const u32 exponent = top_bits >> 23;
+  if (exponent - (127 - 12) < 12 + 15 || exponent == 255) return ORDINARY;
+  return top_bits ? larger(exponent, 2u) : ALL_ZERO;
+}
 
-// Where a pair keeps its word'th four codes: in the order that the matrix instructions take them.
-DEV int code_place(int word) {
+// A group is stored divided by 2^shift: a small one then reaches 1, and a large one 2^14.
+DEV int shift_of(u32 size) { return size <= ORDINARY ? 0 : (int)size - (size < 127 ? 127 : 127 + 14); }
+DEV float two_to(int power) { return as_float((u32)(127 + power) << 23); }
+
+// Where a group keeps the four values of its member'th lane: in the order that the matrix instructions take.
+DEV int member_offset(int member) {
 #if defined(__AMDGCN__)
-  return word;
+  return 8 * member;
 #else
-  return word % 4 * 4 + word / 4;
+  return member % 4 * 16 + member / 4 * 8;
 #endif
 }
+
+DEV u8* values_of(const Operand& operand, int row) {
+  return operand.blocks + (u64)row * (operand.block_count * OPERAND_BLOCK_BYTES);
+}
+DEV u8* sizes_of(const Operand& operand, int row) { return operand.sizes + (u32)(row * operand.size_stride); }
 
 // Stores columns `column` to `column + 3` of a row. Each eight lanes hold one group of 32 in order.
 // The whole wave must call it; groups that are not `wanted` store nothing.
@@ -39,33 +51,76 @@ DEV void store_operand(const Operand& operand, int row, int column, Floats4 valu
       squares = fused(values.at[i], values.at[i], squares);
       values.at[i] *= gain.at[i];
     }
+    squares = wave_sum<8>(squares);
   }
   u32 top_bits = 0;  // compared as integers, so that a NaN wins
   UNROLL for (int i = 0; i < 4; i++) top_bits = larger(top_bits, as_bits(values.at[i]) & 0x7fffffff);
-  squares = wave_sum<8>(squares);
-  const float top = as_float(wave_max<8>(top_bits)), inverse = top > 1e-35f ? 127.f / top : 0.f;
-  u32 codes = 0;
-  UNROLL for (int i = 0; i < 4; i++) codes |= (as_bits(values.at[i] * inverse + ROUNDER) & 255) << 8 * i;
-  const int sum = wave_sum<8>(dot4(codes, 0x01010101, 0));
+  const u32 size = size_of(wave_max<8>(top_bits));
   if (!wanted) return;
 
-  u8* pairs = operand.blocks + (u64)row * operand.block_count * OPERAND_BLOCK_BYTES;
-  ((u32*)(pairs + column / 64 * PAIR_BYTES))[code_place(column % 64 / 4)] = codes;
+  const float factor = two_to(-shift_of(size));
+  const u32 member = (u32)column / 4 % 8, group = (u32)column / 32, groups = operand.block_count * BLOCK_GROUPS;
+  Words2* place = (Words2*)(values_of(operand, row) + (group * GROUP_BYTES + member_offset(member)));
+  *place = {{to_halves(values.at[0] * factor, values.at[2] * factor),
+             to_halves(values.at[1] * factor, values.at[3] * factor)}};
+  u8* sizes = sizes_of(operand, row);
+  if (member == 0) sizes[group] = size;
+  if (member == 0 && operand.gain) operand.squares[row * groups + group] = squares;
 
-  // The first lane describes this group. After a row's last, the others blank the rest of its block.
-  const int member = column / 4 % 8, group = column / 32 + member;
-  const bool blank = column / 32 == operand.columns / 32 - 1 && group < operand.block_count * 8;
-  if (member && !blank) return;
-  const float scale = member ? 0.f : top * (1.f / 127);
-  PairScales* scales = (PairScales*)(pairs + group / 2 * PAIR_BYTES + 64);
-  scales->scale[group % 2] = scale;
-  scales->sum[group % 2] = scale * (float)sum;
-  if (operand.gain) operand.squares[row * operand.block_count * 8 + group] = member ? 0.f : squares;
+  if (group + 1 != (u32)operand.columns / 32) return;
+  NO_UNROLL for (u32 blank = group + 1; blank < operand.size_stride; blank++) {  // the rest of the row
+    if (blank < groups) place[(blank - group) * (GROUP_BYTES / 8)] = {};
+    if (member == 0) sizes[blank] = ALL_ZERO;
+    if (member == 0 && blank < groups && operand.gain) operand.squares[row * groups + blank] = 0;
+  }
 }
 
-// The same, for a wave whose lanes hold one value each of the 32 columns from `first_column`.
-DEV void store_operand_group(const Operand& operand, int row, int first_column, float value, int lane) {
-  Floats4 values;
-  UNROLL for (int i = 0; i < 4; i++) values.at[i] = shuffle(value, lane % 8 * 4 + i);
-  store_operand(operand, row, first_column + lane % 8 * 4, values, lane < 8);
+struct RowShift {
+  int shift;
+  bool uneven;  // whether any group in the whole wave's rows has a shift
+
+  // What brings a group of this size to the row's shift, in both halves.
+  DEV u32 leveller(u32 size) const {
+    const float factor = two_to(larger(smaller(shift_of(size) - shift, 0), -30));
+    return to_halves(factor, factor);
+  }
+};
+
+// The whole wave calls this, and each LANES neighbours name one row.
+template <int LANES> DEV RowShift row_shift(const Operand& operand, int row, u32 lane) {
+  constexpr int IN_FLIGHT = LANES == WAVE ? 2 : 5;
+  const u8* sizes = sizes_of(operand, row);
+  u32 seen = 0;
+  NO_UNROLL for (int first = lane % LANES * 16; first < operand.size_stride; first += IN_FLIGHT * LANES * 16) {
+    Words4 runs[IN_FLIGHT] = {};
+    UNROLL for (int i = 0; i < IN_FLIGHT; i++)
+      if (first + i * LANES * 16 < operand.size_stride) runs[i] = *(const Words4*)(sizes + first + i * LANES * 16);
+    UNROLL for (int i = 0; i < IN_FLIGHT; i++) seen |= runs[i].at[0] | runs[i].at[1] | runs[i].at[2] | runs[i].at[3];
+  }
+  if (!ballot(seen & ~(ORDINARY * 0x01010101))) return {0, false};
+
+  int shift = -125;
+  NO_UNROLL for (int first = lane % LANES * 4; first < operand.size_stride; first += LANES * 4) {
+    const u32 four = *(const u32*)(sizes + first);
+    UNROLL for (int i = 0; i < 4; i++)
+      if (const u32 size = four >> 8 * i & 255) shift = larger(shift, shift_of(size));
+  }
+  return {wave_max<LANES>(shift), true};
+}
+
+constexpr int NORM_LANES = 8;
+
+// The second step of a row's norm, or 1 without one. Each NORM_LANES neighbours name one row.
+DEV float norm_scale(const Operand& operand, int row, float eps, u32 lane) {
+  if (!operand.gain) return 1;
+  const int count = operand.block_count * BLOCK_GROUPS / 4;
+  const Floats4* squares = (const Floats4*)operand.squares + row * count;
+  float sum = 0;
+  NO_UNROLL for (int start = lane % NORM_LANES; start < count; start += 5 * NORM_LANES) {
+    Floats4 runs[5];  // all in flight together, which covers 5,120 columns
+    UNROLL for (int i = 0; i < 5; i++) runs[i] = squares[smaller(start + i * NORM_LANES, count - 1)];
+    UNROLL for (int i = 0; i < 5; i++)
+      if (start + i * NORM_LANES < count) sum += (runs[i].at[0] + runs[i].at[1]) + (runs[i].at[2] + runs[i].at[3]);
+  }
+  return rms_scale(wave_sum<NORM_LANES>(sum), operand.columns, eps);
 }

@@ -1,8 +1,7 @@
 // Weights of one TYPE on their way into the device's layout, and out of it as embeddings.
 #include "layout.h"
-#include "operand.h"
-#include "declared.h"
 #include "types/all.h"
+#include "widen.h"
 
 #define THREADS 128
 
@@ -12,12 +11,25 @@ DEV int token_of(const Row& row, const int* sampled) {
 
 #if QUANTISED
 
-template <class Type> DEV void repack_quarter(FileBytes file, u8* tile, int room, int row, int quarter) {
-  for (int word = quarter; word < Type::HEADER; word += 4) {
-    u32 bytes = 0;
-    UNROLL for (int i = 0; i < 4; i++) bytes |= Type::header_byte(file, 4 * word + i) << 8 * i;
-    *(u32*)(tile + header_offset<Type>(row, word)) = bytes;
+template <class Type> DEV u32 header_word(FileBytes file, int word) {
+  u32 bytes = 0;
+  UNROLL for (int i = 0; i < 4; i++) bytes |= Type::header_byte(file, 4 * word + i) << 8 * i;
+  return bytes;
+}
+
+template <class Type> DEV RowScale scale_of_row(FileBytes file) {
+  float bound = 0;
+  NO_UNROLL for (; file.count > 0; file.bytes += Type::FILE_BYTES, file.count -= Type::FILE_BYTES) {
+    u32 header[Type::HEADER];
+    UNROLL for (int word = 0; word < Type::HEADER; word++) header[word] = header_word<Type>(file, word);
+    bound = larger(bound, bound_of<Type>(header));
   }
+  return RowScale::of(bound);
+}
+
+template <class Type> DEV void repack_quarter(FileBytes file, u8* tile, int room, int row, int quarter) {
+  for (int word = quarter; word < Type::HEADER; word += 4)
+    *(u32*)(tile + header_offset<Type>(row, word)) = header_word<Type>(file, word);
   if constexpr (Type::OWN > 0) {
     u32 own[Type::OWN] = {};
     NO_UNROLL for (int member = 0; member < 4; member++) {
@@ -44,6 +56,8 @@ KERNEL(THREADS) repack(const RepackArguments given) {
   const FileBytes file = {given.staged + (u64)staged_row * given.row_bytes + read, given.row_bytes - read};
   repack_quarter<TYPE>(file, (u8*)band_of(matrix, expert, row) + written, matrix.band_bytes - written,
                        row % BAND_ROWS, thread % 4);
+  u8* exponents = (u8*)matrix.exponents + band_index(matrix, expert, row) * BAND_ROWS;
+  if (block == 0 && thread % 4 == 0) exponents[row % BAND_ROWS] = scale_of_row<TYPE>(file).exponent;
 }
 
 template <class Type>
@@ -53,19 +67,8 @@ DEV void embed_quarter(const u8* tile, int row, int index, const u32* codebooks,
   UNROLL for (int word = 0; word < Type::OWN; word++)
     own[word] = *(const u32*)(tile + own_offset<Type>(row, index, word));
   const Quarter quarter = {header, own, index, codebooks};
-  UNROLL for (int half = 0; half < 16; half++) {
-    Floats4 values = {};
-    UNROLL for (int layer = 0; layer < Type::LAYERS; layer++) {
-      const u32 codes = Type::codes(quarter, half, layer);
-      UNROLL for (int i = 0; i < 4; i++)
-        values.at[i] += Type::scale(header, half, layer) * (float)(i8)(codes >> 8 * i);
-    }
-    if constexpr (Type::MINIMA) {
-      UNROLL for (int i = 0; i < 4; i++)
-        values.at[i] += Type::minimum_scale(header) * Type::minimum(header, half / 2);
-    }
-    if (16 * half < columns) *(Floats4*)(out + 16 * half + 4 * index) = values;
-  }
+  UNROLL for (int half = 0; half < 16; half++)
+    if (16 * half < columns) *(Floats4*)(out + 16 * half + 4 * index) = dequantised<Type>(quarter, half);
 }
 
 KERNEL(THREADS) embed(const Embed op, const u32* codebooks) {

@@ -26,10 +26,10 @@ template <int BYTES> struct Codebook : TypeDefaults {
     return quarter.codebooks[codebook + index * 2 + quarter.index % 2];
   }
 
-  // Negates the bytes, none of them zero, that the low four bits mark.
+  // Negates the bytes, none of them zero, that the low four bits mark, and adds ZERO.
   static DEV u32 negated(u32 bytes, u32 signs) {
     const u32 ones = (signs & 15) * 0x00204081 & in_each_byte(1);
-    return (bytes ^ ones * 255) + ones;
+    return (bytes ^ ones * 255 ^ in_each_byte(128)) + ones;
   }
 
   // The quarter's signs among a run's eight, of which the last makes the number of minuses even.
@@ -40,39 +40,33 @@ template <int BYTES> struct Codebook : TypeDefaults {
   static DEV float odd_scale(float unit, u32 small) { return unit * (float)(2 * small + 1); }
 
   // The 1-bit types' entries are 0, 8 or 16, for -1, 0 or 1. This gives eighths, moved one either way.
-  static DEV u32 nudged(u32 bytes, bool down) {
-    return (bytes + in_each_byte(down ? 119 : 121)) ^ in_each_byte(128);
-  }
+  static DEV u32 nudged(u32 bytes, bool down) { return bytes + in_each_byte(down ? 119 : 121); }
 };
 
 struct IQ2_XXS : Codebook<66> {
-  static DEV u32 codes(const Quarter& quarter, int half, int) {
+  static DEV u32 codes(const Quarter& quarter, int half) {
     const u32* group = quarter.header + 1 + half / 2 * 2;
     const int at = run(quarter, half);
     return negated(entry(quarter, IQ2_XXS_START, group[0] >> 8 * at & 255),
                    even_signs(quarter, group[1] >> 7 * at));
   }
-  static DEV float scale(const u32* header, int half, int) {
+  static DEV float scale(const u32* header, int half) {
     return odd_scale(half_at(header, 0) * 0.125f, header[2 + half / 2 * 2] >> 28);
   }
 };
 
 struct IQ2_XS : Codebook<74> {
-  static constexpr bool HALVES = true;
-
-  static DEV u32 codes(const Quarter& quarter, int half, int) {
+  static DEV u32 codes(const Quarter& quarter, int half) {
     const u32 bits = quarter.header[1 + half] >> quarter.index / 2 * 16;
     return negated(entry(quarter, IQ2_XS_START, bits & 511), even_signs(quarter, bits >> 9));
   }
-  static DEV float scale(const u32* header, int half, int) {
+  static DEV float scale(const u32* header, int half) {
     return odd_scale(half_at(header, 0) * 0.125f, bits_at(header + 17, 4 * half, 4));
   }
 };
 
 struct IQ2_S : Codebook<82> {
-  static constexpr bool HALVES = true;
-
-  static DEV u32 codes(const Quarter& quarter, int half, int) {
+  static DEV u32 codes(const Quarter& quarter, int half) {
     const u32* header = quarter.header;
     const int group = half / 2, at = run(quarter, half);
     const u32 index = (header[1 + group] >> 8 * at & 255) | (bits_at(header + 17, 8 * group, 8) >> 2 * at & 3)
@@ -80,57 +74,55 @@ struct IQ2_S : Codebook<82> {
     return negated(entry(quarter, IQ2_S_START, index),
                    header[9 + group] >> (half % 2 * 16 + 4 * quarter.index));
   }
-  static DEV float scale(const u32* header, int half, int) {
+  static DEV float scale(const u32* header, int half) {
     return odd_scale(half_at(header, 0) * 0.125f, bits_at(header + 19, 4 * half, 4));
   }
 };
 
 struct IQ3_XXS : Codebook<98> {
-  static DEV u32 codes(const Quarter& quarter, int half, int) {
+  static DEV u32 codes(const Quarter& quarter, int half) {
     const u32 index = quarter.header[1 + half] >> 8 * quarter.index & 255;
     const u32 signs = even_signs(quarter, quarter.header[17 + half / 2] >> 7 * run(quarter, half));
     return negated(quarter.codebooks[IQ3_XXS_START + index], signs);
   }
-  static DEV float scale(const u32* header, int half, int) {
+  static DEV float scale(const u32* header, int half) {
     return odd_scale(half_at(header, 0) * 0.25f, header[17 + half / 2] >> 28);
   }
 };
 
 struct IQ3_S : Codebook<110> {
-  static DEV u32 codes(const Quarter& quarter, int half, int) {
+  static DEV u32 codes(const Quarter& quarter, int half) {
     const u32* header = quarter.header;
     const u32 high = bits_at(header + 17, 4 * half, 4) >> quarter.index & 1;
     const u32 index = (header[1 + half] >> 8 * quarter.index & 255) | high << 8;
     return negated(quarter.codebooks[IQ3_S_START + index],
                    header[19 + half / 2] >> (half % 2 * 16 + 4 * quarter.index));
   }
-  static DEV float scale(const u32* header, int half, int) {
+  static DEV float scale(const u32* header, int half) {
     return odd_scale(half_at(header, 0), bits_at(header + 27, half / 2 * 4, 4));
   }
 };
 
 struct IQ1_S : Codebook<50> {
-  static DEV u32 codes(const Quarter& quarter, int half, int) {
+  static DEV u32 codes(const Quarter& quarter, int half) {
     const int group = half / 2, at = run(quarter, half);
     const u32 rest = bits_at(quarter.header + 9, 16 * group, 16);
     const u32 index = (quarter.header[1 + group] >> 8 * at & 255) | (rest >> 3 * at & 7) << 8;
     return nudged(entry(quarter, IQ1_S_START, index), rest >> 15);
   }
-  static DEV float scale(const u32* header, int half, int) {
+  static DEV float scale(const u32* header, int half) {
     return odd_scale(half_at(header, 0) * 0.125f, bits_at(header + 9, half / 2 * 16 + 12, 3));
   }
 };
 
 // Its f16 scale is spread over the top nibbles of the four 16-bit words that hold the small ones.
 struct IQ1_M : Codebook<56> {
-  static constexpr bool HALVES = true;
-
-  static DEV u32 codes(const Quarter& quarter, int half, int) {
+  static DEV u32 codes(const Quarter& quarter, int half) {
     const u32 rest = bits_at(quarter.header + 8, 8 * half, 8) >> quarter.index / 2 * 4;
     const u32 index = (quarter.header[half / 2] >> 8 * run(quarter, half) & 255) | (rest & 7) << 8;
     return nudged(entry(quarter, IQ1_S_START, index), rest & 8);
   }
-  static DEV float scale(const u32* header, int half, int) {
+  static DEV float scale(const u32* header, int half) {
     u32 bits = 0;
     UNROLL for (int i = 0; i < 4; i++) bits |= bits_at(header + 12, 16 * i + 12, 4) << 4 * i;
     return odd_scale(from_half(bits) * 0.125f, bits_at(header + 12, half / 4 * 16 + half % 4 * 3, 3));

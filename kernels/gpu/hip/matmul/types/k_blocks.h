@@ -2,21 +2,41 @@
 #pragma once
 #include "type.h"
 
+// Two neighbouring bytes of a word, as the f16 subnormals byte * 2^-24, and as the f16 values byte - ZERO.
+DEV u32 subnormal_bytes(u32 word, int pair) { return permute_bytes(word, 0, pair ? 0x4342 : 0x4140); }
+template <int ZERO> DEV u32 whole_bytes(u32 word, int pair) {
+  const u32 plus_1024 = permute_bytes(word, in_each_byte(0x64), pair ? 0x4342 : 0x4140);
+  return add_halves(plus_1024, (0xe400 + ZERO) * 0x10001u);
+}
+
 // Header: the two f16 scales, then eight 6-bit scales and eight 6-bit minima as the file packs them.
 template <int EXTRA> struct WithMinima : Planes<4, EXTRA, false> {
   static constexpr int HEADER = 4, FILE_BYTES = 144 + 32 * EXTRA;
-  static constexpr bool MINIMA = true;
+  static constexpr bool MINIMA = true, OWN_RAMPS = true;
 
   static DEV u32 six_bits(u32 first_four, u32 low_nibbles, int group) {
     const u32 last_four = (low_nibbles & in_each_byte(15)) | move_bits(first_four, 6, 4, 2);
     return group < 4 ? first_four & in_each_byte(63) : last_four;
   }
-  static DEV float scale(const u32* header, int half, int) {
+  static DEV float scale(const u32* header, int half) {
     return scaled_byte(six_bits(header[1], header[3], half / 2), half / 2 % 4, half_at(header, 0));
   }
-  static DEV float minimum_scale(const u32* header) { return -half_at(header, 1); }
-  static DEV float minimum(const u32* header, int group) {
-    return scaled_byte(six_bits(header[2], header[3] >> 4, group), group % 4, 1);
+  static DEV float minimum(const u32* header, int half) {
+    return scaled_byte(six_bits(header[2], header[3] >> 4, half / 2), half / 2 % 4, -half_at(header, 1));
+  }
+
+  static DEV float bound(const u32* header) {
+    return larger(63 * magnitude(half_at(header, 0)), magnitude(half_at(header, 1)));
+  }
+  // Two groups' at once.
+  static DEV Ramp ramp(const u32* header, int half, float unit) {
+    const int group = half / 2, pair = group / 2 % 2;
+    const float step = half_at(header, 0) * unit, base = -half_at(header, 1) * unit;
+    const u32 steps = multiply_halves(whole_bytes<0>(six_bits(header[1], header[3], group), pair),
+                                      to_halves(step, EXTRA ? step : step * (1.f / 16)));
+    const u32 bases = multiply_halves(subnormal_bytes(six_bits(header[2], header[3] >> 4, group), pair),
+                                      to_halves(base, base));
+    return {twice(steps, group % 2), twice(bases, group % 2)};
   }
 
   static DEV u32 header_byte(FileBytes file, int at) { return file[at]; }
@@ -35,47 +55,55 @@ DEV u32 file_two_bits(FileBytes file, int start, int column) {
 // Header: sixteen scales, each plus 128, then the f16 one.
 struct Q6_K : Planes<4, 2, true> {
   static constexpr int HEADER = 5, FILE_BYTES = 210;
-  static constexpr bool HALVES = true;
+  static constexpr bool OWN_RAMPS = true;
 
-  static DEV float scale(const u32* header, int half, int) {
-    return scaled_byte(header[half / 4], half % 4, half_at(header, 8) * UNIT, 128);
+  static DEV float scale(const u32* header, int half) {
+    return scaled_byte(header[half / 4], half % 4, half_at(header, 8), 128);
   }
+
+  static DEV float bound(const u32* header) { return 128 * magnitude(half_at(header, 8)); }
+  // Two halves' at once.
+  static DEV Ramp ramp(const u32* header, int half, float unit) {
+    const float step = half_at(header, 8) * unit;
+    const u32 steps = multiply_halves(whole_bytes<128>(header[half / 4], half / 2 % 2), to_halves(step, step));
+    const u32 bases = multiply_halves(steps, 0x8020 * 0x10001u);  // -32 * 2^-24
+    return {twice(steps, half % 2), twice(bases, half % 2)};
+  }
+
   static DEV u32 header_byte(FileBytes file, int at) {
     return at < 16 ? file[192 + at] ^ 128 : at < 18 ? file[192 + at] : 0;
   }
   static DEV u32 file_code(FileBytes file, int column) {
     const u32 low = file[column / 128 * 64 + column % 64] >> column % 128 / 64 * 4 & 15;
-    return (file_two_bits(file, 128, column) << 4 | low) ^ 32;
+    return file_two_bits(file, 128, column) << 4 | low;
   }
 };
 
 // Header: the low nibbles of sixteen scales, their high two bits, then the f16 scale.
 struct Q3_K : Planes<2, 1, true> {
   static constexpr int HEADER = 4, FILE_BYTES = 110;
-  static constexpr bool HALVES = true;
 
-  static DEV float scale(const u32* header, int half, int) {
+  static DEV float scale(const u32* header, int half) {
     const u32 four =
         move_bits(header[half / 4 % 2], half / 8 * 4, 0, 4) | move_bits(header[2], half / 4 * 2, 4, 2);
-    return scaled_byte(four, half % 4, half_at(header, 6) * UNIT, 32);
+    return scaled_byte(four, half % 4, half_at(header, 6), 32);
   }
   static DEV u32 header_byte(FileBytes file, int at) { return at < 14 ? file[96 + at] : 0; }
   static DEV u32 file_code(FileBytes file, int column) {
-    return ((file[column % 32] >> column / 32 & 1) << 2 | file_two_bits(file, 32, column)) ^ 4;
+    return (file[column % 32] >> column / 32 & 1) << 2 | file_two_bits(file, 32, column);
   }
 };
 
-// Header: a 4-bit scale and minimum for each half, then their f16 scales. The small scale fits
-// into the codes, and the minima are a second layer.
+// Header: a 4-bit scale and minimum for each half, then their f16 scales.
 struct Q2_K : Planes<2, 0, false> {
-  static constexpr int HEADER = 5, FILE_BYTES = 84, LAYERS = 2;
+  static constexpr int HEADER = 5, FILE_BYTES = 84;
+  static constexpr bool MINIMA = true;
 
-  static DEV u32 codes(const Quarter& quarter, int half, int layer) {
-    return bits_at(quarter.header, 8 * half + 4 * layer, 4) *
-           (layer ? in_each_byte(1) : Planes::codes(quarter, half, 0));
+  static DEV float scale(const u32* header, int half) {
+    return scaled_byte(header[half / 4] & in_each_byte(15), half % 4, half_at(header, 8));
   }
-  static DEV float scale(const u32* header, int, int layer) {
-    return layer ? -half_at(header, 9) : half_at(header, 8);
+  static DEV float minimum(const u32* header, int half) {
+    return scaled_byte(header[half / 4] >> 4 & in_each_byte(15), half % 4, -half_at(header, 9));
   }
   static DEV u32 header_byte(FileBytes file, int at) { return file[at < 16 ? at : 64 + at]; }
   static DEV u32 file_code(FileBytes file, int column) { return file_two_bits(file, 16, column); }
@@ -85,7 +113,7 @@ struct Q2_K : Planes<2, 0, false> {
 struct IQ4_XS : NonLinear {
   static constexpr int HEADER = 2, FILE_BYTES = 136;
 
-  static DEV float scale(const u32* header, int half, int) {
+  static DEV float scale(const u32* header, int half) {
     // The small scale lands in the mantissa of 32768, which one multiply-add removes exactly.
     const u32 bits = ((u64)header[1] << 32 | header[0]) >> (8 + half / 2 * 6);
     return fused(as_float((bits & 63 << 8) | 0x47000000), half_at(header, 0),

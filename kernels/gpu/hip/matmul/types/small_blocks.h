@@ -6,12 +6,8 @@ template <class Codes, int BYTES, bool HAS_MINIMA = false> struct SmallBlocks : 
   static constexpr int HEADER = HAS_MINIMA ? 8 : 4, FILE_BYTES = 8 * BYTES;
   static constexpr bool MINIMA = HAS_MINIMA;
 
-  static DEV float scale(const u32* header, int half, int) { return half_at(header, half / 2) * Codes::UNIT; }
-  static DEV float minimum_scale(const u32*) { return 1; }
-  static DEV float minimum(const u32* header, int group) {
-    const u32 a = header[4], b = header[5], c = header[6], d = header[7];
-    return from_half((group < 4 ? (group < 2 ? a : b) : (group < 6 ? c : d)) >> group % 2 * 16);
-  }
+  static DEV float scale(const u32* header, int half) { return half_at(header, half / 2); }
+  static DEV float minimum(const u32* header, int half) { return half_at(header + 4, half / 2); }
 
   static DEV u32 header_byte(FileBytes file, int at) {
     return file[at % 16 / 2 * BYTES + at / 16 * 2 + at % 2];
@@ -26,11 +22,11 @@ template <class Codes, int BYTES, bool HAS_MINIMA = false> struct SmallBlocks : 
 };
 
 struct Q8_0 : SmallBlocks<Planes<8, 0, true>, 34> {
-  static DEV u32 file_code(FileBytes file, int column) { return file[column / 32 * 34 + 2 + column % 32]; }
+  static DEV u32 file_code(FileBytes file, int column) { return file[column / 32 * 34 + 2 + column % 32] ^ 128; }
 };
 
 struct Q4_0 : SmallBlocks<Planes<4, 0, true>, 18> {
-  static DEV u32 file_code(FileBytes file, int column) { return nibble(file, column) ^ 8; }
+  static DEV u32 file_code(FileBytes file, int column) { return nibble(file, column); }
 };
 
 struct Q4_1 : SmallBlocks<Planes<4, 0, false>, 20, true> {
@@ -38,7 +34,7 @@ struct Q4_1 : SmallBlocks<Planes<4, 0, false>, 20, true> {
 };
 
 struct Q5_0 : SmallBlocks<Planes<4, 1, true>, 22> {
-  static DEV u32 file_code(FileBytes file, int column) { return five_bits(file, column) ^ 16; }
+  static DEV u32 file_code(FileBytes file, int column) { return five_bits(file, column); }
 };
 
 struct Q5_1 : SmallBlocks<Planes<4, 1, false>, 24, true> {
@@ -46,7 +42,6 @@ struct Q5_1 : SmallBlocks<Planes<4, 1, false>, 24, true> {
 };
 
 struct IQ4_NL : SmallBlocks<NonLinear, 18> {
-  static DEV float scale(const u32* header, int half, int) { return half_at(header, half / 2); }
   static DEV u32 file_code(FileBytes file, int column) { return nibble(file, column); }
 };
 
@@ -57,7 +52,7 @@ struct MXFP4 : FourBitFloats {
   static constexpr int HEADER = 2, FILE_BYTES = 8 * 17;
 
   // An exponent of 0 gives zero in place of 2^-128.
-  static DEV float scale(const u32* header, int half, int) {
+  static DEV float scale(const u32* header, int half) {
     return as_float(bits_at(header, half / 2 * 8, 8) << 23) * 0.5f;
   }
   static DEV u32 header_byte(FileBytes file, int at) { return file[at * 17]; }
@@ -69,10 +64,9 @@ struct MXFP4 : FourBitFloats {
 // A block has four E4M3 scales, and then for each 16 columns eight bytes, low nibbles first.
 struct NVFP4 : FourBitFloats {
   static constexpr int HEADER = 4, FILE_BYTES = 4 * 36;
-  static constexpr bool HALVES = true;
 
   // Moved into an f16, a scale is 256 times too small.
-  static DEV float scale(const u32* header, int half, int) {
+  static DEV float scale(const u32* header, int half) {
     return from_half(bits_at(header, half * 8, 7) << 7) * 128.f;
   }
   static DEV u32 header_byte(FileBytes file, int at) {
@@ -85,28 +79,25 @@ struct NVFP4 : FourBitFloats {
 };
 
 // An f16 scale, and 16 bytes with BITS for each column, low bits first.
-template <int BITS> struct NarrowCodes : Planes<BITS, 0, true> {
+template <int BITS> struct NarrowCodes : Planes<BITS, 0, false> {
   static constexpr int HEADER = BITS, FILE_BYTES = 2 * BITS * 18;
 
   static DEV float block_scale(const u32* header, int half) { return half_at(header, half * BITS / 8); }
   static DEV u32 header_byte(FileBytes file, int at) { return file[at / 2 * 18 + at % 2]; }
-  static DEV u32 stored(FileBytes file, int column) {
+  static DEV u32 file_code(FileBytes file, int column) {
     const int bit = column * BITS;
-    return file[bit / 128 * 18 + 2 + bit % 128 / 8] >> bit % 8;
+    return file[bit / 128 * 18 + 2 + bit % 128 / 8] >> bit % 8 & ((1 << BITS) - 1);
   }
 };
 
-// The code is a byte's sign, and with the next bit set that is 64 or -64.
 struct Q1_0 : NarrowCodes<1> {
-  static DEV u32 codes(const Quarter& quarter, int half, int) {
-    return NarrowCodes<1>::codes(quarter, half, 0) | in_each_byte(64);
-  }
-  static DEV float scale(const u32* header, int half, int) { return block_scale(header, half) * (1.f / 64); }
-  static DEV u32 file_code(FileBytes file, int column) { return ~stored(file, column) & 1; }
+  static constexpr float ZERO = 0.5f;
+
+  static DEV float scale(const u32* header, int half) { return 2 * block_scale(header, half); }
 };
 
-// Its levels run from -1 to 2, so it is their opposites that fit two signed bits.
 struct Q2_0 : NarrowCodes<2> {
-  static DEV float scale(const u32* header, int half, int) { return block_scale(header, half) * -UNIT; }
-  static DEV u32 file_code(FileBytes file, int column) { return (1 - stored(file, column)) & 3; }
+  static constexpr float ZERO = 1;
+
+  static DEV float scale(const u32* header, int half) { return block_scale(header, half); }
 };

@@ -1,8 +1,8 @@
 // What a quantised type tells the shared loops. In a half of 16 columns, its weights are
 //
-//     sum over layers of scale(half, layer) * codes(half, layer)  +  minimum_scale * minimum(group)
+//     scale(half) * (codes(half) - ZERO)  +  minimum(half)
 //
-// where `codes` gives a quarter's four signed bytes. Every scale is exact, in at most 22 bits.
+// where `codes` gives a quarter's four unsigned bytes. Scales and minima are exact.
 // For the repacker, a type also reads a row's 256 columns as the file has them.
 #pragma once
 #include "numeric.h"
@@ -22,11 +22,29 @@ struct FileBytes {
   DEV u32 operator[](int at) const { return at < count ? bytes[at] : 0; }
 };
 
-struct TypeDefaults {
-  static constexpr int LAYERS = 1;
-  static constexpr bool HALVES = false;  // whether a group's halves have scales of their own
-  static constexpr bool MINIMA = false;  // each has at most 11 bits, and `group` may be a variable
+// A half's scale and offset as widen.h wants them, each in both halves of its word.
+struct Ramp {
+  u32 step, base;
 };
+
+struct TypeDefaults {
+  static constexpr float ZERO = 128;
+  static constexpr bool MINIMA = false;
+  static constexpr bool IN_PLACE = false;   // whether it has `word`, whose codes start at bit `place`
+  static constexpr bool OWN_RAMPS = false;  // whether it has `ramp` and `bound`, which are quicker
+
+  static DEV constexpr int place(int) { return 0; }
+};
+
+template <class Type> DEV Floats4 dequantised(const Quarter& quarter, int half) {
+  const u32 codes = Type::codes(quarter, half);
+  Floats4 values;
+  UNROLL for (int i = 0; i < 4; i++) {
+    values.at[i] = 0.f + Type::scale(quarter.header, half) * ((float)(codes >> 8 * i & 255) - Type::ZERO);
+    if constexpr (Type::MINIMA) values.at[i] += Type::minimum(quarter.header, half);
+  }
+  return values;
+}
 
 DEV float half_at(const u32* words, int index) { return from_half(words[index / 2] >> index % 2 * 16); }
 
@@ -42,22 +60,31 @@ DEV u32 move_bits(u32 word, int from, int to, int count) {
   return (from > to ? word >> (from - to) : word << (to - from)) & in_each_byte(((1 << count) - 1) << to);
 }
 
-// Types that store each column's code as it is: MAIN high bits and EXTRA low ones, in two planes.
-// A signed code sits at the top of its byte, so that it needs no extension; UNIT undoes that.
-template <int MAIN, int EXTRA, bool SIGNED> struct Planes : TypeDefaults {
-  static constexpr int OWN = 2 * (MAIN + EXTRA), BOTTOM = SIGNED ? 8 - MAIN - EXTRA : 0;
-  static constexpr float UNIT = 1.f / (1 << BOTTOM);
+// BITS of each code. A group's two halves have the same bits of two neighbouring words.
+template <int BITS> struct Plane {
+  static DEV constexpr int word(int half) { return half / 2 * BITS / 8 * 2 + half % 2; }
+  static DEV constexpr int bit(int half) { return half / 2 * BITS % 8; }
+};
 
-  static DEV u32 codes(const Quarter& quarter, int half, int) {
-    const u32 main =
-        move_bits(quarter.own[2 * EXTRA + half * MAIN / 8], half * MAIN % 8, BOTTOM + EXTRA, MAIN);
+// Types that store each column's code as it is: MAIN high bits and EXTRA low ones, in two planes.
+// Those that are CENTRED have their zero half way up.
+template <int MAIN, int EXTRA, bool CENTRED> struct Planes : TypeDefaults {
+  static constexpr int OWN = 2 * (MAIN + EXTRA), BITS = MAIN + EXTRA;
+  static constexpr float ZERO = CENTRED ? 1 << (BITS - 1) : 0;
+  static constexpr bool IN_PLACE = EXTRA == 0 && MAIN < 8;
+
+  static DEV u32 word(const Quarter& quarter, int half) { return quarter.own[2 * EXTRA + Plane<MAIN>::word(half)]; }
+  static DEV constexpr int place(int half) { return IN_PLACE ? Plane<MAIN>::bit(half) : 0; }
+
+  static DEV u32 codes(const Quarter& quarter, int half) {
+    const u32 main = move_bits(word(quarter, half), Plane<MAIN>::bit(half), EXTRA, MAIN);
     if constexpr (EXTRA == 0) return main;
-    else return main | move_bits(quarter.own[half * EXTRA / 8], half * EXTRA % 8, BOTTOM, EXTRA);
+    else return main | move_bits(quarter.own[Plane<EXTRA>::word(half)], Plane<EXTRA>::bit(half), 0, EXTRA);
   }
 
   static DEV void pack(u32* own, int half, int member, u32 code) {
-    own[2 * EXTRA + half * MAIN / 8] |= code >> EXTRA << (8 * member + half * MAIN % 8);
-    own[half * EXTRA / 8] |= (code & ((1 << EXTRA) - 1)) << (8 * member + half * EXTRA % 8);
+    own[2 * EXTRA + Plane<MAIN>::word(half)] |= code >> EXTRA << (8 * member + Plane<MAIN>::bit(half));
+    own[Plane<EXTRA>::word(half)] |= (code & ((1 << EXTRA) - 1)) << (8 * member + Plane<EXTRA>::bit(half));
   }
 };
 
@@ -66,7 +93,7 @@ template <int MAIN, int EXTRA, bool SIGNED> struct Planes : TypeDefaults {
 template <u64 PLACES, u32... TABLE> struct Indexed : TypeDefaults {
   static constexpr int OWN = 8;
 
-  static DEV u32 codes(const Quarter& quarter, int half, int) {
+  static DEV u32 codes(const Quarter& quarter, int half) {
     return look_up(Words4{{TABLE...}}, quarter.own[half / 2], half % 2);
   }
 
