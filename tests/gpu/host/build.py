@@ -9,6 +9,8 @@ from pathlib import Path
 from samebit.kernels.gpu.compiler.source import translation_unit
 from samebit.kernels.storage import cached_build, digest
 
+from .inline_ptx import with_models
+
 HERE = Path(__file__).parent
 COMPILER = ["g++", "-std=c++20", "-march=x86-64-v3", "-ffp-contract=off", "-fno-strict-aliasing"]
 LIBRARY = ["-shared", "-fPIC", "-fvisibility=hidden", "-pipe", f"-I{HERE}"]
@@ -19,38 +21,34 @@ KERNEL = [
     "--param=tsan-instrument-func-entry-exit=0",
 ]
 
-_ASM = re.compile(r'\basm(?: volatile)?\(((?:"[^"]*"|[^":;])*)((?::(?:"[^"]*"|[^";])*)?)\);')
-_CLOBBERS = re.compile(r':\s*"memory"')
-_CONSTRAINT = re.compile(r'[:,\s]*"[=+]?\w"(?=\()')
-_DYNAMIC_SHARED = re.compile(r"extern __shared__ (\w+) (\w+)\[\];")
+_DYNAMIC_SHARED = re.compile(r"extern __shared__ (?:__align__\((\d+)\) )?(\w+) (\w+)\[\];")
 
 
 def as_host_source(text, entry):
-    """Line numbers are kept, for the faults' messages."""
-
-    def call(statement):
-        operands = _CONSTRAINT.sub(",", _CLOBBERS.sub("", statement[2])).strip(":, \n")
-        result = f"ptx<{statement[1]}>({operands});"
-        return result + "\n" * (statement[0].count("\n") - result.count("\n"))
-
-    text = _DYNAMIC_SHARED.sub(r"\1* const \2 = (\1*)machine::dynamic_shared();", _ASM.sub(call, text))
+    alignment = max((int(match[1] or 16) for match in _DYNAMIC_SHARED.finditer(text)), default=16)
+    text = _DYNAMIC_SHARED.sub(r"\2* const \3 = (\2*)machine::dynamic_shared();", text)
     text = text.replace("__attribute__((always_inline))", "")  # it only slows the build
-    return f'#include "ptx.h"\n{text}\nEXPORT_KERNEL({entry})\n'
+    return f'#include "ptx.h"\n{text}\nEXPORT_KERNEL({entry}, {alignment})\n'
 
 
 @cache
 def _headers_digest():
-    return digest(*(path.read_bytes() for path in sorted(HERE.glob("*.h"))))
+    return digest(*(path.read_bytes() for path in [*sorted(HERE.glob("*.h")), HERE / "inline_ptx.py"]))
 
 
-def _library(options, source):
+def _compiled(source, *options):
+    done = subprocess.run([*COMPILER, *LIBRARY, *options, "-"], input=source, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"the host build failed:\n{done.stderr[:4000]}")
+    return done.stdout
+
+
+def _library(options, source, has_ptx=False):
     def build():
+        text = _compiled(source, *options, "-E", "-x", "c++")
         with tempfile.TemporaryDirectory() as folder:
             out = Path(folder, "out.so")
-            command = [*COMPILER, *LIBRARY, *options, "-x", "c++", "-", "-o", out]
-            done = subprocess.run(command, input=source, capture_output=True, text=True)
-            if done.returncode:
-                raise RuntimeError(f"the host build failed:\n{done.stderr[:4000]}")
+            _compiled(with_models(text) if has_ptx else text, *options, "-o", out, "-x", "c++-cpp-output")
             return out.read_bytes()
 
     return cached_build(f"host-{digest(_headers_digest(), source, *COMPILER, *options)[:24]}.so", build)
@@ -62,4 +60,4 @@ def build_runtime():
 
 
 def build_kernel(kernel):
-    return _library(KERNEL, as_host_source(translation_unit(kernel), kernel.entry))
+    return _library(KERNEL, as_host_source(translation_unit(kernel), kernel.entry), has_ptx=True)

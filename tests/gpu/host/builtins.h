@@ -6,6 +6,7 @@
 #define __device__
 #define __global__ inline  // so the entry points that are not wanted are not built
 #define __launch_bounds__(...)
+#define __align__(bytes) __attribute__((aligned(bytes)))
 #define __shared__ static  // a kernel has no other variables, so its .bss is its shared memory
 #define UNWATCHED inline __attribute__((no_sanitize("thread", "undefined")))
 
@@ -95,7 +96,7 @@ template <auto KERNEL, class... Parameters> void call_with(const char* arguments
 
 extern "C" __attribute__((visibility("hidden"))) char __ehdr_start[], __bss_start[], _end[];
 
-#define EXPORT_KERNEL(entry)                                                                      \
+#define EXPORT_KERNEL(entry, dynamic_alignment)                                                   \
   extern "C" __attribute__((visibility("default"))) constexpr KernelImage image = {               \
       [](const char* arguments) { call_with<entry>(arguments, entry); }, parameter_bytes(entry),  \
-      __ehdr_start, __bss_start, _end};
+      __ehdr_start, __bss_start, _end, dynamic_alignment};

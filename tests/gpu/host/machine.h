@@ -4,17 +4,33 @@
 struct Index { unsigned x, y, z; };
 
 enum class Collective {
-  SHUFFLE, BALLOT, MAXIMUM, SYNC_WARP, MMA_F16, MMA_BF16, MMA_TF32, MMA_S8_K16, MMA_S8_K32
+  SHUFFLE, BALLOT, MAXIMUM, SYNC_WARP, CONVERGE, MMA_F16, MMA_BF16, MMA_TF32, MMA_S8_K16, MMA_S8_K32
 };
 
 // A lane's registers in an instruction that the whole warp executes. The results replace `c`.
 struct LaneRegisters { unsigned a[4], b[2], c[4]; };
+
+struct SharedMatrix {
+  unsigned long descriptor;
+  bool transposed;  // its rows, not its depths, are next to each other
+};
+
+// A lane's operands of a wgmma.m64nNk16.
+struct GroupProduct {
+  Collective kind;
+  unsigned columns;
+  float* const* sums;
+  const unsigned* a_words;  // or null, for `a`
+  SharedMatrix a, b;
+  bool adds, negated;
+};
 
 struct KernelImage {
   void (*run)(const char* arguments);
   unsigned long argument_bytes;
   const char* constants;  // they reach up to `shared`
   char *shared, *shared_end;
+  unsigned dynamic_alignment;
 };
 
 #pragma GCC visibility push(default)
@@ -31,9 +47,26 @@ unsigned shared_address(const void* generic);
 void check_atomic(const void* at, unsigned bytes);
 void load_global(void* to, const void* from, unsigned bytes);
 void store_global(void* to, const void* from, unsigned bytes);
-void start_copy(unsigned shared, const void* global);
+
+// barriers.cpp. An mbarrier is given by its shared address.
+void join_named_barrier(unsigned name, unsigned threads, bool waits);
+void create_barrier(unsigned barrier, unsigned arrivals);
+void arrive(unsigned barrier, unsigned count, unsigned expected_bytes);
+void await_phase(unsigned barrier, unsigned parity);
+void fence_async_proxy();
+void start_copy(unsigned shared, const void* global, unsigned bytes, unsigned read_bytes);
 void commit_copies();
 void await_copies(unsigned pending_groups);
+void arrive_after_copies(unsigned barrier);
+void start_bulk_copy(unsigned shared, const void* global, unsigned bytes, unsigned barrier);
+
+// warpgroup.cpp
+void start_product(const GroupProduct& product);
+void fence_products();
+void commit_products();
+void await_products(unsigned pending_groups);
+void set_registers(unsigned count, bool grows);
+void load_matrices(unsigned* words, unsigned count, unsigned row_address, bool transposed);
 
 }
 #pragma GCC visibility pop

@@ -4,6 +4,7 @@
 // griddepcontrol.wait, a thread of an early launch writes nothing, and reads nothing that a kernel which
 // may still be running has written.
 // Shared memory: an access lies within the block's, and a barrier parts it from any other thread's write.
+// A wgmma reads in the async proxy, so a fence.proxy.async must also follow any write but a bulk copy's.
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -11,25 +12,22 @@
 #include <cstring>
 #include <vector>
 
-#include "runtime.h"
+#include "order.h"
 
 #define EXPORTED extern "C" __attribute__((visibility("default")))
 
 using machine::fault;
+using order::now;
 
 namespace {
-
-constexpr unsigned char POISON = 0xff;  // a NaN in every float type
 
 bool lies_within(const void* at, size_t bytes, const void* first, size_t size) {
   const size_t offset = (uintptr_t)at - (uintptr_t)first;
   return offset < size && offset + bytes <= size;
 }
 
-// Time moves on at each kernel, block and barrier.
-struct Touch { unsigned time, thread; };
 struct History { Touch write, read; };
-unsigned now = 1, kernel_start, block_start, last_barrier, last_warp_barriers[MOST_THREADS / WARP];
+unsigned kernel_start, block_start;
 
 // Each allocation starts a slot of the address space, so that an address names it.
 constexpr size_t SLOT_BYTES = 1 << 30, SLOTS = 8192, MOST_HISTORIES = 2 << 20;
@@ -47,7 +45,7 @@ unsigned this_launch, oldest_running_launch;
 // A warp's own lanes do not count: those past a row's end read a neighbour's values, and drop them.
 bool is_of_rival_warp(Touch other) {
   return other.time >= kernel_start &&
-         (other.time < block_start || (other.time >= last_barrier && other.thread / WARP != threadIdx.x / WARP));
+         (other.time < block_start || (other.thread / WARP != order::own_warp() && !order::is_past(other)));
 }
 
 // For speed, an access of whole words is noted at their first bytes alone.
@@ -60,7 +58,79 @@ void check_races(History* first, size_t bytes, bool writes) {
   }
 }
 
-void touch_global(const void* at, size_t bytes, bool writes) {
+// Shared addresses count through the kernel's own variables, and then the dynamic memory. As on an H100,
+// they leave out the first KiB, and agree with generic addresses in their last ten bits.
+constexpr unsigned RESERVED_SHARED = 1024, SHARED_SPAN = 256 << 10;
+KernelImage kernel;
+unsigned declared_start, declared_bytes, dynamic_start, dynamic_bytes;
+struct { alignas(RESERVED_SHARED) char guard[4096], bytes[SHARED_SPAN]; } dynamic;
+
+constexpr unsigned CELL_BYTES = 2, CELLS = SHARED_SPAN / CELL_BYTES;  // no kernel stores less to shared memory
+struct Cell {
+  Touch write;
+  unsigned readers;  // a bit for each warp that has read since
+  bool in_async_proxy;
+} cells[CELLS];
+Touch reads[MOST_WARPS][CELLS];
+unsigned char async_reads[MOST_WARPS][CELLS];  // how many are in flight
+
+bool is_unordered(Touch other) { return other.thread != threadIdx.x && !order::is_past(other); }
+
+void check_write_is_past(unsigned address, Touch write) {
+  if (!is_unordered(write)) return;
+  if (write.thread < MOST_THREADS) fault("a race: uses shared address %u, which thread %u wrote", address, write.thread);
+  fault("a race: uses shared address %u, but has not waited for the copy to it", address);
+}
+
+void check_reads_are_past(unsigned cell) {
+  for (unsigned readers = cells[cell].readers; readers; readers &= readers - 1) {
+    const unsigned warp = __builtin_ctz(readers), address = cell * CELL_BYTES;
+    if (async_reads[warp][cell]) fault("a race: writes shared address %u, which a wgmma is reading", address);
+    if (is_unordered(reads[warp][cell]))
+      fault("a race: writes shared address %u, which thread %u read", address, reads[warp][cell].thread);
+  }
+}
+
+void note_read(unsigned cell) {
+  Touch& read = reads[order::own_warp()][cell];
+  const unsigned own = 1u << order::own_warp();
+  read = {now, (cells[cell].readers & own) && is_unordered(read) ? read.thread : threadIdx.x};
+  cells[cell].readers |= own;
+}
+
+inline void touch(const void* at, size_t bytes, bool writes) {
+  if (lies_within(at, 0, &private_memory, sizeof private_memory)) return;
+  if (lies_within(at, bytes, dynamic.bytes + dynamic_start, dynamic_bytes))
+    memory::touch_shared((char*)at - dynamic.bytes, bytes, writes);
+  else if (lies_within(at, bytes, kernel.shared, declared_bytes))
+    memory::touch_shared(declared_start + ((char*)at - kernel.shared), bytes, writes);
+  else if (writes || !lies_within(at, bytes, kernel.constants, kernel.shared - kernel.constants))
+    memory::touch_global(at, bytes, writes);
+}
+
+void check_aligned(const void* at, size_t alignment) {
+  if ((uintptr_t)at % alignment) fault("a misaligned access of %zu bytes at %p", alignment, at);
+}
+
+}
+
+void memory::begin_kernel(const KernelImage& image, unsigned bytes, bool early) {
+  kernel = image, declared_bytes = image.shared_end - image.shared, dynamic_bytes = bytes;
+  declared_start = RESERVED_SHARED + (declared_bytes ? (uintptr_t)image.shared % RESERVED_SHARED : 0);
+  dynamic_start = (declared_start + declared_bytes + image.dynamic_alignment - 1) & -image.dynamic_alignment;
+  this_launch++, kernel_start = ++now;
+  if (!early) oldest_running_launch = this_launch;
+}
+
+void memory::begin_block() {
+  memset(kernel.shared, POISON, declared_bytes);
+  memset(dynamic.bytes + dynamic_start, POISON, dynamic_bytes);
+  block_start = order::last_block_barrier = ++now;
+}
+
+void memory::forget_shared() { memset(cells, 0, sizeof cells), memset(async_reads, 0, sizeof async_reads); }
+
+void memory::touch_global(const void* at, size_t bytes, bool writes) {
   const size_t slot = ((uintptr_t)at - (uintptr_t)arena) / SLOT_BYTES;
   const size_t offset = ((uintptr_t)at - (uintptr_t)arena) % SLOT_BYTES;
   const char* const verb = writes ? "writes" : "reads";
@@ -82,75 +152,52 @@ void touch_global(const void* at, size_t bytes, bool writes) {
   if (!histories.empty()) check_races(&histories[offset], bytes, writes);
 }
 
-// Shared addresses count through the kernel's own variables, and then the dynamic memory.
-KernelImage kernel;
-unsigned declared_bytes, dynamic_start, dynamic_bytes;
-struct { alignas(16) char guard[4096], bytes[256 << 10]; } dynamic;
-
-constexpr unsigned HISTORY_BYTES = 2;  // no kernel stores less to shared memory
-History histories[sizeof dynamic.bytes / HISTORY_BYTES];
-
-bool is_unordered(Touch other) {
-  const unsigned warp = threadIdx.x / WARP;
-  return other.time >= last_barrier && other.thread != threadIdx.x &&
-         (other.thread / WARP != warp || other.time >= last_warp_barriers[warp]);
+char* memory::shared(unsigned address, unsigned bytes) {
+  if (address >= dynamic_start && address - dynamic_start + size_t(bytes) <= dynamic_bytes)
+    return dynamic.bytes + address;
+  if (address < declared_start || address - declared_start + size_t(bytes) > declared_bytes)
+    fault("%u bytes at shared address %u are outside shared memory", bytes, address);
+  return kernel.shared + (address - declared_start);
 }
 
-void touch_shared(unsigned address, size_t bytes, bool writes) {
-  for (unsigned i = address / HISTORY_BYTES; i * HISTORY_BYTES < address + bytes; i++) {
-    auto& [write, read] = histories[i];
+#define FOR_EACH_CELL(cell, address, bytes) \
+  for (unsigned cell = (address) / CELL_BYTES; cell * CELL_BYTES < (address) + (bytes); cell++)
+
+void memory::touch_shared(unsigned address, size_t bytes, bool writes) {
+  if (address + bytes > SHARED_SPAN) fault("shared address %u is outside shared memory", address);
+  FOR_EACH_CELL(cell, address, bytes) {
     // A warp's lanes may all store one value, which saves a branch.
-    if (is_unordered(write) && !(writes && write.thread / WARP == threadIdx.x / WARP))
-      fault("a race: uses shared address %u, which thread %u wrote", address, write.thread);
-    if (!is_unordered(read)) (writes ? write : read) = {now, threadIdx.x};
-    else if (writes) fault("a race: writes shared address %u, which thread %u read", address, read.thread);
+    if (!writes || cells[cell].write.thread / WARP != order::own_warp()) check_write_is_past(address, cells[cell].write);
+    if (writes) check_reads_are_past(cell), cells[cell] = {{now, threadIdx.x}};
+    else note_read(cell);
   }
 }
 
-inline void touch(const void* at, size_t bytes, bool writes) {
-  if (lies_within(at, 0, &private_memory, sizeof private_memory)) return;
-  if (lies_within(at, bytes, dynamic.bytes, dynamic_bytes))
-    touch_shared(dynamic_start + ((char*)at - dynamic.bytes), bytes, writes);
-  else if (lies_within(at, bytes, kernel.shared, declared_bytes))
-    touch_shared((char*)at - kernel.shared, bytes, writes);
-  else if (writes || !lies_within(at, bytes, kernel.constants, kernel.shared - kernel.constants))
-    touch_global(at, bytes, writes);
+void memory::note_write(unsigned address, unsigned bytes, Touch writer, bool in_async_proxy) {
+  FOR_EACH_CELL(cell, address, bytes) cells[cell].write = writer, cells[cell].in_async_proxy = in_async_proxy;
 }
 
-void check_aligned(const void* at, size_t alignment) {
-  if ((uintptr_t)at % alignment) fault("a misaligned access of %zu bytes at %p", alignment, at);
+void memory::begin_async_read(unsigned address, unsigned bytes) {
+  const Clock& clock = order::clocks[order::own_warp()];
+  FOR_EACH_CELL(cell, address, bytes) {
+    const Touch write = cells[cell].write;
+    check_write_is_past(address, write);
+    if (write.time >= block_start && !cells[cell].in_async_proxy && write.time >= clock.fenced[write.thread / WARP])
+      fault("a wgmma reads shared address %u with no fence.proxy.async after its write", address);
+    note_read(cell), async_reads[order::own_warp()][cell]++;
+  }
 }
 
-// cp.async: its destination is undefined from its start until the wait for its group.
-constexpr unsigned COPY_BYTES = 16;
-struct Copy { char* to; const void* from; unsigned group; };
-struct { std::vector<Copy> started; unsigned groups; } copies[MOST_THREADS];
-
+void memory::end_async_read(unsigned address, unsigned bytes) {
+  FOR_EACH_CELL(cell, address, bytes) note_read(cell), async_reads[order::own_warp()][cell]--;
 }
 
-void memory::begin_kernel(const KernelImage& image, unsigned bytes, bool early) {
-  kernel = image, declared_bytes = image.shared_end - image.shared;
-  dynamic_start = (declared_bytes + 15) / 16 * 16, dynamic_bytes = bytes;
-  this_launch++, kernel_start = ++now;
-  if (!early) oldest_running_launch = this_launch;
-}
-
-void memory::begin_block() {
-  memset(kernel.shared, POISON, declared_bytes);
-  memset(dynamic.bytes, POISON, dynamic_bytes);
-  for (unsigned i = 0; i < blockDim.x; i++) copies[i].started.clear();
-  block_start = last_barrier = ++now;
-}
-
-void memory::order_block() { last_barrier = ++now; }
-void memory::order_warp(unsigned warp) { last_warp_barriers[warp] = ++now; }
-
-void* machine::dynamic_shared() { return dynamic.bytes; }
+void* machine::dynamic_shared() { return dynamic.bytes + dynamic_start; }
 
 unsigned machine::shared_address(const void* at) {
-  if (lies_within(at, 1, kernel.shared, declared_bytes)) return (char*)at - kernel.shared;
-  if (!lies_within(at, 1, dynamic.bytes, dynamic_bytes)) fault("%p is outside shared memory", at);
-  return dynamic_start + ((char*)at - dynamic.bytes);
+  if (lies_within(at, 1, kernel.shared, declared_bytes)) return declared_start + ((char*)at - kernel.shared);
+  if (!lies_within(at, 1, dynamic_shared(), dynamic_bytes)) fault("%p is outside shared memory", at);
+  return (char*)at - dynamic.bytes;
 }
 
 // Like reads, atomics race with writes but not with each other.
@@ -159,29 +206,11 @@ void machine::check_atomic(const void* at, unsigned bytes) {
 }
 
 void machine::load_global(void* to, const void* from, unsigned bytes) {
-  check_aligned(from, bytes), touch_global(from, bytes, false), memcpy(to, from, bytes);
+  check_aligned(from, bytes), memory::touch_global(from, bytes, false), memcpy(to, from, bytes);
 }
 
 void machine::store_global(void* to, const void* from, unsigned bytes) {
-  check_aligned(to, bytes), touch_global(to, bytes, true), memcpy(to, from, bytes);
-}
-
-void machine::start_copy(unsigned address, const void* from) {
-  char* to = address < dynamic_start ? kernel.shared + address : dynamic.bytes + (address - dynamic_start);
-  check_aligned(from, COPY_BYTES), touch_global(from, COPY_BYTES, false);
-  check_aligned(to, COPY_BYTES), touch(to, COPY_BYTES, true);
-  memset(to, POISON, COPY_BYTES);
-  copies[threadIdx.x].started.push_back({to, from, copies[threadIdx.x].groups});
-}
-
-void machine::commit_copies() { copies[threadIdx.x].groups++; }
-
-void machine::await_copies(unsigned pending) {
-  auto& own = copies[threadIdx.x];
-  auto copy = own.started.begin();
-  for (; copy != own.started.end() && own.groups - copy->group > pending; copy++)
-    touch(copy->to, COPY_BYTES, true), memcpy(copy->to, copy->from, COPY_BYTES);
-  own.started.erase(own.started.begin(), copy);
+  check_aligned(to, bytes), memory::touch_global(to, bytes, true), memcpy(to, from, bytes);
 }
 
 // Null if there is no room.

@@ -1,10 +1,10 @@
-// Runs a grid a block at a time, with a fiber for each thread. A warp runs from one barrier to the next,
+// Runs a grid a block at a time, with a fiber for each thread. A warp runs until it must wait,
 // and each of its lanes from one warp-wide instruction to the next.
 #include <cstdarg>
 #include <cstdio>
 #include <cstring>
 
-#include "runtime.h"
+#include "order.h"
 
 PrivateMemory private_memory;
 Index threadIdx, blockIdx, blockDim, gridDim;
@@ -25,25 +25,28 @@ namespace {
 constexpr unsigned SAVED_REGISTERS = 6;
 constexpr unsigned MOST_DECLARED_SHARED = 48 << 10, MOST_SHARED = 227 << 10, MOST_GRID_YZ = 65535;
 
-enum class Stop { AT_BARRIER, IN_WARP, EXITED };
+enum class Stop { READY, AT_BARRIER, IN_WARP, WAITING, EXITED };
 
 struct Thread {
   void* stack;
   Stop stop;
   Collective instruction;
   bool may_overlap;
+  const char* awaited_kind;
+  unsigned awaited;
 };
 
 Thread threads[MOST_THREADS];
 LaneRegisters* registers[MOST_THREADS / WARP][WARP];
 void* scheduler;
 const KernelImage* running;
-bool has_waited;
+bool has_waited, has_progressed;
 char failure[512];
 
 void stop_at(Stop stop) {
   Thread& thread = threads[threadIdx.x];
   thread.stop = stop;
+  has_progressed |= stop != Stop::WAITING;
   switch_stacks(&thread.stack, scheduler);
 }
 
@@ -57,39 +60,65 @@ bool fail(const char* message) {
   return false;
 }
 
-// Up to the next barrier, or the end.
+// Until all its lanes have ended, or must wait for other warps.
 bool run_warp(unsigned warp) {
   Thread* const lanes = threads + warp * WARP;
   for (;;) {
-    unsigned joined = 0;
+    unsigned joined = 0, waiting = 0;
     for (unsigned lane = 0; lane < WARP; lane++) {
-      if (lanes[lane].stop == Stop::EXITED) continue;
-      threadIdx.x = warp * WARP + lane, may_overlap = lanes[lane].may_overlap;
-      switch_stacks(&scheduler, lanes[lane].stack);
-      if (*failure) return false;
-      joined += lanes[lane].stop == Stop::IN_WARP;
+      Thread& thread = lanes[lane];
+      if (thread.stop == Stop::READY || thread.stop == Stop::WAITING) {
+        threadIdx.x = warp * WARP + lane, may_overlap = thread.may_overlap;
+        switch_stacks(&scheduler, thread.stack);
+        if (*failure) return false;
+      }
+      joined += thread.stop == Stop::IN_WARP, waiting += thread.stop == Stop::WAITING;
     }
-    if (!joined) return true;
+    if (!joined || waiting) return true;
     for (unsigned lane = 0; lane < WARP; lane++)
       if (joined < WARP || lanes[lane].instruction != lanes[0].instruction)
         return fail("a warp's lanes diverge at a shuffle, a ballot, a warp barrier or an mma");
     execute(lanes[0].instruction, registers[warp]);
+    for (unsigned lane = 0; lane < WARP; lane++) lanes[lane].stop = Stop::READY;
   }
 }
 
+bool fail_at_deadlock() {
+  int used = snprintf(failure, sizeof failure, "a deadlock in block (%u, %u, %u)", blockIdx.x, blockIdx.y, blockIdx.z);
+  const Thread* last = nullptr;
+  for (const Thread* thread = threads; thread < threads + blockDim.x && used < (int)sizeof failure; thread++)
+    if (thread->stop == Stop::WAITING && (!last || last->awaited != thread->awaited)) {
+      used += snprintf(failure + used, sizeof failure - used, "; thread %td waits at the %s %u", thread - threads,
+                       thread->awaited_kind, thread->awaited);
+      last = thread;
+    }
+  return false;
+}
+
 bool run_block(bool early) {
-  memory::begin_block();
+  memory::begin_block(), barriers_begin_block(), warpgroups_begin_block();
+  Thread* const end = threads + blockDim.x;
   for (unsigned i = 0; i < blockDim.x; i++) {
     void** stack = (void**)(private_memory.stacks[i] + sizeof private_memory.stacks[i]) - SAVED_REGISTERS - 2;
     stack[SAVED_REGISTERS] = (void*)run_thread;
-    threads[i] = {stack, Stop::AT_BARRIER, {}, early};
+    threads[i] = {stack, Stop::READY, {}, early};
   }
-  for (bool live = true; live; memory::order_block()) {
+  const auto any_is = [&](Stop stop) { return std::ranges::find(threads, end, stop, &Thread::stop) != end; };
+  for (;;) {
+    has_progressed = false;
     for (unsigned warp = 0; warp < blockDim.x / WARP; warp++)
       if (!run_warp(warp)) return false;
-    live = false;
-    for (unsigned i = 0; i < blockDim.x; i++) live |= threads[i].stop != Stop::EXITED;
+    if (any_is(Stop::WAITING)) {
+      if (!has_progressed) return fail_at_deadlock();
+      continue;
+    }
+    if (!any_is(Stop::AT_BARRIER)) break;
+    order::pass_block_barrier();
+    for (Thread* thread = threads; thread < end; thread++)
+      if (thread->stop == Stop::AT_BARRIER) thread->stop = Stop::READY;
   }
+  for (const char* message : {barriers_end_block(), warpgroups_end_block()})
+    if (message) return fail(message);
   return true;
 }
 
@@ -133,6 +162,19 @@ void machine::join_warp(Collective instruction, LaneRegisters& own) {
   stop_at(Stop::IN_WARP);
 }
 
+void converge() {
+  LaneRegisters none;
+  machine::join_warp(Collective::CONVERGE, none);
+}
+
+void wait_at(const char* what, unsigned which) {
+  Thread& thread = threads[threadIdx.x];
+  thread.awaited_kind = what, thread.awaited = which;
+  stop_at(Stop::WAITING);
+}
+
+void note_progress() { has_progressed = true; }
+
 void machine::sync_threads() { stop_at(Stop::AT_BARRIER); }
 
 void machine::await_earlier_kernels() {
@@ -145,6 +187,6 @@ extern "C" __attribute__((visibility("default"))) const char* host_launch(
     const KernelImage* image, unsigned x, unsigned y, unsigned z, unsigned block_threads,
     unsigned dynamic_bytes, unsigned argument_bytes, const char* arguments, bool early) {
   running = image, gridDim = {x, y, z}, blockDim = {block_threads, 1, 1}, *failure = 0;
-  run_grid(dynamic_bytes, argument_bytes, arguments, early);
+  if (!run_grid(dynamic_bytes, argument_bytes, arguments, early)) memory::forget_shared();
   return failure;
 }

@@ -3,7 +3,7 @@
 
 #include <bit>
 
-#include "runtime.h"
+#include "order.h"
 
 namespace {
 
@@ -60,7 +60,8 @@ void execute(Collective instruction, Lanes lanes) {
       for (LaneRegisters* lane : lanes) lane->c[0] = top;
       return;
     }
-    case Collective::SYNC_WARP: return memory::order_warp(threadIdx.x / WARP);
+    case Collective::SYNC_WARP: return order::pass_warp_barrier(order::own_warp());
+    case Collective::CONVERGE: return;
     case Collective::MMA_F16: return multiply<float, double, 16, 2>(lanes, f16);
     case Collective::MMA_BF16: return multiply<float, double, 16, 2>(lanes, bf16);
     case Collective::MMA_TF32: return multiply<float, double, 8, 1>(lanes, tf32);
