@@ -62,7 +62,7 @@ def test_wgmma_gives_the_product_with_the_bits_of_mma(run, bulk):
     [
         (1, "await(full, turn & 1);", "if (turn != 1) await(full, turn & 1);", "a race|deadlock"),
         (0, "await(empty, ~turn & 1);", "", "has not waited for the copy"),
-        (1, "[%0], 128;", "[%0], 32;", "a race"),
+        (1, "[%0], 128;", "[%0], 32;", "deadlock"),
         (1, "_, [%0], 2048;", "_, [%0], 4096;", "deadlock.*mbarrier"),
         (1, "wait_group.sync.aligned 0", "wait_group.sync.aligned 1", "a wgmma is reading"),
         (0, "fence.proxy.async.shared::cta;", "", "no fence.proxy.async"),

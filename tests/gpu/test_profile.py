@@ -25,7 +25,7 @@ def test_a_case_is_read_from_its_name(name, sizes):
     assert (case.clients, case.rows, case.context) == sizes
 
 
-@pytest.mark.parametrize("words", [["decode"], ["4b", "prefill4096"], ["4b", "2xprefill"]])
+@pytest.mark.parametrize("words", [["decode"], ["4b", "prefill9999"], ["4b", "2xprefill"]])
 def test_a_bad_command_is_refused(words, capsys):
     with pytest.raises(SystemExit):
         main(words)

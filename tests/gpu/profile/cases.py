@@ -8,7 +8,8 @@ import numpy as np
 
 from samebit.engine.cache.allocator import pages_for
 from samebit.engine.options import EngineOptions
-from samebit.engine.startup.limits import BATCH_TOKENS, DEFAULT_PARALLEL
+from samebit.engine.startup.limits import DEFAULT_PARALLEL
+from samebit.engine.startup.step_sizes import USUAL_TOKENS
 from samebit.kernels.gpu.launch import Gpu
 from samebit.kernels.gpu.lowering import lower
 from samebit.kernels.table import BUCKETS
@@ -32,7 +33,7 @@ class Case:
         if not (match := _CASE.fullmatch(name)):
             raise ValueError(f"{name} is no shape, and no case such as decode, 8xmtp@8k or prefill512@16k")
         clients, kind, rows = int(match[1] or 1), match[2] or "prefill", match[3]
-        rows = {"decode": 1, "mtp": 1 + DRAFTS, "prefill": int(rows or BATCH_TOKENS[device_kind])}[kind]
+        rows = {"decode": 1, "mtp": 1 + DRAFTS, "prefill": int(rows or USUAL_TOKENS[device_kind])}[kind]
         if clients * rows > BUCKETS[-1]:
             raise ValueError(f"{name} has more than {BUCKETS[-1]} rows")
         context = int(match[4]) << 10 * bool(match[5]) if match[4] else DECODE_CONTEXT * (kind != "prefill")
@@ -85,7 +86,7 @@ def _made_up_steps(model, draft, cases, device_kind):
         draft=draft,
         context=max(end, LEAST_CTX_SIZE),
         parallel=max(clients, DEFAULT_PARALLEL),
-        batch_tokens=max(BATCH_TOKENS[device_kind], *(case.clients * case.rows for case in cases)),
+        batch_tokens=max(USUAL_TOKENS[device_kind], *(case.clients * case.rows for case in cases)),
     )
     pages = max(case.clients * pages_for(case.end) for case in cases)
     return MadeUpSteps(model, options, device_kind, pages, clients)
