@@ -17,7 +17,7 @@ from ..ops import RmsNorm, regions_of, weights_of
 from ..tensor_types import BLOCK_SIZES, dequantize
 
 # Where a block keeps its f16 scales, when that is not just at its start.
-_SCALE_OFFSETS = {
+SCALE_OFFSETS = {
     TensorType.Q4_1: (0, 2),
     TensorType.Q5_1: (0, 2),
     TensorType.Q2_K: (80, 82),
@@ -45,7 +45,7 @@ def _random_blocks(kind: TensorType, count: int, scale: float, rng: np.random.Ge
         words = blocks[:, 48:].view(np.uint16)
         words[:] = words & 0x0FFF | halves()[:, None] >> np.arange(0, 16, 4, dtype=np.uint16) << 12
     else:
-        for offset in _SCALE_OFFSETS.get(kind, (0,)):
+        for offset in SCALE_OFFSETS.get(kind, (0,)):
             blocks[:, offset : offset + 2].view(np.uint16)[:, 0] = halves()
     return blocks
 
