@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import logging
 import time
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
-from functools import cache, partial
+from functools import cache
 
 from msgspec.structs import replace
 
@@ -19,6 +20,7 @@ from .cache.disk.tier import DiskTier
 from .drafters.policy import DraftPolicy
 from .files.identity import identity_of
 from .files.model_file import ModelFile
+from .lookahead import Lookahead
 from .options import EngineOptions
 from .protocol import Cancel, Command, DropCache, Job, Output, Progress, Span, Step, Submit, Token
 from .sampling.compiling import GrammarQueue
@@ -31,10 +33,10 @@ from .step.admission import Admission
 from .step.audit import Audits
 from .step.batcher import Batcher
 from .step.catch_up import catch_up
-from .step.commit import Commit
+from .step.commit import Commit, note_span
 from .step.launcher import Launcher
-from .step.runner import Runner
-from .step.sequence import Sequence
+from .step.runner import Runner, RunningStep, StepResult
+from .step.sequence import Piece, Sequence
 
 IDLE_PATIENCE = 0.005  # seconds that an idle step waits for a grammar, before it looks for commands again
 
@@ -61,6 +63,10 @@ class Engine:
         self._audits = Audits(self.runner, self._constraints, loaded.limits.adjustments)
         self._sequences: dict[int, Sequence] = {}
         self._outputs: dict[int, Output] = {}
+        self._lookahead = Lookahead(self.admission, self.batcher, self.launcher, self.runner)
+        self._under_way: RunningStep | None = None  # launched before the last step was committed
+        self._put_off: deque[Command] = deque()  # until that one is committed too
+        self._began = 0.0
         self._step_seconds = 0.0  # of the last step, or 0 if it had no pieces
         self._changed = False  # a command has left something to report
 
@@ -91,6 +97,8 @@ class Engine:
     def flush(self, seconds: float) -> None:
         """Between steps: ends every job without a word, and saves what the disk lacks, for up to so long."""
         if self.disk:
+            if self._under_way:  # it is changing states that are about to be saved
+                self.step()
             until = time.monotonic() + seconds
             while self._sequences:
                 self.admission.remove(self._sequences.popitem()[1])
@@ -105,11 +113,13 @@ class Engine:
 
     @property
     def busy(self) -> bool:
-        return (
-            bool(self._sequences or self._compiling) or self._changed or bool(self.disk and self.disk.saving)
-        )
+        has_work = self._sequences or self._under_way or self._compiling or self._changed
+        return bool(has_work or (self.disk and self.disk.saving))
 
     def handle(self, command: Command) -> None:
+        if self._under_way:
+            self._put_off.append(command)
+            return
         self._changed = True
         match command:
             case Submit() if command.job.constraint:
@@ -128,47 +138,89 @@ class Engine:
                 if self.disk:
                     self.disk.erase()
 
-    def step(self, meanwhile: Callable[[], None] = lambda: None) -> Step:
-        """Calls `meanwhile` once, while a device that works by itself is busy."""
+    def step(
+        self, meanwhile: Callable[[], None] = lambda: None, undisturbed: Callable[[], bool] | None = None
+    ) -> Step:
+        """Calls `meanwhile` once, while a device that works by itself is busy.
+
+        If `undisturbed` says that no command is waiting, the next step may be under way when this returns.
+        """
+        if self.images:
+            meanwhile = cache(meanwhile)  # which makes it run once
+        if step := self._under_way or self._start_step(meanwhile):
+            self.runner.sample(step)
+            meanwhile()
+            self._finish_step(step, None if self._put_off or self._compiling else undisturbed)
+        else:
+            meanwhile()
+            if self.disk:
+                self.disk.save_while_idle()
+        while self._put_off:
+            self.handle(self._put_off.popleft())
+        outputs, self._outputs, self._changed = list(self._outputs.values()), {}, False
+        return Step(outputs, self.admission.load, self.disk.traffic() if self.disk else None)
+
+    def _start_step(self, meanwhile: Callable[[], None]) -> RunningStep | None:
         if self._compiling:
             for command, grammar in self._compiling.take_ready(0 if self._sequences else IDLE_PATIENCE):
                 self._submit(command, grammar)
         running = self.admission.settle()
         if self.images:
-            meanwhile = cache(meanwhile)  # which makes it run once
             direct = self.launcher.direct
             if failed := self.images.work(running, self._step_seconds, meanwhile, self._output, direct):
                 running = [sequence for sequence in running if sequence is not failed]
                 self.admission.remove(self._sequences.pop(failed.id))
-        began, self._step_seconds = time.perf_counter(), 0.0
-        if pieces := self.batcher.pack(running, self.drafting.propose, bool(self.admission.waiting)):
-            self.drafting.launch(pieces, self.launcher)
-            result = self.runner.run(pieces, partial(self._beside_step, meanwhile))
-            commit = Commit(result, self.runner, self._constraints)
-            outputs = [commit.take(piece, self._output(piece.sequence)) for piece in pieces]
-            accepted = [output.accepted for output in outputs]
-            catch_up(pieces, accepted, self.loaded.limits, self.launcher)
-            self._audits.follow(pieces, outputs, result)
-            for piece, output in zip(pieces, outputs, strict=True):
-                if not output.error:  # what a failed step computed stays out of the cache
-                    self.admission.advance(piece, piece.end + output.accepted - piece.start)
-                if output.finish:
-                    self.admission.remove(self._sequences.pop(output.id), failed=bool(output.error))
-            seconds = self._step_seconds = time.perf_counter() - began
-            self.drafting.observe(pieces, accepted, seconds)
-            if self.disk:
-                self.disk.stepped(seconds, sum(output.computed for output in outputs))
-        else:
-            meanwhile()
-            if self.disk:
-                self.disk.save_while_idle()
-        outputs, self._outputs, self._changed = list(self._outputs.values()), {}, False
-        return Step(outputs, self.admission.load, self.disk.traffic() if self.disk else None)
+        self._began, self._step_seconds = time.perf_counter(), 0.0
+        if not (pieces := self.batcher.pack(running, self.drafting.propose, bool(self.admission.waiting))):
+            return None
+        self.drafting.launch(pieces, self.launcher)
+        step = self.runner.prepare(pieces)
+        self.runner.start(step)
+        return step
 
-    def _beside_step(self, meanwhile: Callable[[], None]) -> None:
-        meanwhile()
+    def _finish_step(self, step: RunningStep, undisturbed: Callable[[], bool] | None) -> None:
+        """All that can do without the results comes before the wait, and the commit after the next launch."""
         if self.disk:
             self.disk.save_beside_step()
+        # A grammar can fail in a commit, when its sequence is in the next step already.
+        alive = [piece for piece in step.pieces if piece.sequence.id in self._sequences]
+        awaited = [piece for piece in alive if piece.needs_result]
+        for piece in alive:
+            if not piece.needs_result:
+                note_span(piece, step.plan, self._output(piece.sequence))
+                self.admission.advance(piece, piece.rows)
+        following, self._under_way = None, None
+        if undisturbed and len(alive) == len(step.pieces):
+            following = self._lookahead.prepare(awaited, self.drafting)
+        result = self.runner.wait(step)
+        ended = time.perf_counter()
+        if following and undisturbed and undisturbed():
+            self._under_way = self._lookahead.launch(following, result)
+        if following and not self._under_way:
+            self._lookahead.abandon(following)
+        outputs = self._commit(step.pieces, set(awaited), result)
+        self._step_seconds = (ended if self._under_way else time.perf_counter()) - self._began
+        self._began = ended
+        self.drafting.observe(step.pieces, [output.accepted for output in outputs], self._step_seconds)
+        if self.disk:
+            self.disk.stepped(self._step_seconds, sum(output.computed for output in outputs))
+
+    def _commit(self, pieces: list[Piece], awaited: set[Piece], result: StepResult) -> list[Output]:
+        commit, outputs = Commit(result, self.runner, self._constraints), []
+        for piece in pieces:
+            if piece in awaited:
+                outputs.append(commit.take(piece, self._output(piece.sequence)))
+            else:
+                commit.skip(piece)
+                outputs.append(self._outputs.get(piece.sequence.id) or Output(piece.sequence.id))
+        catch_up(pieces, [output.accepted for output in outputs], self.loaded.limits, self.launcher)
+        self._audits.follow(pieces, outputs, result)
+        for piece, output in zip(pieces, outputs, strict=True):
+            if piece in awaited and not output.error:  # what a failed step computed stays out of the cache
+                self.admission.advance(piece, piece.end + output.accepted - piece.start)
+            if output.finish:
+                self.admission.remove(self._sequences.pop(output.id), failed=bool(output.error))
+        return outputs
 
     def _submit(self, command: Submit, grammar: Future[CompiledGrammar] | None = None) -> None:
         try:

@@ -53,6 +53,9 @@ class Channel:
         self.send(demand)
         return msgspec.msgpack.decode(self.receive(wait=True) or b"", type=Grant).pool
 
+    def is_quiet(self) -> bool:
+        return not self._received and not select.select([self._socket], [], [], 0)[0]
+
     def receive(self, wait: bool) -> bytearray | None:
         """The next message's body. Raises EOFError once the front end has gone."""
         until = time.monotonic() + LONGEST_READ
@@ -77,7 +80,7 @@ class Channel:
 
 
 def serve(engine: Engine | EncoderEngine, channel: Channel) -> None:
-    """On a GPU a step's report waits until the next step is under way, so that the device never does."""
+    """On a GPU a step's commit and report wait until the next is under way, so that the device never does."""
     overlap = engine.backend.kind in ("rocm", "cuda")
     unsent: list[Step] = []
 
@@ -90,7 +93,7 @@ def serve(engine: Engine | EncoderEngine, channel: Channel) -> None:
         while True:
             while body := channel.receive(wait=not engine.busy):
                 engine.handle(command_decoder.decode(body))
-            unsent.append(engine.step(flush))
+            unsent.append(engine.step(flush, channel.is_quiet if overlap else None))
             if not (overlap and engine.busy):
                 flush()
     engine.flush(LONGEST_FLUSH)

@@ -67,7 +67,8 @@ class SlidingGroup(CheckpointedGroup):
     def advance(self, sequence: CachedSequence, stored: int) -> None:
         while sequence.checkpoints and sequence.checkpoints[0] <= sequence.computed:
             self._keep(sequence, sequence.checkpoints.pop(0), ending=False)
-        self._move(sequence, self._span(sequence.computed))
+        span = self._span(sequence.computed)  # the next step may already be writing the pages after it
+        self._move(sequence, range(span.start, max(span.stop, sequence.window.stop)))
 
     def release(self, sequence: CachedSequence, resumes: bool) -> None:
         if resumes and sequence.computed >= LEAST_SAVING:

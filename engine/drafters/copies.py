@@ -45,7 +45,7 @@ class Copier:
 
         It is empty if there is no match. All sequences' counts are the prior of this one's own.
         """
-        matcher, own = self._caught_up(sequence)
+        matcher, own = self.caught_up(sequence)
         chances: list[float] = []
         chance, last_kind, going_on = 1.0, -1, 0.0
         for length in range(matcher.length, matcher.length + most) if matcher.length else ():
@@ -61,7 +61,7 @@ class Copier:
         """For a sequence that has just had chances."""
         return Proposal(length, self._known[sequence][0].continuation(length), "copy")
 
-    def _caught_up(self, sequence: Sequence) -> tuple[Matcher, _Counts]:
+    def caught_up(self, sequence: Sequence) -> tuple[Matcher, _Counts]:
         if (known := self._known.get(sequence)) is None:
             known = self._known[sequence] = Matcher(sequence.text, self._runs), _Counts()
         (matcher, own), end = known, len(sequence.text)

@@ -26,6 +26,7 @@ class Drafter:
     deepest = MAX_LOGGED_ROWS  # the most that it can draft
     default_depth = 4  # the most, with no --draft-max
     first_depth = 2  # where the policy starts
+    looks_ahead = False  # it can propose and launch before the last step's tokens are known
 
     def plan_keys(self, limits: Limits) -> list[PlanKey]:
         """Of its own programs, smallest first."""

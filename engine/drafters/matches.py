@@ -32,6 +32,14 @@ class RunIndex:
         self._ends[place] = end
         return earlier
 
+    def has_run_ending(self, further: list[int]) -> bool:
+        """Whether the run that these further tokens would end has been taken in."""
+        key, run = 0, (self._tokens[-self._length :] + further)[-self._length :]
+        for token in run:
+            key = (key + token + 1) * MULTIPLIER & WORD
+        end: int = self._ends[key >> self._shift]
+        return self._tokens[end - self._length : end] == run
+
     def _rebuild(self, end: int) -> None:
         """As `add` does it, but for all runs at once. The table stays under a quarter full."""
         bits = max(LEAST_TABLE_BITS, (5 * end).bit_length())
@@ -50,7 +58,7 @@ class Matcher:
     def __init__(self, tokens: list[int], runs: tuple[int, ...]) -> None:
         """A match is found once it is as long as one of `runs`."""
         self._tokens, self._shortest = tokens, min(runs)
-        self._indexes = [RunIndex(tokens, length, len(tokens)) for length in runs]
+        self._indexes = [RunIndex(tokens, length, len(tokens)) for length in sorted(runs)]
         self.end, self.source, self.length = len(tokens) - 1, 0, 0
         self.advance()
 
@@ -66,6 +74,11 @@ class Matcher:
                 if length >= max(self.length, self._shortest):
                     self.source, self.length = source, length
         return foretold
+
+    def would_match(self, further: list[int]) -> bool:
+        """After these tokens, without taking them in. It misses a match whose source lies among them."""
+        goes_on = self.length > 0 and self.continuation(len(further)) == tuple(further)
+        return goes_on or self._indexes[0].has_run_ending(further)
 
     def continuation(self, count: int) -> tuple[int, ...]:
         """A match that runs into the present repeats itself."""

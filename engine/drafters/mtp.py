@@ -19,6 +19,7 @@ from .drafter import Drafter
 
 class MtpDrafter(Drafter):
     source = "mtp"
+    looks_ahead = True
 
     def __init__(self, head: MtpHead) -> None:
         self._head = head
@@ -46,7 +47,7 @@ class MtpDrafter(Drafter):
             for piece in pieces:
                 sequence, position, entry = piece.sequence, piece.start + depth, piece.first_entry + depth
                 table.add_sample(sequence, table.rows, position + 1, entry)
-                token = reference_to(entry - 1) if depth else sequence.tokens[position]
+                token = reference_to(entry - 1) if depth else piece.tokens[0]
                 table.add_rows(sequence, position, [token], 0, 0)
             launcher.launch(key)
 

@@ -31,6 +31,7 @@ class DraftPolicy:
         self._depths, self._copier = DepthPolicy(depths[0], depths[-1], drafter.first_depth), Copier(runs)
         self._costs: dict[tuple[int, int], RowCosts] = defaultdict(RowCosts)
         self._in_hand: tuple[int, RowCosts] | None = None  # the depth and the costs of the step
+        self._following: tuple[int, RowCosts] | None = None  # and of one that is packed ahead
 
     @staticmethod
     def for_options(drafter: Drafter, options: EngineOptions, limits: Limits) -> DraftPolicy:
@@ -51,14 +52,36 @@ class DraftPolicy:
         return DraftPolicy(self._drafter, range(depth, depth + 1), range(copy, copy + 1), self._runs)
 
     def propose(self, decoders: list[Sequence], room: DraftRoom) -> list[Proposal]:
-        situation = situation_of(len(decoders), sum(sequence.computed for sequence in decoders))
-        self._in_hand = self._depths.choose(situation), self._costs[situation]
-        depth = min(self._in_hand[0], room.each)
-        proposals = [self._drafter.propose(each, depth) if depth else Proposal() for each in decoders]
+        depth, costs = self._in_hand = self._choose(decoders)
+        depth = min(depth, room.each)
+        proposals = self._trained(decoders, depth)
         if self._allowed_copies[-1]:
-            for index, length in self._copy_lengths(decoders, depth, room, self._costs[situation]).items():
+            for index, length in self._copy_lengths(decoders, depth, room, costs).items():
                 proposals[index] = self._copier.copy(decoders[index], length)
         return proposals
+
+    def can_look_ahead(self, running: list[Sequence]) -> bool:
+        drafter = self._drafter
+        return drafter.looks_ahead or not drafter.source or not any(each.decoding for each in running)
+
+    def propose_ahead(self, decoders: list[Sequence], room: DraftRoom) -> list[Proposal]:
+        """For the step after the running one. It has no copies, so it must not start if one `may_copy`."""
+        self._following = self._choose(decoders)
+        if self._allowed_copies[-1]:
+            for sequence in decoders:
+                self._copier.caught_up(sequence)
+        return self._trained(decoders, min(self._following[0], room.each))
+
+    def may_copy(self, sequence: Sequence, tokens: list[int]) -> bool:
+        """Once it has these further tokens."""
+        return bool(self._allowed_copies[-1]) and self._copier.caught_up(sequence)[0].would_match(tokens)
+
+    def _choose(self, decoders: list[Sequence]) -> tuple[int, RowCosts]:
+        situation = situation_of(len(decoders), sum(sequence.computed for sequence in decoders))
+        return self._depths.choose(situation), self._costs[situation]
+
+    def _trained(self, decoders: list[Sequence], depth: int) -> list[Proposal]:
+        return [self._drafter.propose(each, depth) if depth else Proposal() for each in decoders]
 
     def _copy_lengths(
         self, decoders: list[Sequence], depth: int, room: DraftRoom, costs: RowCosts
@@ -90,7 +113,7 @@ class DraftPolicy:
 
     def observe(self, pieces: list[Piece], accepted: list[int], seconds: float) -> None:
         self._drafter.stepped(pieces, accepted)
-        in_hand, self._in_hand = self._in_hand, None
+        in_hand, self._in_hand, self._following = self._in_hand, self._following, None
         if in_hand is None:
             return
         (depth, costs), copying = in_hand, sum(piece.source == "copy" for piece in pieces)

@@ -107,8 +107,10 @@ class EncoderEngine:
             case Cancel() if self._waiting.pop(command.id, None):
                 self._outputs.append(Output(command.id, finish="cancelled"))
 
-    def step(self, meanwhile: Callable[[], None] = lambda: None) -> Step:
-        """Calls `meanwhile` once, while a device that works by itself is busy."""
+    def step(
+        self, meanwhile: Callable[[], None] = lambda: None, undisturbed: Callable[[], bool] | None = None
+    ) -> Step:
+        """Calls `meanwhile` once, while a device that works by itself is busy. It never launches ahead."""
         if jobs := self._pack():
             self._outputs += self.run(jobs, meanwhile)
         else:

@@ -57,6 +57,21 @@ class Admission:
         pages, counts = self.cache.pages, (len(self.running), len(self.waiting))
         return Load(*counts, pages.held, len(pages.idle), self.cache.checkpoint_count, self._preemptions)
 
+    @property
+    def is_settled(self) -> bool:
+        """Whether `settle` would change nothing, so long as nobody comes, leaves or lacks a page."""
+        if self._disk and self._disk.restoring:
+            return False
+        if not self.waiting:
+            return True
+        if _priority(self.waiting[0]) < _priority(self.running[-1]):
+            return False
+        blocked = all(wait.blocked for wait in self._waits.values())
+        # A prompt that is being read may turn out to be one that they share.
+        return len(self.running) == self._limits.parallel or (
+            blocked and all(each.decoding for each in self.running)
+        )
+
     def add(self, sequence: Sequence) -> None:
         insort_right(self.waiting, sequence, key=_priority)
         self._waits[sequence] = _Wait()

@@ -98,9 +98,11 @@ class Batcher:
         room = min(budget.rows - min(prefill_rows, budget.rows // 2), budget.logit_rows - bool(prefill_rows))
         proposals = propose(decoders, self._draft_room(len(decoders), room, prefill_rows))
         for sequence, proposal in zip(decoders, proposals, strict=True):
-            end = len(sequence.tokens)
+            end = len(sequence.tokens) + sequence.awaited
             if proposal.length:
-                wanted = min(end + proposal.length, sequence.limit - 1)
+                # A piece that is packed ahead moves back by as many drafts as the running step rejects.
+                limit = min(sequence.limit + max(sequence.awaited - 1, 0), self.limits.context)
+                wanted = min(end + proposal.length, limit - 1)
                 written = max(wanted, min(end + proposal.reach, self.limits.context))
                 length = min(self._cache.grow(sequence, written), wanted) - end
                 proposal = proposal.cut(budget.afford_choices(sequence, max(length, 0)))

@@ -12,8 +12,10 @@ from ...kernels.errors import SamebitError
 from ..protocol import JobError, Output, Span, Token
 from ..sampling.closing import Closing
 from ..sampling.constraint import Constraints
-from .runner import Runner, StepResult
+from .runner import PlanRun, Runner, StepResult
 from .sequence import Piece, Sequence
+
+Kind = Literal["prefill", "decode", "verify"]
 
 NOT_FINITE = "the model's output was not finite: its weights may be damaged, or its activations overflowed"
 
@@ -50,7 +52,7 @@ class Commit:
 
     def take(self, piece: Piece, output: Output) -> Output:
         sequence, result, known = piece.sequence, self._result, len(piece.sequence.tokens)
-        kind: Literal["prefill", "decode", "verify"] = "prefill"
+        kind: Kind = "prefill"
         if sequence.decoding:
             kind = "verify" if piece.drafted else "decode"
         try:
@@ -61,20 +63,18 @@ class Commit:
             self._take_tokens(piece, output)
         except SamebitError as error:
             output.fail(error)
-        self._row += piece.rows
-        self._logit_row += piece.logit_rows
+        self.skip(piece)
 
         output.drafted, output.accepted = piece.drafted, max(0, len(sequence.tokens) - known - 1)
-        output.computed = max(0, min(piece.end, len(sequence.job.prompt)) - piece.start)
-        end = piece.end + output.accepted
-        output.drafter, plan = piece.source, (result.rows, result.key.rows, result.arithmetic)
-        span = Span(piece.start, end, kind, *plan, piece.drafts or None, drafter=piece.source)
-        sequence.history.append(span)
-        if sequence.job.record:
-            output.spans.append(span)
+        output.drafter, end = piece.source, piece.end + output.accepted
+        note_span(piece, result.plan, output, kind)
         if len(sequence.tokens) >= sequence.limit and (output.tokens or end == len(sequence.tokens)):
             output.finish = output.finish or "length"
         return output
+
+    def skip(self, piece: Piece) -> None:
+        self._row += piece.rows
+        self._logit_row += piece.logit_rows
 
     def _take_tokens(self, piece: Piece, output: Output) -> None:
         """Keeps each chosen token, for as long as the draft that its logits followed was right."""
@@ -106,8 +106,19 @@ class Commit:
                 break
             if constraint:
                 constraint.accept(token.id)
-            if piece.drafts[position - known : position - known + 1] != [token.id]:
+            drafted = piece.drafts[position - known : position - known + 1]
+            if drafted != [token.id] or position + 1 >= sequence.limit:
                 break
+
+
+def note_span(piece: Piece, plan: PlanRun, output: Output, kind: Kind = "prefill") -> None:
+    """Says what was computed, and how. For a piece that needs no result, that is all of its commit."""
+    sequence, end = piece.sequence, piece.end + output.accepted
+    output.computed = max(0, min(piece.end, len(sequence.job.prompt)) - piece.start)
+    span = Span(piece.start, end, kind, *plan, piece.drafts or None, drafter=piece.source)
+    sequence.history.append(span)
+    if sequence.job.record:
+        output.spans.append(span)
 
 
 def _take_in_closing(sequence: Sequence, closing: Closing, token: Token, output: Output) -> None:

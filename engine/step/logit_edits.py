@@ -13,7 +13,7 @@ from .tables import NO_MASK, TableWriter
 
 def needs_edits(piece: Piece) -> bool:
     sequence = piece.sequence
-    chooses = piece.end == len(sequence.tokens) < sequence.limit
+    chooses = piece.end >= len(sequence.tokens) < sequence.limit
     return chooses and bool(sequence.penalties or sequence.constraint)
 
 

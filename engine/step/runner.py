@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,54 +12,90 @@ from numpy.typing import NDArray
 from ...kernels.errors import SamebitError
 from ...kernels.table import RESULT
 from .buffers import PlanKey
-from .launcher import Launcher
+from .launcher import Launcher, Packet
 from .logit_edits import LogitEdits, needs_edits
 from .ngram_rows import NgramRows
 from .sequence import Piece, Sequence
 from .tables import TableWriter, reference_to
 
+Fetch = Callable[[], NDArray[Any]]
+
+
+class PlanRun(NamedTuple):
+    rows: int
+    bucket: int
+    arithmetic: str
+
+
+@dataclass(slots=True)
+class RunningStep:
+    pieces: list[Piece]
+    packet: Packet
+    plan: PlanRun
+    logit_rows: int
+    edited: bool  # a plan of its own samples, after the host has made masks and penalties
+    drafts: Fetch | None = None
+    hidden: Fetch | None = None
+    results: Fetch | None = None
+    failures: dict[Sequence, str] = field(default_factory=dict)
+
 
 @dataclass(slots=True)
 class StepResult:
-    key: PlanKey
-    arithmetic: str
-    rows: int
+    plan: PlanRun
     records: NDArray[np.void]  # a RESULT for each logit row, piece after piece
     hidden: NDArray[np.float32] | None  # for each token row, if any job pools
     failures: dict[Sequence, str]
 
 
 class Runner:
+    """A step goes through `prepare`, `start`, `sample` and `wait`."""
+
     def __init__(self, launcher: Launcher) -> None:
         self._launcher, self._backend, self._buffers = launcher, launcher.backend, launcher.buffers
         self._unread = launcher.buffers.first_unread_entry
         table = launcher.buffers.ngram_table
         self._ngrams = table and NgramRows(table, launcher.buffers.workspace, launcher.backend)
 
-    def run(self, pieces: list[Piece], meanwhile: Callable[[], None]) -> StepResult:
-        """Fills in the device's drafts. The host waits once, at the end, unless it needs them sooner."""
-        backend, buffers = self._backend, self._buffers
-        waiting = [piece for piece in pieces if piece.drafts_are_on_device]
-        sampled = backend.fetch(buffers.sampled) if waiting else None
+    def run(self, pieces: list[Piece]) -> StepResult:
+        step = self.prepare(pieces)
+        self.start(step)
+        self.sample(step)
+        return self.wait(step)
+
+    def prepare(self, pieces: list[Piece]) -> RunningStep:
+        """It leaves the device alone, unless the model has an n-gram table."""
         if self._ngrams:  # the drafts choose their own rows of the table
-            _read_drafts(waiting, sampled)
+            _read_drafts(pieces, self._fetch_drafts(pieces))
         edited = any(map(needs_edits, pieces))
         key, table = self.fill(pieces)
-        self._launcher.launch(key, sample_now=not edited)
-        pools = any(piece.sequence.job.pooling for piece in pieces)
-        hidden = backend.fetch(buffers.hidden.take(table.rows)) if pools else None
-        failures: dict[Sequence, str] = {}
-        if edited:
-            # Masks and penalties must see the drafts. They are made while the device runs the trunk.
-            _read_drafts(waiting, sampled)
-            sampled, failures = None, self._sample_edited(pieces, table)
-        results = backend.fetch(buffers.results.take(max(table.samples, 1)))
-        meanwhile()
+        plan = PlanRun(table.rows, key.rows, self._launcher.plans[key].arithmetic)
+        return RunningStep(pieces, self._launcher.packet(key, not edited), plan, table.samples, edited)
+
+    def start(self, step: RunningStep) -> None:
+        """Follows the drafter's passes."""
+        step.drafts = self._fetch_drafts(step.pieces)
+        self._launcher.run(step.packet)
+        if any(piece.sequence.job.pooling for piece in step.pieces):
+            step.hidden = self._backend.fetch(self._buffers.hidden.take(step.plan.rows))
+        if not step.edited:
+            step.results = self._fetch_results(max(step.logit_rows, 1))
+
+    def sample(self, step: RunningStep) -> None:
+        """Masks and penalties are made while the trunk runs. The step before must have been committed."""
+        if step.edited:
+            _read_drafts(step.pieces, step.drafts)
+            step.failures = self._sample_edited(step.pieces)
+            step.results = self._fetch_results(step.logit_rows)
+
+    def wait(self, step: RunningStep) -> StepResult:
+        """Fills in the device's drafts."""
+        assert step.results
         if self._ngrams:
-            self._ngrams.read_ahead(pieces)
-        _read_drafts(waiting, sampled)
-        records, arithmetic = results().reshape(-1).view(RESULT), self._launcher.plans[key].arithmetic
-        return StepResult(key, arithmetic, table.rows, records, hidden() if hidden else None, failures)
+            self._ngrams.read_ahead(step.pieces)
+        _read_drafts(step.pieces, step.drafts)
+        hidden = step.hidden() if step.hidden else None
+        return StepResult(step.plan, _records(step.results), hidden, step.failures)
 
     def rescore(self, sequence: Sequence, first_row: int, row: int) -> NDArray[np.void]:
         """The RESULT of a sequence's last token, by logit row `first_row + row` of the step that just ran."""
@@ -69,17 +105,12 @@ class Runner:
         for index in range(rows):  # the sampler takes its rows from the first on
             table.add_sample(sequence, 0, position, self._unread + index, sequence.job.top_logprobs)
         self._launcher.launch(key)
-        return self._backend.fetch(self._buffers.results.take(rows))().reshape(-1).view(RESULT)[-1:]
+        return _records(self._fetch_results(rows))[-1:]
 
     def sample_again(self, pieces: list[Piece], result: StepResult) -> StepResult:
         """The step that just ran, with its first logit rows sampled as if they were these pieces'."""
-        rows = sum(piece.logit_rows for piece in pieces)
-        key = PlanKey.for_sampling(rows)
-        table = self._launcher.new_table(key)
-        for piece in pieces:
-            table.add_samples(piece, 0, self._unread)
-        failures = self._edit_and_launch(pieces, key, table)
-        records = self._backend.fetch(self._buffers.results.take(rows))().reshape(-1).view(RESULT)
+        failures = self._sample_edited(pieces)
+        records = _records(self._fetch_results(sum(piece.logit_rows for piece in pieces)))
         return replace(result, records=records, failures=failures)
 
     def fill(self, pieces: list[Piece]) -> tuple[PlanKey, TableWriter]:
@@ -89,24 +120,30 @@ class Runner:
         for piece in pieces:
             sequence = piece.sequence
             table.add_samples(piece, table.rows, self._unread)
-            tokens = sequence.tokens[piece.start : piece.end] + piece.drafts
+            tokens = piece.tokens + piece.drafts
             if piece.drafts_are_on_device:
                 tokens += map(reference_to, range(piece.first_entry, piece.first_entry + piece.drafted))
-            table.add_rows(sequence, piece.start, tokens, sequence.replay, piece.logged)
+            replay = sequence.awaited - 1 if sequence.awaited else sequence.replay
+            table.add_rows(sequence, piece.start, tokens, replay, piece.logged)
             if piece.wants_hidden:
                 table.want_hidden()
         if self._ngrams:
             self._ngrams.send(pieces)
         return key, table
 
-    def _sample_edited(self, pieces: list[Piece], step_table: TableWriter) -> dict[Sequence, str]:
-        key = PlanKey.for_sampling(step_table.samples)
-        table = self._launcher.new_table(key)
-        table.copy_samples(step_table)
-        return self._edit_and_launch(pieces, key, table)
+    def _fetch_drafts(self, pieces: list[Piece]) -> Fetch | None:
+        waiting = any(piece.drafts_are_on_device for piece in pieces)
+        return self._backend.fetch(self._buffers.sampled) if waiting else None
 
-    def _edit_and_launch(self, pieces: list[Piece], key: PlanKey, table: TableWriter) -> dict[Sequence, str]:
+    def _fetch_results(self, rows: int) -> Fetch:
+        return self._backend.fetch(self._buffers.results.take(rows))
+
+    def _sample_edited(self, pieces: list[Piece]) -> dict[Sequence, str]:
         """Gives the sequences whose grammars failed, with the reasons."""
+        key = PlanKey.for_sampling(sum(piece.logit_rows for piece in pieces))
+        table = self._launcher.new_table(key)
+        for piece in pieces:
+            table.add_samples(piece, 0, self._unread)
         edits, failures, end = LogitEdits(table), {}, 0
         for piece in pieces:
             end += piece.logit_rows
@@ -120,8 +157,13 @@ class Runner:
         return failures
 
 
-def _read_drafts(pieces: list[Piece], fetched: Callable[[], NDArray[Any]] | None) -> None:
+def _records(results: Fetch) -> NDArray[np.void]:
+    return results().reshape(-1).view(RESULT)
+
+
+def _read_drafts(pieces: list[Piece], fetched: Fetch | None) -> None:
     if fetched:
         sampled = fetched()[0].tolist()
         for piece in pieces:
-            piece.drafts = sampled[piece.first_entry : piece.first_entry + piece.drafted]
+            if piece.drafts_are_on_device:
+                piece.drafts = sampled[piece.first_entry : piece.first_entry + piece.drafted]

@@ -37,6 +37,7 @@ class Sequence(CachedSequence):
     scored: int = 0  # prompt positions whose prediction of the next token has been reported
     pooled: NDArray[np.float64] | None = None
     started: bool = False
+    awaited: int = 0  # while a step is packed ahead: the most tokens that the running one can add
 
     @staticmethod
     def submitted(
@@ -125,6 +126,21 @@ class Piece:
     drafts: list[int] = field(default_factory=list)  # their token ids, once the host has them
     source: DraftSource | None = None
     first_entry: int = 0  # of the `sampled` buffer, where drafts that the device makes wait in a row
+
+    def move(self, positions: int) -> None:
+        self.start += positions
+        self.end += positions
+        self.first_logit += positions
+
+    @property
+    def tokens(self) -> list[int]:
+        """One that is still awaited is 0, until the table is patched."""
+        return self.sequence.tokens[self.start : self.end] or [0]
+
+    @property
+    def needs_result(self) -> bool:
+        """Otherwise it only reads part of a prompt, and nothing that the step gives can change its commit."""
+        return self.wants_hidden or self.end >= len(self.sequence.tokens)
 
     @property
     def wants_hidden(self) -> bool:

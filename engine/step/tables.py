@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...kernels.table import IMAGE_ROW, PAGE_TOKENS, HostTable, StepTable
+from ...kernels.table import IMAGE_ROW, PAGE_TOKENS, ROW, HostTable, StepTable
 from ..cache.allocator import pages_for
 from ..cache.disk.names import FIRST_STAND_IN
 from .sequence import Piece, Sequence
@@ -17,9 +17,11 @@ from .sequence import Piece, Sequence
 SAMPLE_RECORD = struct.Struct("<Qiiiififfiiii8x")  # kernels.table.SAMPLE; far quicker than NumPy by the row
 SAMPLE_EDITS = struct.Struct("<iii")  # its mask, and the start and length of its adjustments
 EDITS_OFFSET = SAMPLE_RECORD.size - 8 - SAMPLE_EDITS.size
+ROW_WORDS = len(ROW)
 INT32_MAX = 2**31 - 1
 COLDEST = 1e-6  # below this a temperature is greedy, and dividing by it could overflow
 NO_MASK = -1
+MANY_ROWS = 64  # from here on NumPy writes a piece's rows sooner than a loop
 
 
 def reference_to(entry: int) -> int:
@@ -37,19 +39,20 @@ class TableWriter:
         self.clear()
 
     def clear(self) -> None:
-        self._row_words: list[int] = []
+        self._row_words: list[int] = []  # of the last rows, which are not yet in the table
         self._sequence_words: list[int] = []
+        self.owners: list[int] = []  # the sequences' ids
         self._pages = array("i")
         self._windows: list[tuple[array[int], int]] = []  # for each run in `_pages`, with its length
         self.rows = self.sequences = self.samples = 0
         self._wanted = 0, 0, 0, 0
-        self.after_images: dict[int, NDArray[np.void]] = {}  # IMAGE_ROW records, by their first row
+        self._after_images: dict[int, NDArray[np.void]] = {}  # IMAGE_ROW records, by their first row
 
     def add_rows(self, sequence: Sequence, start: int, tokens: list[int], replay: int, logged: int) -> None:
         words, pages, index = self._row_words, sequence.pages, self.sequences
         if sequence.images and sequence.images.affect(start):
-            self.after_images[self.rows] = np.zeros(len(tokens), IMAGE_ROW)
-            sequence.images.describe(self.after_images[self.rows], start)
+            self._after_images[self.rows] = np.zeros(len(tokens), IMAGE_ROW)
+            sequence.images.describe(self._after_images[self.rows], start)
             tokens = [token if token < FIRST_STAND_IN else 0 for token in tokens]
         self._sequence_words += (
             self.rows,
@@ -61,8 +64,18 @@ class TableWriter:
             logged,
             0,
         )
-        for position, token in enumerate(tokens, start):
-            words += token, position, index, pages[position // PAGE_TOKENS]
+        if len(tokens) < MANY_ROWS:
+            for position, token in enumerate(tokens, start):
+                words += token, position, index, pages[position // PAGE_TOKENS]
+        else:
+            self._flush_rows()
+            rows, positions = (
+                self._host.rows[self.rows :][: len(tokens)],
+                np.arange(start, start + len(tokens)),
+            )
+            rows["token"], rows["position"], rows["sequence"] = array("i", tokens), positions, index
+            rows["page"] = np.array(pages)[positions // PAGE_TOKENS]
+        self.owners.append(sequence.id)
         count = pages_for(start + len(tokens))
         self._pages += pages[:count]
         self._windows.append((sequence.window_pages, count))
@@ -108,26 +121,24 @@ class TableWriter:
             row = first_row + at - piece.start
             self.add_sample(sequence, row, at + 1, destination + self.samples, sequence.job.top_logprobs)
 
-    def copy_samples(self, other: TableWriter) -> None:
-        size, self.samples = other.samples * SAMPLE_RECORD.size, other.samples
-        self._samples[:size] = other._samples[:size]
-
     def edit_sample(self, sample: int, mask: int, first_adjustment: int, adjustments: int) -> None:
         offset = sample * SAMPLE_RECORD.size + EDITS_OFFSET
         SAMPLE_EDITS.pack_into(self._samples, offset, mask, first_adjustment, adjustments)
 
-    def image_rows(self, least: int) -> NDArray[np.int32]:
-        """An IMAGE_ROW for each row, and zeros up to `least` rows."""
-        records = np.zeros(max(self.rows, least), IMAGE_ROW)
-        for first, described in self.after_images.items():
+    def image_rows(self) -> NDArray[np.void] | None:
+        """An IMAGE_ROW for each row, unless all are plain text."""
+        if not self._after_images:
+            return None
+        records = np.zeros(self.rows, IMAGE_ROW)
+        for first, described in self._after_images.items():
             records[first : first + len(described)] = described
-        return records.view(np.int32)
+        return records
 
     def words(self, sample_now: bool = True) -> NDArray[Any]:
         host, pages = self._host, len(self._pages)
         host.counts[0] = self.rows, self.sequences, self.samples, self.samples if sample_now else 0
         host.wanted_counts[0] = self._wanted
-        self._rows[: len(self._row_words)] = self._row_words
+        self._flush_rows()
         self._sequences[: len(self._sequence_words)] = self._sequence_words
         host.pages[:pages] = self._pages
         return host.used(pages)
@@ -143,3 +154,8 @@ class TableWriter:
         entries = host.sequences["first_page"][rows["sequence"]] + rows["position"] // PAGE_TOKENS
         rows["page"] = host.pages[entries]
         return host.used(len(pages))
+
+    def _flush_rows(self) -> None:
+        end = self.rows * ROW_WORDS
+        self._rows[end - len(self._row_words) : end] = self._row_words
+        self._row_words.clear()

@@ -37,13 +37,17 @@ def merge(total: Output, outputs: Iterable[Output]) -> Output:
 def complete(engine: Engine, jobs: list[Job], steps_apart: int = 0) -> list[Output]:
     """Runs jobs together, submitted so many steps apart, and gives one merged output for each."""
     totals, submitted, steps = [Output(index) for index in range(len(jobs))], 0, 0
+
+    def nothing_is_due() -> bool:
+        return submitted == len(jobs) or submitted * steps_apart > steps
+
     while engine.busy or submitted < len(jobs):
-        while submitted < len(jobs) and submitted * steps_apart <= steps:
+        while not nothing_is_due():
             engine.handle(Submit(submitted, jobs[submitted]))
             submitted += 1
-        for output in engine.step().outputs:
-            merge(totals[output.id], [output])
         steps += 1
+        for output in engine.step(undisturbed=nothing_is_due).outputs:
+            merge(totals[output.id], [output])
     return totals
 
 
@@ -83,7 +87,7 @@ def profile_step(
             for start in range(0, context, limits.batch_tokens):
                 chunk = Piece(sequence, start, min(start + limits.batch_tokens, context), 0, 0)
                 engine.cache.prepare(sequence, chunk.end)
-                engine.runner.run([chunk], lambda: None)
+                engine.runner.run([chunk])
                 sequence.computed = chunk.end
             engine.cache.prepare(sequence, end)
         # Few tokens each are a verify step, in which every row has logits.

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from contextlib import closing
+from itertools import cycle
 
 import numpy as np
 import pytest
@@ -90,21 +91,24 @@ def draw_options(rng, plain, method, precise):
 
 
 def serve_at_random(rng, engine, jobs):
-    """Jobs arrive at random steps. Some are cancelled and resumed, as after an engine's restart."""
+    """Jobs arrive at random steps. Some are cancelled and resumed, as after an engine's restart.
+
+    Most steps may launch the next, so most commands come while one is under way.
+    """
     totals, arrivals = (
         [Output(index) for index in range(len(jobs))],
         np.sort(rng.integers(120, size=len(jobs))),
     )
     arrivals[:CROWD] = 0
     interruptions = {int(rng.integers(80)): int(rng.integers(len(jobs))) for _ in range(3)}
-    step, load = 0, None
+    step, load, cycle_of_quiet = 0, None, cycle([True] * 6 + [False])
     while engine.busy or step <= arrivals[-1]:
         for index in np.flatnonzero(arrivals == step).tolist():
             engine.handle(Submit(index, jobs[index]))
         victim = interruptions.get(step)
         if victim is not None and totals[victim].tokens and not totals[victim].finish:
             engine.handle(Cancel(victim))
-        result = engine.step()
+        result = engine.step(undisturbed=cycle_of_quiet.__next__)
         for output in result.outputs:
             total = merge(totals[output.id], [output])
             if output.finish == "cancelled":
