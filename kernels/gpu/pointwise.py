@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from .. import ops
 from .launch import Kernel, Launch, Lowering
+from .matmul.experts import NO_MIX, Mix
 from .matmul.layout import ceil_div
 from .matmul.operand import NO_OPERAND, operand_for_experts_beside, operand_for_next
 from .matmul.products import ROW_THREADS
@@ -12,11 +13,12 @@ from .matmul.products import ROW_THREADS
 def lower_add_rows(lowering: Lowering, op: ops.AddRows) -> None:
     assert op.run % 4 == 0 and op.y.width % op.run == 0
     fours, paired = ceil_div(op.run, 4 * ROW_THREADS), int(bool(op.pair))
-    kernel = Kernel.of("pointwise.hip", "add_rows", FOURS=fours, PAIRED=paired)
+    mix: Mix = lowering.handoffs.pop(("mix", lowering.index), NO_MIX)
+    kernel = Kernel.of("pointwise.hip", "add_rows", FOURS=fours, PAIRED=paired).with_options(PICKS=mix.picks)
     operands = NO_OPERAND, NO_OPERAND
     if op.run % ops.ACTIVATION_BLOCK == 0:
         operands = operand_for_next(lowering, op.out), operand_for_experts_beside(lowering, op.out)
-    lowering.emit(Launch(kernel, (op.out.rows, op.y.width // op.run, 1), ROW_THREADS, (op, *operands)))
+    lowering.emit(Launch(kernel, (op.out.rows, op.y.width // op.run, 1), ROW_THREADS, (op, *operands, mix)))
 
 
 def lower_cap_logits(lowering: Lowering, op: ops.CapLogits) -> None:

@@ -11,6 +11,7 @@ from .. import ops
 from ..memory import Buffer
 from ..structs import SPLICED, Pointer
 from .launch import Kernel, Launch, Lowering
+from .matmul.operand import NO_OPERAND, Operand, operand_for_next
 from .matmul.products import ROW_THREADS
 
 WAVE = 32
@@ -24,13 +25,15 @@ class SampleArguments:
     summaries: Annotated[Buffer, Pointer("struct Summary")]  # [row][chunk]
 
 
-def _emit_rows(lowering: Lowering, entry: str, op: ops.Op, rows: int, halves: int = 1) -> None:
-    lowering.emit(Launch(Kernel("rows.hip", entry), (rows, halves, 1), ROW_THREADS, (op,)))
+def _emit_rows(
+    lowering: Lowering, entry: str, op: ops.Op, rows: int, *others: Operand, halves: int = 1
+) -> None:
+    lowering.emit(Launch(Kernel("rows.hip", entry), (rows, halves, 1), ROW_THREADS, (op, *others)))
 
 
 def lower_normalize(lowering: Lowering, op: ops.Normalize) -> None:
     assert op.x.width % 4 == 0
-    _emit_rows(lowering, "normalize", op, op.out.rows)
+    _emit_rows(lowering, "normalize", op, op.out.rows, operand_for_next(lowering, op.out))
 
 
 def lower_inject(lowering: Lowering, op: ops.Inject) -> None:
@@ -44,7 +47,7 @@ def lower_convolve(lowering: Lowering, op: ops.Convolve) -> None:
 
 
 def lower_gather(lowering: Lowering, op: ops.Gather) -> None:
-    _emit_rows(lowering, "gather", op, op.out.rows)
+    _emit_rows(lowering, "gather", op, op.out.rows, operand_for_next(lowering, op.out))
 
 
 def lower_remember(lowering: Lowering, op: ops.Remember) -> None:
@@ -54,7 +57,9 @@ def lower_remember(lowering: Lowering, op: ops.Remember) -> None:
 
 def lower_pair_with_previous(lowering: Lowering, op: ops.PairWithPrevious) -> None:
     assert op.x.width == op.hidden.width and op.x.width % 4 == 0
-    _emit_rows(lowering, "pair_with_previous", op, op.out.rows, halves=2)
+    whole_groups = op.x.width % ops.ACTIVATION_BLOCK == 0
+    operand = operand_for_next(lowering, op.out) if whole_groups else NO_OPERAND
+    _emit_rows(lowering, "pair_with_previous", op, op.out.rows, operand, halves=2)
 
 
 @cache

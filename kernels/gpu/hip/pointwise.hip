@@ -1,5 +1,7 @@
 // AddRows and CapLogits.
+#include "matmul/mix.h"
 #include "matmul/operand.h"
+#include "matmul/upcoming.h"
 
 #ifdef FOURS
 
@@ -19,6 +21,15 @@ struct Run {
       UNROLL for (int i = 0; i < 4; i++) fours[four].at[i] += other.fours[four].at[i];
   }
 
+  DEV void mix(const Mix& mix, int row, int first, int length, float* out) {
+    UNROLL for (int four = 0; four < FOURS; four++) {
+      const Floats4 sum = mixed(mix, row, first + smaller(column(four), length - 4));
+      if (column(four) < length) UNROLL for (int i = 0; i < 4; i++) fours[four].at[i] += sum.at[i];
+    }
+    UNROLL for (int four = 0; four < FOURS; four++)
+      if (column(four) < length) *(Floats4*)(out + first + column(four)) = fours[four];
+  }
+
   DEV void normalize(const Run& weights, int length, float eps) {
     float squares = 0;
     UNROLL for (int four = 0; four < FOURS; four++)
@@ -30,17 +41,22 @@ struct Run {
 };
 
 // A workgroup has one run of one row, which stays in registers. The result can also be left as operands.
-BOUNDED_KERNEL(ROW_THREADS, 1) add_rows(const AddRows op, const Operand operand, const Operand second) {
+// With PICKS, the pair's z is first made here: it is the mix of the experts before.
+BOUNDED_KERNEL(ROW_THREADS, 1) add_rows(const AddRows op, const Operand operand, const Operand second, const Mix mix) {
   const int row = blockIdx.x, first = blockIdx.y * op.run, length = op.run;
   const Run weights(op.norm.weight, length);
+  const Run y_weights(PAIRED ? op.pair.y_norm.weight : nullptr, length);
+  const Run z_weights(PAIRED ? op.pair.z_norm.weight : nullptr, length);
+  prefetch_vector(operand.gain, operand.columns), prefetch_vector(second.gain, second.columns);
   await_inputs();
   if (row > 0 && row >= *op.live) return;
   const Run x(op.x.first ? op.x[row] + first : nullptr, length);
   Run y(op.y[row] + first, length);
   if constexpr (PAIRED) {
-    Run z(op.pair.z[row] + first, length);
-    y.normalize(Run(op.pair.y_norm.weight, length), length, op.pair.y_norm.eps);
-    z.normalize(Run(op.pair.z_norm.weight, length), length, op.pair.z_norm.eps);
+    Run z(PICKS ? nullptr : op.pair.z[row] + first, length);
+    if constexpr (PICKS > 0) z.mix(mix, row, first, length, op.pair.z[row]);
+    y.normalize(y_weights, length, op.pair.y_norm.eps);
+    z.normalize(z_weights, length, op.pair.z_norm.eps);
     y.add(z);
   }
   if (op.norm.weight) y.normalize(weights, length, op.norm.eps);

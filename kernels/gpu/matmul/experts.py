@@ -11,26 +11,33 @@ from typing import Annotated
 
 from ...errors import Unsupported
 from ...memory import Buffer
-from ...ops import Activation, Experts, SwiGlu
-from ...structs import SPLICED, Pointer
+from ...ops import Activation, AddRows, Experts, SwiGlu
+from ...structs import HOST_ONLY, SPLICED, Pointer
 from ..launch import Lowering
 from .choices import group_size
-from .layout import WAVE, ceil_div
+from .layout import WAVE
 from .operand import NO_OPERAND, Operand, new_operand, operand_for_next
 from .parts import SHARED, Activations, ProductPart, RowSet, quantised
 from .products import emit_row_pass, multiply, multiply_gated, multiply_self_gated, scratch_rows, source_for
 from .routing import MOST_CHOOSING_ROWS, Router, emit_routing, new_router
 
-MOST_PICKS_IN_FLIGHT = 12
 MAX_PICKS = WAVE  # a lane for each
+
+
+@dataclass(frozen=True)
+class Mix:
+    outputs: Buffer | None  # [pick]
+    mixing: Annotated[Buffer | None, Pointer("const float")]
+    picks: Annotated[int, HOST_ONLY]  # of a token
+
+
+NO_MIX = Mix(None, None, 0)
 
 
 @dataclass(frozen=True)
 class MixArguments:
     op: Annotated[Experts, SPLICED]
-    picks_per_token: int
-    outputs: Buffer
-    mixing: Annotated[Buffer, Pointer("const float")]
+    mix: Mix
     operand: Operand
 
 
@@ -55,13 +62,22 @@ def lower_experts(lowering: Lowering, op: Experts) -> None:
         own_router = router if routes_itself and 0 in together else None
         _feed_forward(lowering, batch, own_router, source, together, op.activation, outputs)
 
-    operand = operand_for_next(lowering, op.out or op.x)
-    arguments = MixArguments(
-        op, batch.picks_per_token, outputs=outputs, mixing=router.mixing, operand=operand
+    mix = Mix(outputs, router.mixing, batch.picks_per_token)
+    if _next_op_mixes(lowering, op):
+        lowering.handoffs["mix", lowering.index + 1] = mix
+        return
+    arguments = MixArguments(op, mix, operand_for_next(lowering, op.out or op.x))
+    emit_row_pass(
+        lowering, "mix_experts", rows, op.x.width, arguments, MIX_APART=bool(op.out), PICKS=mix.picks
     )
-    in_flight = ceil_div(batch.picks_per_token, ceil_div(batch.picks_per_token, MOST_PICKS_IN_FLIGHT))
-    options = {"MIX_APART": bool(op.out), "PICKS_IN_FLIGHT": in_flight}
-    emit_row_pass(lowering, "mix_experts", batch.rows, op.x.width, arguments, **options)
+
+
+def _next_op_mixes(lowering: Lowering, op: Experts) -> bool:
+    """AddRows can, since it takes no scratch memory of its own."""
+    after = lowering.following
+    if not (isinstance(after, AddRows) and after.pair and after.live == op.live):
+        return False
+    return after.pair.z == op.out and all(other != op.out for other in (after.x, after.y, after.out))
 
 
 def _feed_forward(

@@ -6,15 +6,25 @@ from dataclasses import dataclass, replace
 from typing import Annotated
 
 from ...memory import Buffer
-from ...ops import LiveCount, ProjectHeads
+from ...ops import LiveCount, Project, ProjectHeads
 from ...structs import Pointer
 from ..launch import Kernel, Launch, Lowering
 from .choices import group_size
 from .layout import WAVE, ceil_div
-from .operand import NO_OPERAND, Operand, new_operand
+from .operand import (
+    GROUP,
+    NO_OPERAND,
+    Operand,
+    can_recut,
+    handed_operand,
+    new_operand,
+    operand_for_heads,
+    operand_for_next,
+)
 from .parts import Activations, ProductPart, RowSet, quantised
 from .products import multiply
 from .routing import GROUP_HEAD
+from .shapes import NEVER_STAGED_TOKENS
 
 
 @dataclass(frozen=True)
@@ -36,15 +46,40 @@ def lower_project_heads(lowering: Lowering, op: ProjectHeads) -> None:
     size = group_size(lowering.gpu, rows, 1, 1)
     count = heads * ceil_div(rows, size)
     groups = replace(lowering.scratch.take("head groups", 4 * count * (GROUP_HEAD + size)), rows=count)
-    operand = new_operand(lowering.scratch, x.rows, weight.columns, None) if quantised(weight) else None
-    spread = SpreadArguments(
-        op.live, x, out, operand or NO_OPERAND, groups, heads, op.passed, size, count // heads
-    )
-    lowering.emit(Launch(Kernel.of("matmul/spread.hip", "spread_heads"), (rows, heads, 1), WAVE, (spread,)))
+    operand = handed = handed_operand(lowering)
+    if operand is None and quantised(weight):
+        operand = new_operand(lowering.scratch, x.rows, weight.columns, None)
+    unrecorded = handed is not None and size == rows <= NEVER_STAGED_TOKENS
+    if not unrecorded:
+        stored, passed = (NO_OPERAND, 0) if handed else (operand or NO_OPERAND, op.passed)
+        spread = SpreadArguments(op.live, x, out, stored, groups, heads, passed, size, count // heads)
+        lowering.emit(
+            Launch(Kernel.of("matmul/spread.hip", "spread_heads"), (rows, heads, 1), WAVE, (spread,))
+        )
     # With WAVE picks a token, a choice is its own pick, however many heads there are.
-    batch = RowSet(op.live, rows, groups, size, heads, picks_per_token=WAVE, used=heads)
+    batch = RowSet(op.live, rows, groups, size, heads, picks_per_token=WAVE, used=heads, by_head=unrecorded)
     source = Activations(x.columns(weight.columns), operand, by_pick=True)
-    multiply(lowering, batch, source, {0: ProductPart(weight, out.columns(weight.rows, op.passed))})
+    part = ProductPart(weight, out.columns(weight.rows, op.passed))
+    multiply(lowering, batch, source, {0: part}, output=_output_operand(lowering, op))
+
+
+def _output_operand(lowering: Lowering, op: ProjectHeads) -> Operand:
+    after, width = lowering.following, op.weight.rows
+    plain = isinstance(after, Project) and after.norm is None
+    if op.passed or not (plain and quantised(op.weight) and can_recut(op.out.width, width)):
+        return NO_OPERAND
+    operand = operand_for_next(lowering, op.out)
+    return operand.recut(width) if operand.blocks else NO_OPERAND
+
+
+def output_for_heads(lowering: Lowering, out: Buffer) -> tuple[Operand, Buffer | None]:
+    """For the product that writes `out`: the next op's operand by head, and where its passed values go."""
+    op = lowering.following
+    if isinstance(op, ProjectHeads) and op.passed % GROUP == 0:
+        operand = operand_for_heads(lowering, out)
+        if operand.blocks:
+            return operand, _by_head(op.out, op.heads).columns(op.passed)
+    return NO_OPERAND, None
 
 
 def _by_head(buffer: Buffer, heads: int) -> Buffer:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 from ...memory import FLOAT_TYPES, Buffer, Vector, round_up
-from ...ops import Experts, GatedProject, Op, Project, RmsNorm
+from ...ops import AddRows, Experts, GatedProject, Op, Project, ProjectHeads, Remember, RmsNorm
 from ...structs import Pointer
 from ..launch import Area, Lowering
 
@@ -30,19 +30,20 @@ class Operand:
     squares: Annotated[Buffer | None, Pointer("float")]  # [row][group], with a norm
     gain: Vector | None  # the norm's weights
     columns: int
+    size_stride: int  # a multiple of 16, for whoever reads it
 
-    DERIVED = ("block_count", "size_stride")
+    DERIVED = ("block_count",)
 
     @property
     def block_count(self) -> int:
         return block_count(self.columns)
 
-    @property
-    def size_stride(self) -> int:
-        return _size_stride(self.columns)
+    def recut(self, columns: int) -> Operand:
+        """The same memory, for a writer whose rows are this long. See `can_recut`."""
+        return replace(self, columns=columns, size_stride=columns // GROUP)
 
 
-NO_OPERAND = Operand(None, None, None, None, 0)
+NO_OPERAND = Operand(None, None, None, None, 0, 0)
 
 
 def new_operand(area: Area, rows: int, columns: int, norm: RmsNorm | None) -> Operand:
@@ -50,8 +51,14 @@ def new_operand(area: Area, rows: int, columns: int, norm: RmsNorm | None) -> Op
     values = area.take("operand", blocks * BLOCK_BYTES)
     sizes = area.take("group sizes", rows * _size_stride(columns))
     if norm is None:
-        return Operand(values, sizes, None, None, columns)
-    return Operand(values, sizes, area.take("squares", blocks * BLOCK // GROUP * 4), norm.weight, columns)
+        return Operand(values, sizes, None, None, columns, _size_stride(columns))
+    squares = area.take("squares", blocks * BLOCK // GROUP * 4)
+    return Operand(values, sizes, squares, norm.weight, columns, _size_stride(columns))
+
+
+def can_recut(read_columns: int, written_columns: int) -> bool:
+    """Whether rows of both lengths lie alike in an operand with no norm, since neither is padded."""
+    return _size_stride(read_columns) * GROUP == read_columns and written_columns % BLOCK == 0
 
 
 def _needs_operand(op: Op) -> bool:
@@ -78,9 +85,22 @@ def operand_for_next(lowering: Lowering, out: Buffer) -> Operand:
             operand = new_operand(lowering.next_operand_area(), out.rows, out.width, op.norm)
             lowering.handoffs["operand", index] = operand
             return operand
+        if isinstance(op, ProjectHeads) and not op.passed and can_recut(op.weight.columns, out.width):
+            by_head = operand_for_heads(lowering, out)
+            return by_head.recut(out.width) if by_head.blocks else NO_OPERAND
         if not _passes_through(op, out):
             break
     return NO_OPERAND
+
+
+def operand_for_heads(lowering: Lowering, out: Buffer) -> Operand:
+    """A row for each token and head, if the next op is ProjectHeads. The writer also passes values on."""
+    op = lowering.following
+    if not isinstance(op, ProjectHeads) or op.x != out or op.weight.type in FLOAT_TYPES:
+        return NO_OPERAND
+    operand = new_operand(lowering.next_operand_area(), out.rows * op.heads, op.weight.columns, None)
+    lowering.handoffs["operand", lowering.index + 1] = operand
+    return operand
 
 
 def operand_for_experts_beside(lowering: Lowering, out: Buffer) -> Operand:
@@ -107,6 +127,8 @@ def handed_operand(lowering: Lowering) -> Operand | None:
 
 def _passes_through(op: Op, out: Buffer) -> bool:
     """Whether the op, such as a router, needs no operand of its own and leaves `out` as it was."""
+    if isinstance(op, AddRows | Remember):
+        return (op.out if isinstance(op, AddRows) else op.ring).region is not out.region
     return not _needs_operand(op) and isinstance(op, Project) and _is_product_apart_from(op, out)
 
 

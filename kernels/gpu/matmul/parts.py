@@ -32,11 +32,14 @@ class RowSet:
     picks_per_token: int = 1
     used: int = 1
     router: Router | None = None  # if given, the launch forms the groups itself
+    by_head: bool = False  # each group is one head of every row, which takes no records
 
     @property
     def macros(self) -> dict[str, int | str]:
         """For hip/matmul/batch.h."""
-        return {"CHOOSING_ROWS": self.rows, **self.router.macros} if self.router else {}
+        if self.router:
+            return {"CHOOSING_ROWS": self.rows, **self.router.macros}
+        return {"HEAD_GROUPS": self.by_head}
 
     @property
     def tokens(self) -> int:

@@ -105,6 +105,7 @@ def multiply(
     *,
     add: bool = False,
     output: Operand = NO_OPERAND,
+    passed: Buffer | None = None,
 ) -> None:
     """One launch for the quantised matrices, which may also store `output`, and others for the floats."""
     floats = {place: part for place, part in parts.items() if not quantised(part.matrix)}
@@ -112,7 +113,7 @@ def multiply(
     plain = {place: part for place, part in floats.items() if place not in scaled}
     multiply_floats(lowering, batch, source, plain, add)
     if chosen := {place: part for place, part in parts.items() if place not in floats}:
-        _emit_product(lowering, batch, source, chosen, None, add, output)
+        _emit_product(lowering, batch, source, chosen, None, add, output, passed=passed)
     if scaled:
         _multiply_scaled_floats(lowering, batch, source, scaled, add)
 
@@ -205,6 +206,7 @@ def _emit_product(
     add: bool,
     output: Operand,
     self_gated: bool = False,
+    passed: Buffer | None = None,
 ) -> None:
     """With an activation, the parts are gate and up pairs, unless each is its own gate."""
     assert source.operand
@@ -219,6 +221,7 @@ def _emit_product(
         batch=batch_argument(batch, source),
         input=source.operand,
         output=output,
+        passed=passed,
         codebooks=codebooks_for(kinds),
         eps=source.norm.eps if source.norm else 0.0,
         cut=shape.cut,
@@ -228,6 +231,7 @@ def _emit_product(
         "EXPERT_BIASES": has_expert_biases(batch, parts),
         "SCALED": any(part.matrix.scales for part in parts.values()),
         "SELF_GATED": self_gated,
+        "TO_HEADS": output.columns + passed.width if passed else 0,
         **batch.macros,
     }
     for launch in shape.launches(lowering, product, finishing):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Annotated, Protocol
 
-from ...memory import TensorType, Vector
+from ...memory import Buffer, TensorType, Vector
 from ...structs import SPLICED, Pointer
 from ..launch import Gpu, Kernel, Launch, Lowering
 from .layout import WAVE, ceil_div, codebook_span
@@ -77,7 +77,8 @@ class Product:
     targets: Targets
     batch: TokenBatch
     input: Operand
-    output: Operand
+    output: Operand  # of the first target
+    passed: Buffer | None  # with TO_HEADS: for each token and head, the values that follow the operand's
     codebooks: Annotated[Vector | None, Pointer("const u32")]
     eps: float
     cut: Annotated[ColumnCut, SPLICED]

@@ -6,6 +6,9 @@
 #ifndef EXPERT_BIASES
 #define EXPERT_BIASES 0  // whether a bias has a row for each expert
 #endif
+#ifndef HEAD_GROUPS
+#define HEAD_GROUPS 0  // whether group h is simply head h of every token, and has no record
+#endif
 #ifdef CHOOSING_ROWS
 #include "own_group.h"
 #endif
@@ -26,7 +29,8 @@ template <bool IN_GROUPS> struct TokenRun {
   // With groups, this must follow `await_inputs`.
   DEV TokenRun(const TokenBatch& batch, int group_index, int first, int length)
       : batch(batch), first(first), most(batch.capacity) {
-    if constexpr (IN_GROUPS) {
+    if constexpr (HEAD_GROUPS) expert = group_index;
+    else if constexpr (IN_GROUPS) {
 #ifdef CHOOSING_ROWS
       const OwnGroup group(batch.router, group_index);
       expert = group.expert, most = group.count, choices = group.choices;
@@ -40,7 +44,7 @@ template <bool IN_GROUPS> struct TokenRun {
     most = smaller(most - first, length);
   }
 
-  DEV int live_count() const { return IN_GROUPS ? most : smaller(most, *batch.live - first); }
+  DEV int live_count() const { return IN_GROUPS && !HEAD_GROUPS ? most : smaller(most, *batch.live - first); }
 
   DEV int bias_start(int rows) const { return EXPERT_BIASES ? expert * rows : 0; }
 
@@ -52,6 +56,7 @@ template <bool IN_GROUPS> struct TokenRun {
   DEV int row(int token, bool by_pick) const {
     const int index = first + smaller(token, most - 1);
     if constexpr (!IN_GROUPS) return index;
+    if constexpr (HEAD_GROUPS) return index * batch.experts + expert;
 #ifdef CHOOSING_ROWS
     const u32 choice = choices >> 8 * index & 255;
 #else

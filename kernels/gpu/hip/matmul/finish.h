@@ -11,6 +11,9 @@
 #ifndef SELF_GATED
 #define SELF_GATED 0  // whether each product is activated, as its own gate
 #endif
+#ifndef TO_HEADS
+#define TO_HEADS 0  // the width of a head, if the output is for ProjectHeads
+#endif
 
 typedef TokenRun<GROUPED> Tokens;
 
@@ -53,7 +56,8 @@ struct Finisher {
     if (product.targets.accumulate)
       UNROLL for (int i = 0; i < 4; i++) values.at[i] += before.at[i];
 
-    if (product.output.blocks) store_operand(product.output, out_row, row, values, present);
+    if constexpr (TO_HEADS > 0) store_by_head<TO_HEADS>(out_row, values, present);
+    else if (product.output.blocks && (GROUPED || index == 0)) store_operand(product.output, out_row, row, values, present);
     if (!live || !target().out) return;
     const int rows = target().matrix.rows;
     if (row + 4 <= rows) *(Floats4*)out(out_row) = values;
@@ -63,6 +67,13 @@ struct Finisher {
   }
 
  private:
+  template <int WIDTH> DEV void store_by_head(int out_row, const Floats4& values, bool present) const {
+    const int head = out_row * (target().matrix.rows / WIDTH) + row / WIDTH, column = row % WIDTH;
+    const int past = column - product.output.columns;
+    store_operand(product.output, head, column, values, present && past < 0);
+    if (present && past >= 0) *(Floats4*)(product.passed[head] + past) = values;
+  }
+
   DEV void scale(Floats4& values, float factor, int up) const {
     UNROLL for (int i = 0; i < 4; i++) values.at[i] *= factor;
     if (SCALED && target(up).scales)

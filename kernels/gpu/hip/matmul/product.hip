@@ -122,7 +122,7 @@ DEV void finish(const Product& product, const Tokens& tokens, const Work& work) 
 BOUNDED_KERNEL(MOST_THREADS, 1) product(const Product product) {
   extern __shared__ Words4 shared[];
   // A step's first tokens are always live, so their workgroups can fetch weights before they wait.
-  const bool may_be_idle = GROUPED || blockIdx.x > 0;
+  const bool may_be_idle = (GROUPED && !HEAD_GROUPS) || blockIdx.x > 0;
   if (may_be_idle) await_inputs();
   const Tokens tokens(product.batch, blockIdx.z, blockIdx.x * TOKENS, TOKENS);
   if (may_be_idle && tokens.live_count() <= 0) return;
@@ -130,7 +130,7 @@ BOUNDED_KERNEL(MOST_THREADS, 1) product(const Product product) {
   const Work work(product, tokens, (u8*)shared);
   const ProductTarget& target = product.targets.at[work.slab.target];
   if (GROUPED && !target.matrix.rows) return;  // another launch has this kind of expert
-  if (product.output.gain && threadIdx.x == 0 && work.slab.first_row < target.matrix.rows)
+  if (product.output.gain && threadIdx.x == 0 && work.slab.first_row < product.output.columns)
     prefetch(product.output.gain + work.slab.first_row, SLAB_ROWS * sizeof(float));
   if (CODEBOOK_WORDS) {
     const Words4* codebooks = (const Words4*)(product.codebooks + CODEBOOK_START);

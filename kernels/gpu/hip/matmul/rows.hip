@@ -1,12 +1,11 @@
 // Passes over rows of activations, four columns a thread. Each can leave its result as an operand.
 #include "activation.h"
+#include "mix.h"
 #include "operand.h"
+#include "upcoming.h"
 
 #ifndef MIX_APART
 #define MIX_APART 0  // whether Experts has an `out`
-#endif
-#ifndef PICKS_IN_FLIGHT
-#define PICKS_IN_FLIGHT 1  // the picks that mix_experts loads at once
 #endif
 
 DEV Floats4& four_at(const Rows& rows, int row, int column) { return *(Floats4*)(rows[row] + column); }
@@ -46,26 +45,16 @@ KERNEL(ROW_THREADS) gate(const GateArguments given) {
     if (place.column + i < columns) four_at(given.out, place.row, place.column).at[i] = values.at[i];
 }
 
-// x +=, or out =, the sum of a token's experts' outputs, each times its mixing weight, in order of rank.
+// x +=, or out =, the mix.
 // The bound frees the compiler to spend registers, without which it waits for each term's load in turn.
 BOUNDED_KERNEL(ROW_THREADS, 1) mix_experts(const MixArguments given) {
-  const int columns = given.x.width, picks_per_token = given.picks_per_token;
+  const int columns = given.x.width;
+  prefetch_vector(given.operand.gain, columns);
   await_inputs();
   const Place place(columns);
   if (place.idle || (place.row > 0 && place.row >= *given.live)) return;
-  Floats4 values = MIX_APART ? Floats4{} : four_at(given.x, place.row, place.column), mix = {};
-  NO_UNROLL for (int first = 0; first < picks_per_token; first += PICKS_IN_FLIGHT) {
-    Floats4 terms[PICKS_IN_FLIGHT];
-    float weights[PICKS_IN_FLIGHT];
-    UNROLL for (int rank = 0; rank < PICKS_IN_FLIGHT; rank++) {
-      const int pick = place.row * picks_per_token + smaller(first + rank, picks_per_token - 1);
-      terms[rank] = four_at(given.outputs, pick, place.column), weights[rank] = given.mixing[pick];
-    }
-    UNROLL for (int rank = 0; rank < PICKS_IN_FLIGHT; rank++)
-      UNROLL for (int i = 0; i < 4; i++)
-        mix.at[i] =
-            first + rank < picks_per_token ? fused(weights[rank], terms[rank].at[i], mix.at[i]) : mix.at[i];
-  }
+  Floats4 values = MIX_APART ? Floats4{} : four_at(given.x, place.row, place.column);
+  const Floats4 mix = mixed(given.mix, place.row, place.column);
   UNROLL for (int i = 0; i < 4; i++) values.at[i] += mix.at[i];
   if (given.operand.blocks) store_operand(given.operand, place.row, place.column, values, place.inside);
   if (place.inside) four_at(MIX_APART ? given.out : given.x, place.row, place.column) = values;

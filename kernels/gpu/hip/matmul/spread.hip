@@ -1,5 +1,6 @@
 // The start of ProjectHeads, which treats heads as experts that every token picks (routing.hip).
 // `x` and `out` have a row for each token and head, and a choice is that row's number.
+// The op before may have stored the operand and passed values on. With few tokens, this then has no launch.
 #include "operand.h"
 
 // Grid: (rows, heads). The first token of a group writes the group's head, and each token its own choice.
