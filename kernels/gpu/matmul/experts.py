@@ -19,7 +19,7 @@ from .layout import WAVE
 from .operand import NO_OPERAND, Operand, new_operand, operand_for_next
 from .parts import SHARED, Activations, ProductPart, RowSet, quantised
 from .products import emit_row_pass, multiply, multiply_gated, multiply_self_gated, scratch_rows, source_for
-from .routing import MOST_CHOOSING_ROWS, Router, emit_routing, new_router
+from .routing import MOST_CHOOSING_ROWS, Routing, emit_routing, new_router
 
 MAX_PICKS = WAVE  # a lane for each
 
@@ -83,7 +83,7 @@ def _next_op_mixes(lowering: Lowering, op: Experts) -> bool:
 def _feed_forward(
     lowering: Lowering,
     batch: RowSet,
-    router: Router | None,
+    router: Routing | None,
     source: Activations,
     banks: Mapping[int, SwiGlu],
     activation: Activation,

@@ -11,7 +11,7 @@ from ...ops import LiveCount, RmsNorm
 from ...structs import Length, Pointer
 from .layout import ceil_div
 from .operand import Operand
-from .routing import Router
+from .routing import Routing
 
 MAX_TARGETS = 4
 SHARED = 2  # the first of the shared expert's targets
@@ -31,7 +31,7 @@ class RowSet:
     experts: int = 0
     picks_per_token: int = 1
     used: int = 1
-    router: Router | None = None  # if given, the launch forms the groups itself
+    router: Routing | None = None  # if given, the launch forms the groups itself
     by_head: bool = False  # each group is one head of every row, which takes no records
 
     @property
@@ -106,7 +106,7 @@ class TokenBatch:
     picks_per_token: int
     input_by_pick: bool
     experts: int  # the shared one's parts are numbered from here
-    router: Router | None
+    router: Routing | None
 
 
 @dataclass(frozen=True)

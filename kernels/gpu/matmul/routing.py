@@ -18,7 +18,7 @@ MOST_CHOOSING_ROWS = 4  # up to here, the experts' first product can route (hip/
 
 
 @dataclass(frozen=True)
-class Router:
+class Routing:
     live: LiveCount
     scores: Buffer
     shared_score: Buffer | None
@@ -40,14 +40,14 @@ class Router:
         return {"LANE_EXPERTS": ceil_div(self.experts, WAVE), "GATING": gating}
 
 
-def new_router(lowering: Lowering, op: Experts, size: int) -> Router:
+def new_router(lowering: Lowering, op: Experts, size: int) -> Routing:
     """For groups of at most `size` picks."""
     rows, experts, shared_parts = op.x.rows, op.routed.up.experts, op.shared.parts if op.shared else 0
     count = rows * op.used
     if rows > MOST_CHOOSING_ROWS:  # at worst, every expert has a group with just one pick
         count = min(count, (count + experts * (size - 1)) // size)
     count += shared_parts * ceil_div(rows, size)
-    return Router(
+    return Routing(
         op.live,
         op.scores,
         op.shared.score if op.shared else None,
@@ -64,7 +64,7 @@ def new_router(lowering: Lowering, op: Experts, size: int) -> Router:
     )
 
 
-def emit_routing(lowering: Lowering, router: Router, rows: int) -> None:
+def emit_routing(lowering: Lowering, router: Routing, rows: int) -> None:
     def emit(entry: str, workgroups: int, threads: int, *others: Argument) -> None:
         kernel = Kernel.of("matmul/routing.hip", entry, GROUP_SIZE=router.group_size)
         lowering.emit(

@@ -29,7 +29,7 @@ struct Choice {
   int expert;
   u32 key = 0;
 
-  DEV Choice(const Router& router, int token, int lane) : expert(router.experts + lane - router.used) {
+  DEV Choice(const Routing& router, int token, int lane) : expert(router.experts + lane - router.used) {
     u32 keys[LANE_EXPERTS];
     UNROLL for (int i = 0; i < LANE_EXPERTS; i++) {
       const int own = lane * LANE_EXPERTS + i, within = smaller(own, router.experts - 1);
@@ -53,7 +53,7 @@ struct Choice {
   }
 
   // Each pick's weight in the mix.
-  DEV void store_mixing(const Router& router, int token, int lane) const {
+  DEV void store_mixing(const Routing& router, int token, int lane) const {
     const bool routed = lane < router.used;
     const float shared_weight = router.shared_score.first ? sigmoid(router.shared_score[token][0]) : 1.f;
     float weight;

@@ -12,7 +12,7 @@ struct OwnGroup {
   static_assert(CHOOSING_ROWS <= sizeof choices, "a token has at most one");
 
   // The whole workgroup must make it, once.
-  DEV OwnGroup(const Router& router, int index) {
+  DEV OwnGroup(const Routing& router, int index) {
     __shared__ int chosen[CHOOSING_ROWS][WAVE];
     const int lane = threadIdx.x % WAVE, live = *router.live;
     const bool records = blockIdx.x == 0 && blockIdx.y == 0;

@@ -24,7 +24,7 @@ DEV int sum_before(int value, int lane) {
 
 // `chosen` has the experts of the routed picks. Every workgroup counts them all, and so knows where its own
 // go, one for each thread. Their order within a workgroup varies from run to run; no product depends on it.
-DEV void form_groups(const Router& router, const int* chosen, int tokens) {
+DEV void form_groups(const Routing& router, const int* chosen, int tokens) {
   __shared__ u32 earlier[MAX_EXPERTS], totals[MAX_EXPERTS], first_groups[MAX_EXPERTS + 1];
   const int threads = blockDim.x, picks = tokens * router.used, lane = threadIdx.x % WAVE;
   const int first = blockIdx.x * threads, own = first + threadIdx.x, everyone = gridDim.x * threads;
@@ -64,26 +64,26 @@ DEV void form_groups(const Router& router, const int* chosen, int tokens) {
     UNROLL for (int i = 0; i < GROUP_HEAD; i++) router.groups[group * (GROUP_HEAD + GROUP_SIZE) + i] = 0;
 }
 
-DEV void choose_for(const Router& router, int* chosen, int token) {
+DEV void choose_for(const Routing& router, int* chosen, int token) {
   const int lane = threadIdx.x % WAVE;
   const Choice choice(router, token, lane);
   if (lane < router.used) chosen[token * router.used + lane] = choice.expert;
   choice.store_mixing(router, token, lane);
 }
 
-KERNEL(CHOOSE_THREADS) choose_experts(const Router router, int* chosen) {
+KERNEL(CHOOSE_THREADS) choose_experts(const Routing router, int* chosen) {
   await_inputs();
   const int token = (blockIdx.x * CHOOSE_THREADS + threadIdx.x) / WAVE;
   if (token < *router.live) choose_for(router, chosen, token);
 }
 
-KERNEL(GROUP_THREADS) group_choices(const Router router, const int* chosen) {
+KERNEL(GROUP_THREADS) group_choices(const Routing router, const int* chosen) {
   await_inputs();
   form_groups(router, chosen, *router.live);
 }
 
 // Both at once, in one workgroup with a wave for each of the bucket's rows.
-KERNEL(GROUP_THREADS) choose_and_group(const Router router) {
+KERNEL(GROUP_THREADS) choose_and_group(const Routing router) {
   __shared__ int chosen[GROUP_THREADS];
   await_inputs();
   const int live = *router.live;
