@@ -7,7 +7,9 @@ ended, no copy has come in sight, and no command has come. So no work on the dev
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from .drafters.matches import Matcher
 from .drafters.policy import DraftPolicy
 from .sampling.closing import Closing
 from .step.admission import Admission
@@ -18,13 +20,21 @@ from .step.runner import Runner, RunningStep, StepResult
 from .step.sequence import Piece
 
 
+class Awaited(NamedTuple):
+    """One of the running step's decoders, and what its tokens must avoid if the next step is to start."""
+
+    piece: Piece
+    room: int  # with so many its reply ends
+    stop_tokens: frozenset[int]
+    matcher: Matcher | None
+
+
 @dataclass(slots=True)
 class NextStep:
     step: RunningStep
     draft_passes: list[Packet]
     patch: Patch
-    awaited: list[Piece]  # the running step's decoders, which are its first pieces and have all logit rows
-    drafting: DraftPolicy
+    awaited: list[Awaited]  # they are the running step's first pieces, and have all of its logit rows
 
 
 class Lookahead:
@@ -49,18 +59,16 @@ class Lookahead:
         chosen, shifts, newest, row = result.records["token"].tolist(), [], [], 0
         if result.failures or (following.awaited and 0 in result.records["finite"].tolist()):
             return None
-        for piece in following.awaited:
-            sequence, last = piece.sequence, row
+        for piece, room, stop_tokens, matcher in following.awaited:
+            last = row
             for draft in piece.drafts:
                 if chosen[last] != draft:
                     break
                 last += 1
             tokens = chosen[row : last + 1]
-            if piece.end + len(tokens) >= sequence.limit or set(tokens).intersection(
-                sequence.job.stop_tokens
-            ):
+            if len(tokens) >= room or not stop_tokens.isdisjoint(tokens):
                 return None
-            if following.drafting.may_copy(sequence, tokens):
+            if matcher and matcher.would_match(tokens):
                 return None
             shifts.append(last - row - piece.drafted)
             newest.append(chosen[last])
@@ -69,7 +77,7 @@ class Lookahead:
         for packet in following.draft_passes:
             self._launcher.run(packet)
         self._runner.start(following.step)
-        moves = {piece.sequence: shift for piece, shift in zip(following.awaited, shifts, strict=True)}
+        moves = {each.piece.sequence: shift for each, shift in zip(following.awaited, shifts, strict=True)}
         for piece in following.step.pieces:
             piece.move(moves.get(piece.sequence, 0))
         return following.step
@@ -101,7 +109,13 @@ class Lookahead:
             drafting.launch(pieces, self._launcher)
         step = self._runner.prepare(pieces)
         patch = Patch([*draft_passes, step.packet], self._places, [piece.sequence.id for piece in awaited])
-        return NextStep(step, draft_passes, patch, awaited, drafting)
+        return NextStep(step, draft_passes, patch, [_awaited(piece, drafting) for piece in awaited])
+
+
+def _awaited(piece: Piece, drafting: DraftPolicy) -> Awaited:
+    sequence = piece.sequence
+    stop_tokens = frozenset(sequence.job.stop_tokens)
+    return Awaited(piece, sequence.limit - piece.end, stop_tokens, drafting.matcher_of(sequence))
 
 
 def _goes_on(piece: Piece) -> bool:

@@ -34,11 +34,12 @@ class RunIndex:
 
     def has_run_ending(self, further: list[int]) -> bool:
         """Whether the run that these further tokens would end has been taken in."""
-        key, run = 0, (self._tokens[-self._length :] + further)[-self._length :]
-        for token in run:
-            key = (key + token + 1) * MULTIPLIER & WORD
+        tokens, length, key = self._tokens, self._length, self._key
+        last = tokens[-length:] + further
+        for index, token in enumerate(further):
+            key = ((key + token + 1) * MULTIPLIER - (last[index] + 1) * self._leaving) & WORD
         end: int = self._ends[key >> self._shift]
-        return self._tokens[end - self._length : end] == run
+        return end >= length and tokens[end - length : end] == last[-length:]
 
     def _rebuild(self, end: int) -> None:
         """As `add` does it, but for all runs at once. The table stays under a quarter full."""

@@ -20,6 +20,7 @@ from .copies import Copier
 from .costs import RowCosts
 from .depth import MARGIN, DepthPolicy, situation_of
 from .drafter import Drafter
+from .matches import Matcher
 
 LONG_MATCH = 8  # shorter ones lose to a trained drafter
 
@@ -65,16 +66,13 @@ class DraftPolicy:
         return drafter.looks_ahead or not drafter.source or not any(each.decoding for each in running)
 
     def propose_ahead(self, decoders: list[Sequence], room: DraftRoom) -> list[Proposal]:
-        """For the step after the running one. It has no copies, so it must not start if one `may_copy`."""
+        """For the step after the running one. It has no copies, so it must not start if a match comes."""
         self._following = self._choose(decoders)
-        if self._allowed_copies[-1]:
-            for sequence in decoders:
-                self._copier.caught_up(sequence)
         return self._trained(decoders, min(self._following[0], room.each))
 
-    def may_copy(self, sequence: Sequence, tokens: list[int]) -> bool:
-        """Once it has these further tokens."""
-        return bool(self._allowed_copies[-1]) and self._copier.caught_up(sequence)[0].would_match(tokens)
+    def matcher_of(self, sequence: Sequence) -> Matcher | None:
+        """None if nothing is ever copied."""
+        return self._copier.caught_up(sequence)[0] if self._allowed_copies[-1] else None
 
     def _choose(self, decoders: list[Sequence]) -> tuple[int, RowCosts]:
         situation = situation_of(len(decoders), sum(sequence.computed for sequence in decoders))

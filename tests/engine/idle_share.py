@@ -107,7 +107,6 @@ def main():
     with closing(Engine.start(options, Taped(open_backend(args.device)))) as engine:
         print("ms a step, and the device's idle share: without the lookahead; with it; the device alone")
         for case in args.cases:
-            step_seconds(engine, case, True)  # a plan's first run is slow
             (without, _), (ahead, alone) = (step_seconds(engine, case, ahead) for ahead in (False, True))
             shares = [f"{each * 1e3:.3f} ({1 - alone / each:.1%})" for each in (without, ahead)]
             print(f"{case}: {'; '.join(shares)}; {alone * 1e3:.3f}", flush=True)
