@@ -188,7 +188,9 @@ class Project:
     norm: RmsNorm | None
     targets: tuple[Target, ...]
     accumulate: bool = False
-    shortlist: bool = False  # for drafts: all but each row's highest outputs may be estimates
+    # For drafts: all but each row's highest outputs may be estimates. If a Sample of them follows, which has
+    # no adjustments or masks, they need not be stored, and its results need no `logprob` or `gap`.
+    shortlist: bool = False
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from .drivers.hip import HipDriver
 from .launch import Lowering, scratch_sizes
 from .loading import load_matrices
 from .lowering import lower
-from .plan import GpuPlan
+from .plan import DerivedRegion, GpuPlan
 from .transfers import PinnedStaging
 from .tuning.stored import read_tuning
 
@@ -50,6 +50,7 @@ class GpuBackend:
         self.tuning = read_tuning(device.gpu)
         self._compiler = compiler_version(device.gpu.vendor)
         self._scratch_sizes: dict[Region, int] = {}
+        self._derived: dict[Region, DerivedRegion] = {}
         self._measured: dict[tuple[int, ...], Lowering] = {}
         self.graphs = graphs and probes.graphs_match_direct_launches(device)
         if graphs and not self.graphs:
@@ -105,15 +106,27 @@ class GpuBackend:
         self._measured = {}
         self.prepare(lowerings)
         arithmetic = f"{self.identity} v{ARITHMETIC_VERSION}"
-        return [GpuPlan(self.device, lowering.launches, arithmetic, self.graphs) for lowering in lowerings]
+        return [
+            GpuPlan(
+                self.device,
+                each.launches,
+                arithmetic,
+                self.graphs,
+                [self._derived[region] for region in each.derived],
+            )
+            for each in lowerings
+        ]
 
     def prepare(self, lowerings: Sequence[Lowering]) -> None:
-        """Provides the kernels and the scratch memory that these need."""
-        self.device.kernels.load(launch.kernel for lowering in lowerings for launch in lowering.launches)
+        """Provides the kernels, the scratch memory and the derived weights that these need."""
+        self.device.kernels.load(launch.kernel for lowering in lowerings for launch in lowering.every_launch)
         for region, needed in scratch_sizes(lowerings).items():
             if needed > self._scratch_sizes.get(region, 0):  # earlier plans keep the smaller allocation
                 self.device.place({region: needed}, self.device.owner)
                 self._scratch_sizes[region] = needed
+        for lowering in lowerings:
+            for region in lowering.derived.keys() - self._derived.keys():
+                self._derived[region] = DerivedRegion(self.device, lowering.derived[region])
 
     def write(self, buffer: Buffer, data: NDArray[Any]) -> None:
         self.device.write(buffer, data)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cache
 
 from .. import ops, sparse_ops, stream_ops, table
-from . import encoder, small_ops, sparse
+from . import encoder, shortlist, small_ops, sparse
 from .arguments import HIP
 from .matmul import experts, heads, layout, operand, parts, products, routing, shapes, staged_nvidia
 from .mixers import attention, common, delta_net, mamba, segments
@@ -25,6 +25,7 @@ STRUCTS = (
     ops.PairWithPrevious,
     ops.StoreKv,
     small_ops.SampleArguments,
+    shortlist.DraftArguments,
     attention.AttendArguments,
     attention.MergeArguments,
     delta_net.DeltaArguments,
@@ -73,6 +74,14 @@ CONSTANTS = {
     "SUMMARY_BYTES": small_ops.SUMMARY_BYTES,
     "SUMMARY_THREADS": small_ops.SUMMARY_THREADS,
     "CHOICE_THREADS": small_ops.CHOICE_THREADS,
+    "STACK_ROWS": shortlist.STACK_ROWS,
+    "WIDE_COLUMNS": shortlist.WIDE_COLUMNS,
+    "CLASSES": shortlist.CLASSES,
+    "MOST_CLASS_ROWS": shortlist.MOST_CLASS_ROWS,
+    "CLASS_PLACES": shortlist.CLASS_PLACES,
+    "CANDIDATE_BYTES": shortlist.CANDIDATE_BYTES,
+    "ESTIMATE_WAVES": shortlist.ESTIMATE_WAVES,
+    "ROUNDING_THREADS": shortlist.ROUNDING_THREADS,
 }
 
 

@@ -79,6 +79,14 @@ class Launch:
     early: bool = True  # may start, up to its `await_inputs()`, before the launch ahead of it ends
 
 
+@dataclass(frozen=True)
+class Derivation:
+    """How a region that programs keep is made from weights, and later fitted to the use that it has had."""
+
+    making: tuple[Launch, ...]
+    refining: tuple[Launch, ...]
+
+
 @dataclass
 class Area:
     """Hands out memory with undefined contents. All who ask by one name share it."""
@@ -112,6 +120,7 @@ class Lowering:
     launches: list[Launch] = field(default_factory=list)
     candidates: dict[str, int] = field(default_factory=dict)  # how many each choice had
     handoffs: dict[Hashable, Any] = field(default_factory=dict)  # what an op leaves for later ones
+    derived: dict[Region, Derivation] = field(default_factory=dict)
     scratch: Area = field(default_factory=lambda: Area(SCRATCH))  # the next op overwrites it
     operands: deque[Area] = field(default_factory=lambda: deque(map(Area, OPERANDS)))
     held_operand: Area = field(default_factory=lambda: Area(HELD_OPERAND))  # outlasts the two above
@@ -127,8 +136,17 @@ class Lowering:
         return self.operands[0]
 
     @property
+    def preceding(self) -> Op | None:
+        return self.program[self.index - 1] if self.index else None
+
+    @property
     def following(self) -> Op | None:
         return self.program[self.index + 1] if self.index + 1 < len(self.program) else None
+
+    @property
+    def every_launch(self) -> list[Launch]:
+        """With those that make what the others read."""
+        return [*(launch for each in self.derived.values() for launch in each.making), *self.launches]
 
     def emit(self, launch: Launch) -> None:
         self.launches.append(launch)
@@ -146,4 +164,5 @@ def scratch_sizes(lowerings: Sequence[Lowering]) -> dict[Region, int]:
     for lowering in lowerings:
         for area in (lowering.scratch, *lowering.operands, lowering.held_operand):
             sizes[area.region] = max(sizes.get(area.region, 0), area.peak_bytes)
+        sizes.update({region: region.nbytes for region in lowering.derived})
     return sizes

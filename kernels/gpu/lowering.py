@@ -9,7 +9,7 @@ from .. import ops, sparse_ops, stream_ops
 from ..backend import Program
 from ..encoder_ops import EncoderOp
 from ..mamba_ops import Mamba
-from . import encoder, matmul, mixers, pointwise, small_ops, sparse, streams
+from . import encoder, matmul, mixers, pointwise, shortlist, small_ops, sparse, streams
 from .launch import Gpu, Lowering
 
 
@@ -26,6 +26,10 @@ def _lower_op(lowering: Lowering, op: ops.Op) -> None:
         encoder.lower_encoder_op(lowering, op)
         return
     match op:
+        case ops.Project() if shortlist.drafts_from_copy(op, lowering.following):
+            pass  # it goes with the Sample
+        case ops.Sample() if shortlist.drafts_from_copy(lowering.preceding, op):
+            shortlist.lower_draft(lowering, op)
         case ops.Project():
             matmul.lower_project(lowering, op)
         case ops.ProjectHeads():

@@ -33,7 +33,8 @@ def launches_for(gpu: Gpu, programs: Sequence[Program]) -> Iterator[Launch]:
             staged = Buffer.new("staged weights", 1, row_bytes(weight.type, weight.columns), U8)
             yield matmul.repack_launch(gpu, weight, staged, 0, 1)
     for program in programs:
-        yield from lower(gpu, program, tuning).launches
+        lowering = lower(gpu, program, tuning)
+        yield from lowering.every_launch
 
 
 def compile_programs(gpu: Gpu, programs: Sequence[Program]) -> list[KernelReport]:

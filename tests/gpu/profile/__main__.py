@@ -115,9 +115,9 @@ def profile_shape(backend, shape, options):
     found = _subjects(shape, backend.device.gpu, options)
     rounds = [subject.rounds(options.choice, options.all_choices) for subject in found]
     regions = [ops.regions_of(subject.step.program) for subject in found]
-    backend.prepare([lowering for each in rounds for lowering in each])
     backend.allocate(list(dict.fromkeys(region for each in regions for region in each)))
     load_alike(backend, ops.weights_of(op for subject in found for op in subject.step.program))
+    backend.prepare([lowering for each in rounds for lowering in each])
     timer = Timer(backend, chains=not (options.apart or (options.brief and not options.all_choices)))
     for subject, lowerings, used in zip(found, rounds, regions, strict=True):
         profile = timer.profile(subject, lowerings[0], used)

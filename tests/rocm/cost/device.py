@@ -60,7 +60,7 @@ class CountingDevice:
         self._library = ctypes.CDLL(str(cost_library()))
         self._latencies = list(dict.fromkeys(each.latencies for each in constants))
         self._modules, self._addresses = {}, {}
-        self._sizes, self._states = {}, ()
+        self._sizes, self._states, self._derived = {}, (), ()
 
     def _call(self, name, *arguments):
         function = self._library[name]
@@ -68,11 +68,11 @@ class CountingDevice:
         if message := function(*arguments):
             raise KernelFault(message.decode())
 
-    def clear(self, scratch_sizes=None, states=()):
+    def clear(self, scratch_sizes=None, states=(), derived=()):
         """Frees all memory. `states` are the regions that hold pages and slots from now on."""
         while self._addresses:
             self._call("costRelease", c_uint64(self._addresses.popitem()[1]))
-        self._sizes, self._states = scratch_sizes or {}, states
+        self._sizes, self._states, self._derived = scratch_sizes or {}, states, derived
 
     def __getitem__(self, item):
         """The address of a region or a weight."""
@@ -81,6 +81,8 @@ class CountingDevice:
                 nbytes, contents = packed_bytes(GPU, item), Contents.WEIGHTS
             elif isinstance(item, Vector):
                 nbytes, contents = item.values.nbytes, Contents.STATE
+            elif item in self._derived:
+                nbytes, contents = item.nbytes, Contents.WEIGHTS
             else:
                 nbytes = self._sizes.get(item, item.nbytes)
                 contents = Contents.STATE if item in self._states else Contents.WORKING

@@ -63,7 +63,7 @@ class Surveyor:
     def survey(self, program, host, routing="even", states=()):
         """`host` is the step's table, and `states` the regions of pages and slots."""
         device, lowering = self._device, self.lowered(program)
-        device.clear(scratch_sizes([lowering]), states)
+        device.clear(scratch_sizes([lowering]), states, lowering.derived)
         device.write(host.table.whole, host.words)
         for scores in {op.scores for op in program if isinstance(op, ops.Experts)}:
             device.write(scores, router_scores(scores.rows, scores.width, routing))

@@ -1,0 +1,71 @@
+// A workgroup for each row of x. It leaves norm(x) for rescoring, and as int8 with one scale for the
+// copy, whose own rounding is far coarser.
+#include "copy.h"
+
+// Of four columns, for a thread.
+constexpr int RUNS = (COPY_COLUMNS / 4 + ROUNDING_THREADS - 1) / ROUNDING_THREADS;
+// An estimate's error is about 0.35 * scale[token] * |x|. Adding some of it favours the tokens that are least
+// known, and in a trained matrix those with long rows are the common ones.
+constexpr float BENEFIT_OF_DOUBT = 0.5f;
+
+KERNEL(ROUNDING_THREADS) round_hidden(const DraftArguments given) {
+  const auto column_of = [](int run) { return 4 * (run * ROUNDING_THREADS + (int)threadIdx.x); };
+  const auto load = [&](Floats4 (&runs)[RUNS], const float* values) {
+    UNROLL for (int run = 0; run < RUNS; run++)
+      runs[run] = column_of(run) < COLUMNS ? *(const Floats4*)(values + column_of(run)) : Floats4{};
+  };
+  const int row = blockIdx.x;
+  Floats4 x[RUNS], gains[RUNS], spreads[RUNS], loudness[RUNS];
+  load(spreads, given.head.spreads);
+  u32 wide_indices[RUNS];
+  UNROLL for (int run = 0; run < RUNS; run++)
+    wide_indices[run] =
+        column_of(run) < COLUMNS ? *(const u32*)(given.head.wide_indices + column_of(run)) : ~0u;
+  const auto wide_index = [&](int run, int i) { return (u8)(wide_indices[run] >> 8 * i); };
+  if (given.norm.weight) load(gains, given.norm.weight);
+  float factor = given.matrix_scale ? *given.matrix_scale : 1.f;
+  await_inputs();
+  load(x, given.x[row]);
+  if (row == 0) load(loudness, given.head.loudness);
+  if (row >= *given.live) return;
+
+  if (given.norm.weight) {
+    float squares = 0;
+    UNROLL for (int at = 0; at < 4 * RUNS; at++) {
+      float& value = x[at / 4].at[at % 4];
+      squares = fused(value, value, squares);
+      value *= gains[at / 4].at[at % 4];
+    }
+    factor *= rms_scale(group_sum<ROUNDING_THREADS>(squares), COLUMNS, given.norm.eps);
+  }
+  float top = 1e-30f;
+  UNROLL for (int run = 0; run < RUNS; run++) {
+    UNROLL for (int i = 0; i < 4; i++) x[run].at[i] *= factor;
+    if (column_of(run) < COLUMNS) store4(given.normed + row * COLUMNS + column_of(run), x[run]);
+    UNROLL for (int i = 0; i < 4; i++) {
+      x[run].at[i] *= spreads[run].at[i] * (wide_index(run, i) == NARROW ? 1.f : 1.f / WIDE_STEPS);
+      top = larger(top, magnitude(x[run].at[i]));
+    }
+  }
+  const float step = group_max<ROUNDING_THREADS>(top) * (1.f / 127), inverse_step = reciprocal(step);
+
+  const auto byte_at = [&](int column) {
+    return given.rounded + (column / 16 * given.rows + row) * 16 + column % 16;
+  };
+  int sum = 0, code_squares = 0;
+  UNROLL for (int run = 0; run < RUNS; run++) {
+    u32 codes = 0;
+    UNROLL for (int i = 0; i < 4; i++) {
+      const int code = rounded_byte(x[run].at[i] * inverse_step);
+      const bool narrow = wide_index(run, i) == NARROW;
+      if (narrow) codes |= (u32)(u8)code << 8 * i, sum += code, code_squares += code * code;
+      else *byte_at(COPY_COLUMNS + wide_index(run, i)) = code;
+      if (row == 0) loudness[run].at[i] += (float)(code * code) * (narrow ? 1.f : WIDE_STEPS * WIDE_STEPS);
+    }
+    if (column_of(run) < COPY_COLUMNS) *(u32*)byte_at(column_of(run)) = codes;
+    if (row == 0 && column_of(run) < COLUMNS) store4(given.head.loudness + column_of(run), loudness[run]);
+  }
+  sum = group_sum<ROUNDING_THREADS>(sum);
+  const float square = group_sum<ROUNDING_THREADS>(code_squares) + 1, length = square * inverse_sqrt(square);
+  if (threadIdx.x == 0) given.roundings[row] = {step, MIDDLE_CODE * (float)sum - BENEFIT_OF_DOUBT * length};
+}

@@ -1,0 +1,178 @@
+"""Drafts from the 2-bit copy of the output matrix, against those from the matrix itself."""
+
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from samebit.engine.core import Engine
+from samebit.engine.files.model_file import ModelFile
+from samebit.engine.options import EngineOptions
+from samebit.engine.protocol import Job
+from samebit.engine.text.tokenizer import Tokenizer
+from samebit.engine.verify.probes import complete
+from samebit.kernels import ops
+from samebit.kernels.checks.rig import Operands
+from samebit.kernels.devices import open_backend
+from samebit.kernels.gpu import shortlist
+from samebit.kernels.gpu.launch import scratch_sizes
+from samebit.kernels.gpu.lowering import lower
+from samebit.kernels.gpu.plan import REFINING_RATIO
+from samebit.kernels.gpu.targets import TARGETS
+from samebit.kernels.memory import Matrix, TensorType
+from tests.engine.wrapping import Intercepted
+from tests.gpu.drafting import Head, draft_program
+from tests.gpu.host.driver import host_gpu
+
+STRIX_HALO = TARGETS["gfx1151"]
+GREEDY = {"temperature": 0.0}
+SETTINGS = [
+    GREEDY,
+    {"temperature": 1e-6},
+    {"temperature": 0.7, "top_k": 20, "top_p": 0.8},
+    {"temperature": 1.0},
+    {"temperature": 3.0},  # the winner comes from far down
+    {"temperature": 3.0, "top_k": 3},
+    {"temperature": 3.0, "top_p": 0.001},
+    {"temperature": 3.0, "min_p": 0.8},
+    {"temperature": 1.0, "forced": 77},
+]
+
+
+@pytest.fixture
+def small(monkeypatch):
+    monkeypatch.setattr(shortlist, "LEAST_ROWS", 0)
+
+
+def entries(kind=TensorType.Q6_K, vocabulary=248_320, rows=1, change=lambda program: program):
+    program = change(draft_program(Matrix("output", kind, vocabulary, 5120, read=None), rows))
+    return [launch.kernel.entry for launch in lower(STRIX_HALO, program, {}).launches]
+
+
+@pytest.mark.parametrize("rows", [1, 24, 256])
+@pytest.mark.parametrize(
+    "kind", [TensorType.Q3_K, TensorType.Q6_K, TensorType.BF16], ids=lambda kind: kind.name
+)
+def test_a_draft_ends_in_four_launches(kind, rows):
+    assert entries(kind, rows=rows) == ["round_hidden", "estimate_logits", "rescore_best", "choose_draft"]
+
+
+def test_the_whole_matrix_is_read_where_a_copy_would_not_pay_or_the_logits_matter():
+    assert "estimate_logits" not in entries(TensorType.Q2_K)
+    assert "estimate_logits" not in entries(vocabulary=4096)
+    assert "estimate_logits" not in entries(change=lambda ops: [replace(ops[0], shortlist=False), ops[1]])
+    assert "estimate_logits" not in entries(change=lambda ops: ops[:1])
+
+
+def test_all_programs_share_one_copy_and_it_is_measured():
+    matrix = Matrix("output", TensorType.Q6_K, 248_320, 5120, read=None)
+    lowerings = [lower(STRIX_HALO, draft_program(matrix, rows), {}) for rows in (1, 4)]
+    assert 2 < 8 * sum(scratch_sizes(lowerings).values()) / (matrix.rows * matrix.columns) < 2.1
+
+
+def check_against_the_matrix(backend, kind, vocabulary, columns, settings, normed=False):
+    operands = Operands(seed=1, scaled=normed)
+    matrix, norm = operands.matrix(kind, vocabulary, columns), operands.norm(columns, 2.0) if normed else None
+    head = Head(backend, matrix, len(settings), norm)
+    assert head.plan.calls[-1].kernel == "choose_draft"
+    x = 3 * operands.rng.standard_normal((len(settings), columns), np.float32)
+    results, expected = head.drafts(x, settings), head.chosen_from(head.exact_logits(x), settings)
+    assert np.sum(results["token"] != expected["token"]) <= len(settings) // 32  # an estimate can be far out
+    assert results["finite"].all()
+    return results, expected
+
+
+@pytest.mark.slow
+def test_every_setting_gives_the_token_of_the_whole_matrix(gpu, small):
+    check_against_the_matrix(gpu, TensorType.Q6_K, 9001, 512, SETTINGS * 4)  # more rows than one wave takes
+
+
+@pytest.mark.slow
+def test_so_does_nvidias_code(small):
+    with host_gpu() as backend:
+        check_against_the_matrix(backend, TensorType.Q6_K, 3001, 512, SETTINGS, normed=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "columns"),
+    [(TensorType.Q4_K, 2304), (TensorType.IQ3_S, 256), (TensorType.NVFP4, 320), (TensorType.BF16, 96)],
+)
+def test_other_types_and_widths_with_a_norm_and_a_scale(gpu, small, kind, columns):
+    check_against_the_matrix(gpu, kind, 2001, columns, [GREEDY] * 3, normed=True)
+
+
+@pytest.mark.slow
+def test_the_list_of_the_best_has_exact_differences(gpu, small):
+    """DFlash2's selector reads it."""
+    settings = [{"temperature": temperature, "top_logprobs": 8} for temperature in (0.0, 0.1)]
+    results, expected = check_against_the_matrix(gpu, TensorType.Q6_K, 9001, 512, settings)
+    assert np.array_equal(results["top_tokens"][:, :8], expected["top_tokens"][:, :8])
+    ours, theirs = (np.diff(each["top_logprobs"][:, :8]) for each in (results, expected))
+    np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+@pytest.mark.slow
+def test_a_row_that_is_not_finite_gives_a_valid_token_and_harms_no_other(gpu, small):
+    operands = Operands()
+    head = Head(gpu, operands.matrix(TensorType.Q6_K, 9001, 512), 6)
+    x, settings = operands.rng.standard_normal((6, 512), np.float32), [GREEDY, {"temperature": 1.0}] * 3
+    sound = head.drafts(x, settings)["token"]
+    x[:4, 5] = np.nan, np.nan, np.inf, -np.inf
+    results = head.drafts(x, settings)
+    assert results["finite"].tolist() == [0, 0, 0, 0, 1, 1]
+    assert results["token"].tolist() == [0, 0, 0, 0, *sound[4:]]
+
+
+TEXT = """The lighthouse keeper climbed the stairs every evening, lit the lamp, and wrote down the weather.
+When the supply boat was late, he counted his tins of food and decided that they would last until Friday.
+
+def mean(values):
+    if not values:
+        raise ValueError("the list is empty")
+    return sum(values) / len(values)
+
+Water boils at 100 degrees Celsius at sea level, and at a lower temperature on a mountain, because the air
+pressure is lower there. That is why it takes longer to cook an egg at high altitude."""
+
+
+def hidden_states(path):
+    """SmolLM2's for TEXT, from the CPU, and its output matrix."""
+    seen = []
+
+    def note(backend, program):
+        gathers = [op for op in program if isinstance(op, ops.Gather)]
+        if gathers:
+            output = [op for op in program if isinstance(op, ops.Project)][-1].targets[0].weight
+            seen.append((backend.fetch(gathers[0].x)().copy(), output))
+
+    options = EngineOptions(model=str(path), context=256, parallel=1, batch_tokens=128, draft="none")
+    tokens = Tokenizer(ModelFile(path)).encode(TEXT, special=False)[:128]
+    with closing(Engine.start(options, Intercepted(open_backend("cpu"), note))) as engine:
+        seen.clear()
+        complete(engine, [Job(prompt=tokens, max_tokens=1)])
+    return seen[0][0][: len(tokens) - 1], seen[0][1]
+
+
+@pytest.mark.slow
+def test_a_trained_matrix_keeps_its_acceptance(gpu, smollm):
+    """Here a few columns of x hold most of its length, which makes estimates far worse than on random data.
+
+    The verifier is the same model with noise in its logits, so that about 60% of exact drafts are accepted.
+    """
+    x, matrix = hidden_states(smollm)
+    head = Head(gpu, matrix, len(x))
+    for row in x[1 : 1 + REFINING_RATIO]:
+        head.drafts(row[None], [GREEDY])
+    exact = head.exact_logits(x)
+    verifier = exact + np.random.default_rng(0).standard_normal(exact.shape, np.float32)
+    for setting in (GREEDY, {"temperature": 0.7, "top_k": 20, "top_p": 0.8}, {"temperature": 1.0}):
+        settings = [setting] * len(x)
+        ours = head.drafts(x, settings)["token"]
+        whole, verified = (head.chosen_from(logits, settings)["token"] for logits in (exact, verifier))
+        same, accepted, accepted_whole = np.mean([ours == whole, ours == verified, whole == verified], axis=1)
+        print(
+            f"{setting}, {len(x)} rows: {same:.3f} equal; {accepted:.3f} accepted, for {accepted_whole:.3f}"
+        )
+        assert same > 0.98 and accepted > accepted_whole - 0.01
