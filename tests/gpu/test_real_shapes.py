@@ -1,4 +1,4 @@
-"""Steps of Gemma 4 and gpt-oss at their real sizes, as an H100 would run them."""
+"""Steps of the newer families at their real sizes, as an H100 would run them."""
 
 from collections import Counter
 
@@ -15,7 +15,13 @@ from samebit.kernels.gpu.report import compile_programs
 from samebit.kernels.gpu.targets import TARGETS
 
 H100 = TARGETS["sm_90"]
-LAUNCHES_FOR_A_LAYER = {"gemma4-31b": 8, "gemma4-26b-a4b": 11, "gpt-oss-20b": 8, "nemotron-nano": 4.5}
+LAUNCHES_FOR_A_LAYER = {
+    "glm-4.7-flash": 12.1,
+    "gemma4-31b": 8,
+    "gemma4-26b-a4b": 11,
+    "gpt-oss-20b": 8,
+    "nemotron-nano": 4.5,
+}
 OUTSIDE_THE_LAYERS = 12
 TIGHT_TYPES = ("MXFP4", "Q5_0")  # with 24 waves on an SM, their products spill two registers
 
