@@ -25,6 +25,7 @@ STRUCTS = (
     ops.PairWithPrevious,
     ops.StoreKv,
     small_ops.SampleArguments,
+    small_ops.MtpInputArguments,
     shortlist.DraftArguments,
     attention.AttendArguments,
     attention.MergeArguments,
@@ -81,7 +82,6 @@ CONSTANTS = {
     "CLASS_PLACES": shortlist.CLASS_PLACES,
     "CANDIDATE_BYTES": shortlist.CANDIDATE_BYTES,
     "ESTIMATE_WAVES": shortlist.ESTIMATE_WAVES,
-    "ROUNDING_THREADS": shortlist.ROUNDING_THREADS,
 }
 
 

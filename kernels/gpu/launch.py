@@ -136,10 +136,6 @@ class Lowering:
         return self.operands[0]
 
     @property
-    def preceding(self) -> Op | None:
-        return self.program[self.index - 1] if self.index else None
-
-    @property
     def following(self) -> Op | None:
         return self.program[self.index + 1] if self.index + 1 < len(self.program) else None
 

@@ -15,9 +15,10 @@ from .launch import Gpu, Lowering
 
 def lower(gpu: Gpu, program: Program, tuning: Mapping[str, int]) -> Lowering:
     lowering = Lowering(gpu, program, tuning)
-    for index, op in enumerate(program):
-        lowering.begin(index)
-        _lower_op(lowering, op)
+    while lowering.index < len(program):
+        if not (small_ops.lower_mtp_input(lowering) or shortlist.lower_draft_ending(lowering)):
+            _lower_op(lowering, program[lowering.index])
+        lowering.begin(lowering.index + 1)
     return lowering
 
 
@@ -26,10 +27,6 @@ def _lower_op(lowering: Lowering, op: ops.Op) -> None:
         encoder.lower_encoder_op(lowering, op)
         return
     match op:
-        case ops.Project() if shortlist.drafts_from_copy(op, lowering.following):
-            pass  # it goes with the Sample
-        case ops.Sample() if shortlist.drafts_from_copy(lowering.preceding, op):
-            shortlist.lower_draft(lowering, op)
         case ops.Project():
             matmul.lower_project(lowering, op)
         case ops.ProjectHeads():

@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 from weakref import WeakKeyDictionary
 
 from .. import ops
-from ..memory import ALIGNMENT, FLOAT_TYPES, U8, Buffer, Matrix, Region, Vector, round_up
+from ..memory import ALIGNMENT, U8, Buffer, Matrix, Region, Vector, round_up
 from ..structs import Pointer
 from ..table import StepTable
 from .launch import Derivation, Kernel, Launch, Lowering
-from .matmul.layout import ceil_div, codebooks_for
+from .matmul.layout import ceil_div, codebooks_for, reading_macros
 from .matmul.operand import BLOCK
+from .matmul.products import ROW_THREADS
 from .small_ops import WAVE
 
 STACK_ROWS, WIDE_COLUMNS = 256, 32
 CLASSES, CLASS_PLACES, CANDIDATE_BYTES = 32, 8, 16
 MOST_CLASS_ROWS = 16384
-ROUNDING_THREADS, ESTIMATE_WAVES = 256, 4
+ESTIMATE_WAVES = 4
 FEW_TOKENS, MOST_TOKENS = 8, 32  # of one wave
 # Below either, the copy saves too little to pay for rescoring.
 LEAST_ROWS, LEAST_BITS = 32768, 3
@@ -48,7 +49,8 @@ class DraftArguments:
     x: Buffer
     norm: ops.RmsNorm | None
     matrix_scale: Vector | None
-    normed: Annotated[Buffer, Pointer("float")]  # [row][column]
+    normed: Buffer
+    remember: ops.Remember | None  # of `normed`
     rounded: Annotated[Buffer, Pointer("u8")]  # [16 columns][row], as int8
     roundings: Annotated[Buffer, Pointer("struct Rounding")]  # [row]
     estimates: Annotated[Buffer, Pointer("u16")]  # [row][the copy's row], as f16
@@ -57,13 +59,14 @@ class DraftArguments:
     results: Buffer
 
 
-def drafts_from_copy(op: ops.Op | None, following: ops.Op | None) -> bool:
-    if not (isinstance(op, ops.Project) and op.shortlist and isinstance(following, ops.Sample)):
-        return False
+def _pays(op: ops.Project, sample: ops.Sample) -> bool:
     target, *others = op.targets
-    matrix, plain = target.weight, not (others or op.accumulate or target.bias)
-    pays = matrix.rows >= LEAST_ROWS and 8 * matrix.nbytes >= LEAST_BITS * matrix.rows * matrix.columns
-    return plain and pays and matrix.rows <= CLASSES * MOST_CLASS_ROWS and target.out == following.logits
+    matrix, plain = (
+        target.weight,
+        not (others or op.accumulate or target.bias) and target.out == sample.logits,
+    )
+    large = LEAST_ROWS <= matrix.rows <= CLASSES * MOST_CLASS_ROWS
+    return plain and large and 8 * matrix.nbytes >= LEAST_BITS * matrix.rows * matrix.columns
 
 
 def _head_of(matrix: Matrix) -> DraftHead:
@@ -82,8 +85,7 @@ def _kernel(matrix: Matrix, source: str, entry: str, **defines: int | str) -> Ke
 
 def _reader(matrix: Matrix, source: str, entry: str) -> Kernel:
     """One that reads the matrix itself."""
-    quantised = int(matrix.type not in FLOAT_TYPES)
-    return _kernel(matrix, source, entry, TYPE=matrix.type.name, QUANTISED=quantised)
+    return _kernel(matrix, source, entry, **reading_macros(matrix.type))
 
 
 def _derivation(head: DraftHead) -> Derivation:
@@ -114,12 +116,30 @@ def _estimate(lowering: Lowering, given: DraftArguments) -> Launch:
     )
 
 
-def lower_draft(lowering: Lowering, sample: ops.Sample) -> None:
-    op = lowering.preceding
-    assert isinstance(op, ops.Project)
+def lower_draft_ending(lowering: Lowering) -> bool:
+    """If a draft's ending starts at the op in hand, lowers all of it and moves to its last op."""
+    ending = lowering.program[lowering.index : lowering.index + 4]
+    match ending:
+        case [ops.Project(shortlist=True) as op, ops.Sample() as sample] if _pays(op, sample):
+            _emit(lowering, op, sample, None)
+        case [
+            ops.Normalize() as normalize,
+            ops.Remember() as remember,
+            ops.Project(shortlist=True, norm=None) as op,
+            ops.Sample() as sample,
+        ] if normalize.out == remember.x == op.x and normalize.live == op.live and _pays(op, sample):
+            _emit(lowering, replace(op, x=normalize.x, norm=normalize.norm), sample, remember)
+        case _:
+            return False
+    lowering.begin(lowering.index + len(ending) - 1)
+    return True
+
+
+def _emit(lowering: Lowering, op: ops.Project, sample: ops.Sample, remember: ops.Remember | None) -> None:
     matrix, rows, take = op.targets[0].weight, sample.logits.rows, lowering.scratch.take
     head, places = _head_of(matrix), CLASSES * CLASS_PLACES
     lowering.derived[head.codes.region] = _derivation(head)
+    normed = take("normed", rows * matrix.columns * 4)
     given = DraftArguments(
         head,
         sample.table,
@@ -128,7 +148,10 @@ def lower_draft(lowering: Lowering, sample: ops.Sample) -> None:
         op.x,
         op.norm,
         matrix.scales,
-        take("normed", rows * matrix.columns * 4),
+        remember.x
+        if remember
+        else Buffer(normed.region, normed.offset, rows, matrix.columns, 4 * matrix.columns),
+        remember,
         take("rounded", rows * (round_up(matrix.columns, BLOCK) + WIDE_COLUMNS)),
         take("roundings", rows * 8),
         take("estimates", rows * round_up(matrix.rows, STACK_ROWS) * 2),
@@ -140,7 +163,7 @@ def lower_draft(lowering: Lowering, sample: ops.Sample) -> None:
         _reader(matrix, "rescore", "rescore_best"),
         rows * places * matrix.nbytes // matrix.rows,
     )
-    lowering.emit(Launch(_kernel(matrix, "round", "round_hidden"), (rows, 1, 1), ROUNDING_THREADS, (given,)))
+    lowering.emit(Launch(_kernel(matrix, "round", "round_hidden"), (rows, 1, 1), ROW_THREADS, (given,)))
     lowering.emit(_estimate(lowering, given))
     lowering.emit(Launch(rescore, (CLASSES, rows, 1), CLASS_PLACES * WAVE, (given,), nbytes=rescored))
     lowering.emit(Launch(_kernel(matrix, "choose", "choose_draft"), (rows, 1, 1), places, (given,)))

@@ -11,7 +11,9 @@ from samebit.kernels.tensor_types import dequantize
 
 
 def draft_program(matrix, rows, norm=None):
-    table = StepTable.within(Buffer.new("table", 1, StepTable.size(rows, 1, rows, 1), I32), rows, 1, rows)
+    table = StepTable.within(
+        Buffer.new("table", 1, StepTable.size(rows, rows, rows, rows), I32), rows, rows, rows
+    )
     logits, x = Rig.activations(rows, matrix.rows), Rig.activations(rows, matrix.columns)
     sample = ops.Sample(
         table,

@@ -90,8 +90,13 @@ def codebooks_for(kinds: Iterable[TensorType]) -> Vector | None:
     return _all_codebooks() if any(kind in CODEBOOK_TYPES for kind in kinds) else None
 
 
+def reading_macros(kind: TensorType) -> dict[str, int | str]:
+    """For a kernel that includes hip/matmul/read.h."""
+    return {"TYPE": kind.name, "QUANTISED": int(kind not in FLOAT_TYPES)}
+
+
 def _kernel(entry: str, kind: TensorType) -> Kernel:
-    return Kernel.of("matmul/weights.hip", entry, TYPE=kind.name, QUANTISED=int(kind not in FLOAT_TYPES))
+    return Kernel.of("matmul/weights.hip", entry, **reading_macros(kind))
 
 
 @dataclass(frozen=True)
@@ -114,7 +119,7 @@ def repack_launch(gpu: Gpu, matrix: Matrix, staged: Buffer, first_row: int, coun
 
 def lower_embed(lowering: Lowering, op: Embed) -> None:
     matrix, out = op.weight, op.out
-    threads = matrix.columns // 4 if matrix.type in FLOAT_TYPES else block_count(matrix.columns) * 4
+    threads = block_count(matrix.columns) * 4
     lowering.emit(
         Launch(
             _kernel("embed", matrix.type),

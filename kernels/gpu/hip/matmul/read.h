@@ -24,3 +24,11 @@ DEV void read_quarter(const PackedMatrix& matrix, const u32* codebooks, int colu
     if (first_column + 16 * half < end) visit(half, Type::four(first + 16 * half * Type::BYTES));
 #endif
 }
+
+// A row has four tasks for each block.
+template <class Type> DEV void embed_quarter(const Embed& op, const u32* codebooks, int row, int task) {
+  const int given = op.table.rows[row].token, token = given < 0 ? op.sampled[~given] : given;
+  float* out = op.out[row] + task / 4 * BLOCK + task % 4 * 4;
+  read_quarter<Type>(op.weight, codebooks, op.out.width, token, task / 4, task % 4,
+                     [&](int half, Floats4 values) { *(Floats4*)(out + 16 * half) = values; });
+}

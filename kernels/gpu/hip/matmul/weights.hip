@@ -1,13 +1,8 @@
 // Weights of one TYPE on their way into the device's layout, and out of it as embeddings.
-#include "layout.h"
-#include "types/all.h"
+#include "read.h"
 #include "widen.h"
 
 #define THREADS 128
-
-DEV int token_of(const Row& row, const int* sampled) {
-  return row.token < 0 ? sampled[~row.token] : row.token;
-}
 
 #if QUANTISED
 
@@ -60,27 +55,6 @@ KERNEL(THREADS) repack(const RepackArguments given) {
   if (block == 0 && thread % 4 == 0) exponents[row % BAND_ROWS] = scale_of_row<TYPE>(file).exponent;
 }
 
-template <class Type>
-DEV void embed_quarter(const u8* tile, int row, int index, const u32* codebooks, float* out, int columns) {
-  u32 header[Type::HEADER], own[Type::OWN + 1];
-  load_header<Type>(header, tile, row);
-  UNROLL for (int word = 0; word < Type::OWN; word++)
-    own[word] = *(const u32*)(tile + own_offset<Type>(row, index, word));
-  const Quarter quarter = {header, own, index, codebooks};
-  UNROLL for (int half = 0; half < 16; half++)
-    if (16 * half < columns) *(Floats4*)(out + 16 * half + 4 * index) = dequantised<Type>(quarter, half);
-}
-
-KERNEL(THREADS) embed(const Embed op, const u32* codebooks) {
-  const int columns = op.out.width;
-  await_inputs();
-  const int thread = blockIdx.x * THREADS + threadIdx.x, block = thread / 4, row = blockIdx.y;
-  if (row >= op.table.counts->rows || block * BLOCK >= columns) return;
-  const int token = token_of(op.table.rows[row], op.sampled);
-  embed_quarter<TYPE>(band_of(op.weight, 0, token) + block * TILE_BYTES<TYPE>, token % BAND_ROWS, thread % 4,
-                      codebooks, op.out[row] + block * BLOCK, columns - block * BLOCK);
-}
-
 #else
 
 KERNEL(THREADS) repack(const RepackArguments given) {
@@ -91,13 +65,10 @@ KERNEL(THREADS) repack(const RepackArguments given) {
         ((const Words4*)given.staged)[thread];
 }
 
-KERNEL(THREADS) embed(const Embed op, const u32* codebooks) {
-  const int columns = op.out.width;
-  await_inputs();
-  const int column = (blockIdx.x * THREADS + threadIdx.x) * 4, row = blockIdx.y;
-  if (row >= op.table.counts->rows || column >= columns) return;
-  const u64 first = (u64)token_of(op.table.rows[row], op.sampled) * columns + column;
-  *(Floats4*)(op.out[row] + column) = TYPE::four(op.weight.bands + first * TYPE::BYTES);
-}
-
 #endif
+
+KERNEL(THREADS) embed(const Embed op, const u32* codebooks) {
+  await_inputs();
+  const int task = blockIdx.x * THREADS + threadIdx.x, row = blockIdx.y;
+  if (row < op.table.counts->rows && task / 4 * BLOCK < op.out.width) embed_quarter<TYPE>(op, codebooks, row, task);
+}

@@ -99,7 +99,8 @@ KERNEL(THREADS) rescore_best(const DraftArguments given) {
   Candidate candidate = {0, -INFINITE, 0};
   if (picked) {
     const int token = token_at(token_class, picked & PLACE_BITS);
-    candidate = {token, exact_logit(given.head, token, given.normed + row * COLUMNS), count};
+    const float factor = given.matrix_scale ? *given.matrix_scale : 1.f;
+    candidate = {token, exact_logit(given.head, token, given.normed[row]) * factor, count};
   }
   if (threadIdx.x % WAVE == 0)
     given.candidates[(row * CLASS_PLACES + wave) * CLASSES + token_class] = candidate;

@@ -1,15 +1,16 @@
-// A workgroup for each row of x. It leaves norm(x) for rescoring, and as int8 with one scale for the
-// copy, whose own rounding is far coarser.
+// A workgroup for each row of x. It leaves norm(x) for rescoring, and in an MTP head's ring. It also
+// leaves it as int8 with one scale, for the copy, whose own rounding is far coarser.
 #include "copy.h"
+#include "rows.h"
 
 // Of four columns, for a thread.
-constexpr int RUNS = (COPY_COLUMNS / 4 + ROUNDING_THREADS - 1) / ROUNDING_THREADS;
+constexpr int RUNS = (COPY_COLUMNS / 4 + ROW_THREADS - 1) / ROW_THREADS;
 // An estimate's error is about 0.35 * scale[token] * |x|. Adding some of it favours the tokens that are least
 // known, and in a trained matrix those with long rows are the common ones.
 constexpr float BENEFIT_OF_DOUBT = 0.5f;
 
-KERNEL(ROUNDING_THREADS) round_hidden(const DraftArguments given) {
-  const auto column_of = [](int run) { return 4 * (run * ROUNDING_THREADS + (int)threadIdx.x); };
+KERNEL(ROW_THREADS) round_hidden(const DraftArguments given) {
+  const auto column_of = [](int run) { return 4 * (run * ROW_THREADS + (int)threadIdx.x); };
   const auto load = [&](Floats4 (&runs)[RUNS], const float* values) {
     UNROLL for (int run = 0; run < RUNS; run++)
       runs[run] = column_of(run) < COLUMNS ? *(const Floats4*)(values + column_of(run)) : Floats4{};
@@ -23,31 +24,31 @@ KERNEL(ROUNDING_THREADS) round_hidden(const DraftArguments given) {
         column_of(run) < COLUMNS ? *(const u32*)(given.head.wide_indices + column_of(run)) : ~0u;
   const auto wide_index = [&](int run, int i) { return (u8)(wide_indices[run] >> 8 * i); };
   if (given.norm.weight) load(gains, given.norm.weight);
-  float factor = given.matrix_scale ? *given.matrix_scale : 1.f;
+  const float factor = given.matrix_scale ? *given.matrix_scale : 1.f;
   await_inputs();
   load(x, given.x[row]);
   if (row == 0) load(loudness, given.head.loudness);
   if (row >= *given.live) return;
+  float* remembered = given.remember.ring.first ? (float*)ring_place(given.remember, row) : nullptr;
 
   if (given.norm.weight) {
     float squares = 0;
-    UNROLL for (int at = 0; at < 4 * RUNS; at++) {
-      float& value = x[at / 4].at[at % 4];
-      squares = fused(value, value, squares);
-      value *= gains[at / 4].at[at % 4];
-    }
-    factor *= rms_scale(group_sum<ROUNDING_THREADS>(squares), COLUMNS, given.norm.eps);
+    UNROLL for (int at = 0; at < 4 * RUNS; at++)
+      squares = fused(x[at / 4].at[at % 4], x[at / 4].at[at % 4], squares);
+    const float scale = rms_scale(group_sum<ROW_THREADS>(squares), COLUMNS, given.norm.eps);
+    UNROLL for (int at = 0; at < 4 * RUNS; at++)
+      x[at / 4].at[at % 4] = x[at / 4].at[at % 4] * scale * gains[at / 4].at[at % 4];
   }
   float top = 1e-30f;
   UNROLL for (int run = 0; run < RUNS; run++) {
-    UNROLL for (int i = 0; i < 4; i++) x[run].at[i] *= factor;
-    if (column_of(run) < COLUMNS) store4(given.normed + row * COLUMNS + column_of(run), x[run]);
+    if (column_of(run) < COLUMNS) store4(given.normed[row] + column_of(run), x[run]);
+    if (column_of(run) < COLUMNS && remembered) store4(remembered + column_of(run), x[run]);
     UNROLL for (int i = 0; i < 4; i++) {
-      x[run].at[i] *= spreads[run].at[i] * (wide_index(run, i) == NARROW ? 1.f : 1.f / WIDE_STEPS);
+      x[run].at[i] *= factor * spreads[run].at[i] * (wide_index(run, i) == NARROW ? 1.f : 1.f / WIDE_STEPS);
       top = larger(top, magnitude(x[run].at[i]));
     }
   }
-  const float step = group_max<ROUNDING_THREADS>(top) * (1.f / 127), inverse_step = reciprocal(step);
+  const float step = group_max<ROW_THREADS>(top) * (1.f / 127), inverse_step = reciprocal(step);
 
   const auto byte_at = [&](int column) {
     return given.rounded + (column / 16 * given.rows + row) * 16 + column % 16;
@@ -65,7 +66,7 @@ KERNEL(ROUNDING_THREADS) round_hidden(const DraftArguments given) {
     if (column_of(run) < COPY_COLUMNS) *(u32*)byte_at(column_of(run)) = codes;
     if (row == 0 && column_of(run) < COLUMNS) store4(given.head.loudness + column_of(run), loudness[run]);
   }
-  sum = group_sum<ROUNDING_THREADS>(sum);
-  const float square = group_sum<ROUNDING_THREADS>(code_squares) + 1, length = square * inverse_sqrt(square);
+  sum = group_sum<ROW_THREADS>(sum);
+  const float square = group_sum<ROW_THREADS>(code_squares) + 1, length = square * inverse_sqrt(square);
   if (threadIdx.x == 0) given.roundings[row] = {step, MIDDLE_CODE * (float)sum - BENEFIT_OF_DOUBT * length};
 }
