@@ -29,6 +29,7 @@ from .verify.startup import check_at_start
 PR_SET_PDEATHSIG = 1
 PROGRESS_INTERVAL = 0.1
 READ_SIZE = 2**16
+WORK_BY_THEMSELVES = ("rocm", "cuda")  # on the CPU, work that is put off costs as much later
 # A job with images fills the socket many times over. Between two steps it may take this long to come in.
 LONGEST_READ = 0.02  # seconds
 LONGEST_FLUSH = 20.0  # seconds; a front end that is itself stopping kills the engine much sooner
@@ -81,7 +82,7 @@ class Channel:
 
 def serve(engine: Engine | EncoderEngine, channel: Channel) -> None:
     """On a GPU a step's commit and report wait until the next is under way, so that the device never does."""
-    overlap = engine.backend.kind in ("rocm", "cuda")
+    overlap = engine.backend.kind in WORK_BY_THEMSELVES
     unsent: list[Step] = []
 
     def flush() -> None:

@@ -17,7 +17,7 @@ from .sequence import Piece, Sequence
 SAMPLE_RECORD = struct.Struct("<Qiiiififfiiii8x")  # kernels.table.SAMPLE; far quicker than NumPy by the row
 SAMPLE_EDITS = struct.Struct("<iii")  # its mask, and the start and length of its adjustments
 EDITS_OFFSET = SAMPLE_RECORD.size - 8 - SAMPLE_EDITS.size
-ROW_WORDS = len(ROW)
+ROW_WORDS = ROW.itemsize // 4
 INT32_MAX = 2**31 - 1
 COLDEST = 1e-6  # below this a temperature is greedy, and dividing by it could overflow
 NO_MASK = -1

@@ -167,7 +167,7 @@ def serve_overlapping(rng, engine, jobs, damage):
                 engine.handle(Cancel(index))
         if step == damaged_at and not engine.disk.saving and not engine.disk.restoring:
             damage()
-        for output in engine.step().outputs:
+        for output in engine.step(undisturbed=lambda: True).outputs:
             if merge(totals[output.id], [output]).finish == "cancelled":
                 totals[output.id] = Output(output.id)
                 engine.handle(Submit(output.id, jobs[output.id]))

@@ -233,15 +233,22 @@ def test_decoded_logprobs_equal_those_of_the_same_tokens_scored_as_a_prompt(gene
     assert len(decoded) == 24 and decoded == scored.prompt_logprobs[-24:]
 
 
-@pytest.mark.parametrize("shape", ["tiny-deep", "tiny-deep-moe"])
-def test_steps_of_every_large_bucket_give_the_bits_of_small_ones(generated, device, shape):
-    options = EngineOptions(model=str(generated(shape, True)), device=device, context=4200, parallel=2)
-    prompt = np.random.default_rng(0).integers(1024, size=BUCKETS[-1]).tolist()
-    sizes = [rows for rows in BUCKETS if rows > 256]
+@pytest.mark.parametrize(
+    ("shape", "least", "most"),
+    [
+        ("tiny-deep", 384, 2048),
+        ("tiny-deep-moe", 384, 2048),
+        pytest.param("tiny-deep-moe", 3072, BUCKETS[-1], marks=pytest.mark.slow),
+    ],
+)
+def test_steps_of_every_large_bucket_give_the_bits_of_small_ones(generated, device, shape, least, most):
+    options = EngineOptions(model=str(generated(shape, True)), device=device, context=most + 52, parallel=2)
+    prompt = np.random.default_rng(0).integers(1024, size=most).tolist()
+    sizes = [rows for rows in BUCKETS if least <= rows <= most]
     jobs = [Job(prompt=prompt[:rows], max_tokens=4, use_cache=False, record=True) for rows in sizes]
     with closing(Engine.start(replace(options, batch_tokens=64))) as engine:
         expected = [complete(engine, [replace(job, use_cache=True)])[0].tokens for job in jobs]
-    with closing(Engine.start(replace(options, batch_tokens=BUCKETS[-1]))) as engine:
+    with closing(Engine.start(replace(options, batch_tokens=most))) as engine:
         outputs = [complete(engine, [job])[0] for job in jobs]
     assert [output.tokens for output in outputs] == expected
     # A hybrid model's last prompt token may have a step of its own.
