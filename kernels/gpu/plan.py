@@ -55,11 +55,15 @@ class GpuPlan:
             self._bound.run()
         else:
             self._device.driver.replay(self._graph)
-        for region in self._derived:
-            region.count_use()
+        self._count_uses()
 
     def run_direct(self) -> None:
         self._bound.run()
+        self._count_uses()
+
+    def _count_uses(self) -> None:
+        for region in self._derived:
+            region.count_use()
 
     def profile(self) -> list[float]:
         return seconds_of_each(self._device, self._bound.calls)

@@ -8,8 +8,10 @@ import pytest
 
 from samebit.engine.core import Engine
 from samebit.engine.files.model_file import ModelFile
+from samebit.engine.files.synthetic import write_assistant
 from samebit.engine.options import EngineOptions
-from samebit.engine.protocol import Job
+from samebit.engine.protocol import Job, Sampling
+from samebit.engine.startup.programs import programs_for
 from samebit.engine.text.tokenizer import Tokenizer
 from samebit.engine.verify.probes import complete
 from samebit.kernels import ops
@@ -22,6 +24,7 @@ from samebit.kernels.gpu.plan import REFINING_RATIO
 from samebit.kernels.gpu.targets import TARGETS
 from samebit.kernels.memory import Matrix, TensorType
 from tests.engine.wrapping import Intercepted
+from tests.files.dflash import write_dflash
 from tests.gpu.drafting import Head, draft_program
 from tests.gpu.host.driver import host_gpu
 
@@ -123,6 +126,52 @@ def test_a_row_that_is_not_finite_gives_a_valid_token_and_harms_no_other(gpu, sm
     results = head.drafts(x, settings)
     assert results["finite"].tolist() == [0, 0, 0, 0, 1, 1]
     assert results["token"].tolist() == [0, 0, 0, 0, *sound[4:]]
+
+
+@pytest.fixture(params=["mtp", "assistant", "dflash", "dflash2"])
+def drafting_options(request, generated, tmp_path):
+    name, drafter = request.param, tmp_path / "drafter.gguf"
+    model = generated("tiny-gemma4-e") if name == "assistant" else generated("tiny", draftable=True)
+    if name == "assistant":
+        write_assistant("tiny-gemma4-e", drafter)
+    elif name != "mtp":
+        write_dflash(drafter, model, second=name == "dflash2")
+    chosen = {
+        "draft": "dflash" if "dflash" in name else "mtp",
+        "draft_model": str(drafter) if name != "mtp" else None,
+    }
+    return EngineOptions(
+        model=str(model), context=256, parallel=2, batch_tokens=16, draft_max=3, copy_max=0, **chosen
+    )
+
+
+def test_every_drafter_uses_the_copy(drafting_options, small):
+    programs = programs_for(drafting_options, "rocm")
+    drafts = [each for each in programs if any(getattr(op, "shortlist", False) for op in each)]
+    assert {lower(STRIX_HALO, each, {}).launches[-1].kernel.entry for each in drafts} == {"choose_draft"}
+
+
+def test_an_engine_gives_the_same_reply_and_nearly_the_same_drafts(drafting_options, device, monkeypatch):
+    if device not in ("rocm", "cuda"):
+        pytest.skip("needs --device rocm or cuda")
+    samplings = Sampling(), Sampling(temperature=0.7, top_k=20, seed=3)
+    jobs = [Job(prompt=[5, 6, 7], max_tokens=24, sampling=each, record=True) for each in samplings]
+    replies, drafts = [], []
+    for least_rows in (0, shortlist.LEAST_ROWS):
+        monkeypatch.setattr(shortlist, "LEAST_ROWS", least_rows)
+        with closing(Engine.start(drafting_options, open_backend(device))) as engine:
+            outputs = complete(engine, jobs)
+        replies.append([output.tokens for output in outputs])
+        drafts.append(
+            {
+                (each.id, span.start): span.drafted[0]
+                for each in outputs
+                for span in each.spans
+                if span.drafted
+            }
+        )
+    agreeing = [drafts[0][place] == drafts[1][place] for place in drafts[0].keys() & drafts[1].keys()]
+    assert replies[0] == replies[1] and len(agreeing) >= 8 and np.mean(agreeing) > 0.8
 
 
 TEXT = """The lighthouse keeper climbed the stairs every evening, lit the lamp, and wrote down the weather.
