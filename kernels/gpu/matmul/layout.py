@@ -22,6 +22,7 @@ from .operand import BLOCK, block_count
 WAVE = 32
 BAND_ROWS = 16
 THREADS = 128
+CHANNEL_BYTES = 256
 
 # In the order of hip/matmul/types/codebooks.h. IQ1_M shares the last.
 _CODEBOOKS = (quants.IQ2_XXS, quants.IQ2_XS, quants.IQ2_S, quants.IQ3_XXS, quants.IQ3_S, quants.IQ1_S)
@@ -39,6 +40,13 @@ def tile_row_bytes(kind: TensorType) -> int:
 
 @cache
 def _band_bytes(kind: TensorType, columns: int) -> int:
+    """Waves read their bands in step. Strix Halo's memory channels repeat every 4,096 bytes, and a gap
+    keeps long bands from all starting in the same few."""
+    filled = _filled_band_bytes(kind, columns)
+    return filled + CHANNEL_BYTES * (filled % (4 * CHANNEL_BYTES) == 0 and filled >= 32 * CHANNEL_BYTES)
+
+
+def _filled_band_bytes(kind: TensorType, columns: int) -> int:
     whole = BAND_ROWS * block_count(columns) * tile_row_bytes(kind)
     if BLOCK_SIZES[kind][0] == BLOCK or kind in (TensorType.Q1_0, TensorType.Q2_0):  # no load is so short
         return whole

@@ -17,7 +17,7 @@ MAX_TARGETS = 4
 SHARED = 2  # the first of the shared expert's targets
 NEVER = 2**31 - 1
 # A staged kernel's waves meet in their type's loop, so this many slabs in a row must have one type.
-MOST_STAGED_SLABS = 4
+MOST_STAGED_SLABS = 8
 
 
 @dataclass(frozen=True)

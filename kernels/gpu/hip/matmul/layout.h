@@ -20,7 +20,7 @@ template <class Type> DEV int header_offset(int row, int word) {
 // Own words lie so that each lane of the vendor's matrix instruction loads 16 bytes at a time.
 template <class Type> DEV int own_offset(int row, int quarter, int word) {
 #if defined(__AMDGCN__)
-  const int place = (word * BAND_ROWS + row) * 4 + quarter;
+  const int place = (word / 2 * WAVE + quarter / 2 * BAND_ROWS + row) * 4 + word % 2 * 2 + quarter % 2;
 #else
   const int place = (word / 2 * WAVE + row % 8 * 4 + quarter) * 4 + word % 2 * 2 + row / 8;
 #endif

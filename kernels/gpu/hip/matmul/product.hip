@@ -13,13 +13,8 @@
 //          | tile | tile | tile | tile |   a tile is a band's BLOCK columns (layout.h)
 //   slab   |  wave 0     |  wave 1     |
 #include "finish.h"
-#include "types/all.h"
-
-#if defined(__AMDGCN__)
-#include "tile_amd.h"
-#else
 #include "tile_nvidia.h"
-#endif
+#include "types/all.h"
 
 constexpr int SLAB_WAVES = SLAB_ROWS / WAVE_ROWS;
 constexpr int SLAB_SUMS = TOKENS * TOKEN_STRIDE;  // in shared memory

@@ -1,96 +1,68 @@
-// A wave's 16 x 16 products over one block of columns, with WMMA.
-// A lane holds one row of weights, so that it needs no other lane's scales.
+// Weights and tokens as WMMA takes them, 16 by 16. A lane has one row of weights, so that it needs no other
+// lane's scales, and one token. Each half of the wave widens two of the row's four quarters.
 #pragma once
-#include "finish.h"
+#include "layout.h"
 #include "widen.h"
 
-static_assert(WAVE_ROWS == BAND_ROWS && TOKENS == 16, "WMMA multiplies one band");
+constexpr int TILE_TOKENS = 16, LANE_QUARTERS = 2, LANE_SUMS = 8;
+
+typedef u32 QuarterPairs __attribute__((ext_vector_type(2 * LANE_QUARTERS)));
+typedef float Sums __attribute__((ext_vector_type(LANE_SUMS)));
 
 #if defined(__GFX12__)
-constexpr int QUARTERS = 2;
-DEV int first_quarter(u32 lane) { return lane / 16 * 2; }
-DEV int summed_token(u32 lane, int element) { return element + lane / 16 * 8; }
+
+typedef QuarterPairs Fragment;
+typedef _Float16 Halves __attribute__((ext_vector_type(8)));
 #define WMMA __builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12
+
+DEV u32 fragment_offset(u32 lane) { return lane / 16 * sizeof(Fragment); }
+DEV int summed_token(u32 lane, int element) { return element + lane / 16 * 8; }
+DEV Fragment fragment_of(QuarterPairs pairs) { return pairs; }
+
 #else
-constexpr int QUARTERS = 4;
-DEV int first_quarter(int) { return 0; }
-DEV int summed_token(u32 lane, int element) { return 2 * element + lane / 16; }
+
+typedef u32 Fragment __attribute__((ext_vector_type(8), aligned(16)));
+typedef _Float16 Halves __attribute__((ext_vector_type(16)));
 #define WMMA __builtin_amdgcn_wmma_f32_16x16x16_f16_w32
+
+DEV u32 fragment_offset(u32) { return 0; }
+DEV int summed_token(u32 lane, int element) { return 2 * element + lane / 16; }
+
+// gfx11 wants all 16 columns in both halves of the wave. Swizzles bring them with no vector instruction.
+DEV Fragment fragment_of(QuarterPairs pairs) {
+  constexpr int FROM_LOWER = 15, FROM_UPPER = 15 | 16 << 5;  // the lane's bits to keep, then those to set
+  Fragment whole;
+  UNROLL for (int i = 0; i < 4; i++) {
+    whole[i] = __builtin_amdgcn_ds_swizzle(pairs[i], FROM_LOWER);
+    whole[4 + i] = __builtin_amdgcn_ds_swizzle(pairs[i], FROM_UPPER);
+  }
+  return whole;
+}
+
 #endif
 
-typedef u32 Words __attribute__((ext_vector_type(QUARTERS)));
-typedef u32 Pairs __attribute__((ext_vector_type(2 * QUARTERS), aligned(16)));
-typedef _Float16 Run __attribute__((ext_vector_type(4 * QUARTERS)));
-typedef float Sums __attribute__((ext_vector_type(8)));
+DEV void add_products(Sums& sums, Fragment tokens, Fragment weights) {
+  sums = pinned(WMMA(__builtin_bit_cast(Halves, tokens), __builtin_bit_cast(Halves, weights), sums));
+}
 
-struct WaveRows {
-  RowScale scale;
+// A lane's share of a tile. The compiler loads only the words that the halves which are asked for need.
+template <class Type> struct BandWeights {
+  u32 header[Type::HEADER], own[LANE_QUARTERS][Type::OWN + 1];
 
-  DEV WaveRows(const u8* exponents, bool, u32 lane) : scale{exponents[lane % BAND_ROWS]} {}
-};
-
-template <class Type> struct WaveWeights {
-  u32 header[Type::HEADER], own[QUARTERS][Type::OWN + 1];
-
-  DEV void load(const u8* tile, u32, u32 lane) {
+  DEV void load(const u8* tile, u32 lane) {
     load_header<Type>(header, tile, lane % BAND_ROWS);
-    UNROLL for (int word = 0; word < Type::OWN; word++) {
-      const Words run = *(const Words*)(tile + own_offset<Type>(lane % BAND_ROWS, first_quarter(lane), word));
-      UNROLL for (int i = 0; i < QUARTERS; i++) own[i][word] = run[i];
-    }
-  }
-};
-
-// A block of the wave's tokens, read as it is needed.
-struct WaveTokens {
-  const Operand& operand;
-  const u32 lane, row;
-  const u8* block;
-  RowShift shifts = {};
-  Words2 sizes = {};
-
-  DEV WaveTokens(const Operand& operand, const Tokens& tokens, u32 lane)
-      : operand(operand), lane(lane), row(tokens.input_row(lane % TOKENS)) {}
-
-  DEV void load(u32 index) { block = values_of(operand, row) + (index * OPERAND_BLOCK_BYTES + 8 * first_quarter(lane)); }
-
-  DEV void level(u32 index, const RowShift& found) {
-    shifts = {shuffle(found.shift, lane % TOKENS * (WAVE / TOKENS)), true};
-    sizes = ((const Words2*)sizes_of(operand, row))[index];
-  }
-
-  DEV Pairs pairs(int half) const {
-    Pairs pairs = *(const Pairs*)(block + half * (GROUP_BYTES / 2));
-    if (shifts.uneven) {
-      const u32 factor = shifts.leveller(bits_at(sizes.at, half / 2 * 8, 8));
-      UNROLL for (int i = 0; i < 2 * QUARTERS; i++) pairs[i] = multiply_halves(pairs[i], factor);
-    }
-    return pairs;
-  }
-};
-
-struct WaveSums {
-  Sums at;
-
-  template <class Type>
-  DEV void add_block(const WaveWeights<Type>& weights, const WaveRows& rows, const WaveTokens& tokens,
-                     int columns, const u32* codebooks, u32 lane) {
-    UNROLL for (int half = 0; half < 16; half++) {
-      if (half == 8 && columns <= BLOCK / 2) break;
-      const Ramp ramp = ramp_of<Type>(weights.header, half, rows.scale.unit());
-      Pairs row;
-      UNROLL for (int i = 0; i < QUARTERS; i++) {
-        const Words2 pairs = widened<Type>({weights.header, weights.own[i], first_quarter(lane) + i, codebooks}, half, ramp);
-        row[2 * i] = pairs.at[0], row[2 * i + 1] = pairs.at[1];
-      }
-      at = pinned(WMMA(__builtin_bit_cast(Run, tokens.pairs(half)), __builtin_bit_cast(Run, row), at));
+    UNROLL for (int word = 0; word < Type::OWN; word += 2) {
+      const Words4 run = load_weights(tile + 16 * lane + own_offset<Type>(0, 0, word));
+      UNROLL for (int i = 0; i < 4; i++) own[i % 2][word + i / 2] = run.at[i];
     }
   }
 
-  // Into a [token][TOKEN_STRIDE] array, leaving zeros.
-  DEV void move_to(float* array, const WaveRows& rows, u32 lane) {
-    UNROLL for (int i = 0; i < 8; i++)
-      array[summed_token(lane, i) * TOKEN_STRIDE + lane % BAND_ROWS] = at[i] * rows.scale.restorer();
-    at = 0;
+  DEV Fragment fragment(int half, Ramp ramp, const u32* codebooks, u32 lane) const {
+    QuarterPairs pairs;
+    UNROLL for (int i = 0; i < LANE_QUARTERS; i++) {
+      const Words2 quarter = widened<Type>({header, own[i], int(lane / 16 * 2 + i), codebooks}, half, ramp);
+      pairs[2 * i] = quarter.at[0], pairs[2 * i + 1] = quarter.at[1];
+    }
+    return fragment_of(pairs);
   }
 };
