@@ -17,7 +17,8 @@ from .conversations import TEMPLATE
 OURS, AGAIN, PRECISE, PEER = "samebit", "samebit again", "samebit --precise", "llama.cpp"
 
 SERVE = (sys.executable, "-m", "samebit", "serve")
-PEER_FLAGS = ("-fa", "on", "-ub", "2048", "-b", "2048", "--backend-sampling")
+# Its sizes are all given, so fitting them to the memory would only read the model's header again.
+PEER_FLAGS = ("-fa", "on", "-ub", "2048", "-b", "2048", "--backend-sampling", "--fit", "off")
 PEER_MTP_FLAGS = ("--spec-type", "draft-mtp", "--spec-draft-n-max", "3", "--spec-draft-p-min", "0")
 # Even for a request that declines its cache, the peer would copy states to the host before the first token.
 PEER_UNCACHED_FLAGS = ("--cache-ram", "0", "--ctx-checkpoints", "0")

@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from ...engine.files.locate import locate_model
@@ -40,7 +41,7 @@ class BenchModel:
     generated: bool
     mmproj: Path | None = None
 
-    @property
+    @cached_property
     def vocab_size(self) -> int:
         return Vocabulary(self.file).vocab_size
 

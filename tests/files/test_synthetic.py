@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from samebit.engine.files.model_file import ModelFile
-from samebit.engine.files.synthetic import SHAPES, write_header_only, write_model
+from samebit.engine.files.synthetic import SHAPES, weights, write_header_only, write_model
 from samebit.engine.models.model import Model
 
 # Figures are comparable between releases only while the generator's bytes stay the same.
@@ -55,3 +55,13 @@ def test_a_header_alone_describes_the_same_model_in_little_space(tmp_path, gener
 def test_the_header_of_a_real_shape_is_a_model_that_can_be_planned(tmp_path, shape):
     write_header_only(shape, tmp_path / "header.gguf")
     assert Model(ModelFile(tmp_path / "header.gguf")).config.layers == SHAPES[shape].layers
+
+
+@pytest.mark.parametrize("quant", ["Q4_K", "Q6_K", "Q5_0", "Q8_0", "MXFP4"])
+def test_the_bytes_do_not_depend_on_the_size_of_a_chunk(quant, monkeypatch):
+    def generated(chunk_bytes):
+        monkeypatch.setattr(weights, "CHUNK_BYTES", chunk_bytes)
+        recipe = weights.Recipe("output.weight", (301, 768), weights.Quant[quant])
+        return b"".join(chunk.tobytes() for chunk in weights.tensor_chunks(recipe, seed=0))
+
+    assert generated(3000) == generated(1 << 20)

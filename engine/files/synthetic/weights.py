@@ -16,7 +16,7 @@ from ....kernels.arithmetic import log
 from .shapes import GlmShape, ModelShape, NemotronShape
 
 EMBEDDING_STD, CONTEXT_SHARE = 8.0, 0.25  # in draftable files; a larger share lowers the acceptance
-CHUNK_BLOCKS = 4096  # quant blocks generated at a time: small enough to stay in cache
+CHUNK_BYTES = 1 << 20  # generated at a time. It stays in cache, and threads seldom wait for the interpreter
 
 
 @dataclass(frozen=True)
@@ -129,12 +129,13 @@ def tensor_chunks(recipe: Recipe, seed: int) -> Iterator[NDArray[Any]]:
         low, high = recipe.span or (-math.sqrt(3) * std, math.sqrt(3) * std)
         yield gguf.quantize(rng.uniform(low, high, recipe.dims).astype(np.float32), recipe.quant)
         return
-    block = gguf.GGML_QUANT_SIZES[recipe.quant][0]
+    block, size = gguf.GGML_QUANT_SIZES[recipe.quant]
     count = math.prod(recipe.dims) // block
     # Damp the head's byte-token rows: a stray UTF-8 fragment makes llama-server answer HTTP 500.
     is_head = recipe.quant in (Quant.Q6_K, Quant.Q8_0) and not recipe.name.startswith("blk.")
     quiet = 256 * recipe.dims[-1] // block if is_head else 0
     if quiet:
         yield random_blocks(recipe.quant, quiet, std / 4, rng)
-    for start in range(quiet, count, CHUNK_BLOCKS):
-        yield random_blocks(recipe.quant, min(CHUNK_BLOCKS, count - start), std, rng)
+    step = CHUNK_BYTES // size // 8 * 8  # whole random words, so that the bytes do not depend on it
+    for start in range(quiet, count, step):
+        yield random_blocks(recipe.quant, min(step, count - start), std, rng)
