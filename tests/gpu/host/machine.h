@@ -66,7 +66,6 @@ void fence_products();
 void commit_products();
 void await_products(unsigned pending_groups);
 void set_registers(unsigned count, bool grows);
-void load_matrices(unsigned* words, unsigned count, unsigned row_address, bool transposed);
 
 }
 #pragma GCC visibility pop

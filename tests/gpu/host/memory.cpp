@@ -78,7 +78,8 @@ bool is_unordered(Touch other) { return other.thread != threadIdx.x && !order::i
 
 void check_write_is_past(unsigned address, Touch write) {
   if (!is_unordered(write)) return;
-  if (write.thread < MOST_THREADS) fault("a race: uses shared address %u, which thread %u wrote", address, write.thread);
+  if (write.thread < MOST_THREADS)
+    fault("a race: uses shared address %u, which thread %u wrote", address, write.thread);
   fault("a race: uses shared address %u, but has not waited for the copy to it", address);
 }
 
@@ -167,7 +168,8 @@ void memory::touch_shared(unsigned address, size_t bytes, bool writes) {
   if (address + bytes > SHARED_SPAN) fault("shared address %u is outside shared memory", address);
   FOR_EACH_CELL(cell, address, bytes) {
     // A warp's lanes may all store one value, which saves a branch.
-    if (!writes || cells[cell].write.thread / WARP != order::own_warp()) check_write_is_past(address, cells[cell].write);
+    if (!writes || cells[cell].write.thread / WARP != order::own_warp())
+      check_write_is_past(address, cells[cell].write);
     if (writes) check_reads_are_past(cell), cells[cell] = {{now, threadIdx.x}};
     else note_read(cell);
   }

@@ -39,7 +39,8 @@ inline void pass_block_barrier() {
   last_block_barrier = ++now;
   for (unsigned warp = 1; warp < blockDim.x / WARP; warp++)
     for (unsigned i = 0; i < AGENTS; i++) clocks[0].fenced[i] = std::max(clocks[0].fenced[i], clocks[warp].fenced[i]);
-  for (unsigned warp = 1; warp < blockDim.x / WARP; warp++) std::copy_n(clocks[0].fenced, AGENTS, clocks[warp].fenced);
+  for (unsigned warp = 1; warp < blockDim.x / WARP; warp++)
+    std::copy_n(clocks[0].fenced, AGENTS, clocks[warp].fenced);
 }
 
 // A lane speaks for what its warp has done so far. The lanes after it have yet to run.

@@ -17,7 +17,8 @@ __device__ void feed(const u32* tiles, u32 stage, u32 full, u32 empty, u32 lane)
                  ::"r"(stage), "l"(tiles + 512 * turn), "r"(full) : "memory");
 #else
     for (u32 piece = lane; piece < 128; piece += 32)
-      asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(stage + 16 * piece), "l"(tiles + 512 * turn + 4 * piece));
+      asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"
+                   ::"r"(stage + 16 * piece), "l"(tiles + 512 * turn + 4 * piece));
     asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(full) : "memory");
 #endif
   }

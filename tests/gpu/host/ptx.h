@@ -59,14 +59,6 @@ UNWATCHED void wgmma(List<float, N / 2> d, unsigned long a, unsigned long b, boo
       {KIND, N, d.at, nullptr, {a, transposed_a != 0}, {b, transposed_b != 0}, adds, a_sign * b_sign < 0});
 }
 
-template <bool TRANSPOSED, class... Operands> UNWATCHED void load_matrices(Operands&&... operands) {
-  const b32* const all[] = {&operands...};
-  constexpr int COUNT = sizeof...(operands) - 1;
-  b32 words[4];
-  machine::load_matrices(words, COUNT, *all[COUNT], TRANSPOSED);
-  for (int i = 0; i < COUNT; i++) *(b32*)all[i] = words[i];
-}
-
 struct Move {
   UNWATCHED void operator()(List<unsigned short, 2> d, b32 a) const { *d.at[0] = a, *d.at[1] = a >> 16; }
   template <class Half> UNWATCHED void operator()(b32& d, List<Half, 2> a) const { d = *a.at[0] | *a.at[1] << 16; }
@@ -131,10 +123,6 @@ MODEL("st.global.v4.f32")(void* at, float a0, float a1, float a2, float a3) {
   const float values[] = {a0, a1, a2, a3};
   machine::store_global(at, values, sizeof values);
 };
-#define LOAD_MATRICES(count)                                                                               \
-  MODEL("ldmatrix.sync.aligned.m8n8." count ".shared.b16")(auto&&... all) { model::load_matrices<false>(all...); }; \
-  MODEL("ldmatrix.sync.aligned.m8n8." count ".trans.shared.b16")(auto&&... all) { model::load_matrices<true>(all...); };
-LOAD_MATRICES("x2") LOAD_MATRICES("x4")
 
 MODEL("bar.sync")(unsigned name, unsigned threads) { machine::join_named_barrier(name, threads, true); };
 MODEL("bar.arrive")(unsigned name, unsigned threads) { machine::join_named_barrier(name, threads, false); };

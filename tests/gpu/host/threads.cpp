@@ -84,7 +84,8 @@ bool run_warp(unsigned warp) {
 }
 
 bool fail_at_deadlock() {
-  int used = snprintf(failure, sizeof failure, "a deadlock in block (%u, %u, %u)", blockIdx.x, blockIdx.y, blockIdx.z);
+  int used = snprintf(failure, sizeof failure, "a deadlock in block (%u, %u, %u)", blockIdx.x,
+                      blockIdx.y, blockIdx.z);
   const Thread* last = nullptr;
   for (const Thread* thread = threads; thread < threads + blockDim.x && used < (int)sizeof failure; thread++)
     if (thread->stop == Stop::WAITING && (!last || last->awaited != thread->awaited)) {

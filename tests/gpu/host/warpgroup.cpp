@@ -1,4 +1,4 @@
-// The instructions that four warps execute as one, and ldmatrix.
+// The instructions that four warps execute as one.
 //
 // A warp's share of a wgmma is a row of mma.m16n8k16, with the same registers and the same sums. It is
 // worked out at once, but until its wait the accumulators hold NaNs, and its operands count as being read.
@@ -22,7 +22,6 @@ struct Flight {
 
 struct WarpState {
   const GroupProduct* lanes[WARP];
-  unsigned matrix_rows[WARP];
   std::vector<Flight> flights;
   unsigned groups, products, registers;
   bool fenced;
@@ -169,18 +168,4 @@ void machine::set_registers(unsigned count, bool grows) {
   if (grows ? count < own_state().registers : count > own_state().registers)
     fault("setmaxnreg goes the wrong way from %u registers to %u", own_state().registers, count);
   own_state().registers = count;
-}
-
-// Lane 8 m + r names row r of matrix m, and lane 4 r + t receives halves 2 t and 2 t + 1 of that row.
-void machine::load_matrices(unsigned* words, unsigned count, unsigned row_address, bool transposed) {
-  const unsigned lane = threadIdx.x % WARP, *const rows = own_state().matrix_rows;
-  if (lane < 8 * count && row_address % PIECE_BYTES) fault("a misaligned row of an ldmatrix");
-  own_state().matrix_rows[lane] = row_address;
-  converge();
-  for (unsigned half = 0; half < 2 * count; half++) {
-    const unsigned across = lane / 4, along = lane % 4 * 2 + half % 2;
-    const unsigned at = rows[half / 2 * 8 + (transposed ? along : across)] + 2 * (transposed ? across : along);
-    memcpy((char*)words + 2 * half, memory::shared(at, 2), 2), memory::touch_shared(at, 2, false);
-  }
-  converge();
 }

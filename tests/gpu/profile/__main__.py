@@ -121,7 +121,7 @@ def profile_shape(backend, shape, options):
     timer = Timer(backend, chains=not (options.apart or (options.brief and not options.all_choices)))
     for subject, lowerings, used in zip(found, rounds, regions, strict=True):
         profile = timer.profile(subject, lowerings[0], used)
-        lines = report.profile_lines(subject.title, profile, timer.spread(subject), options.brief)
+        lines = report.profile_lines(subject.title, profile, options.brief)
         print(*lines, sep="\n", flush=True)
         if len(lowerings) > 1:
             print(*_comparison_lines(timer, subject, lowerings, used, profile), sep="\n", flush=True)

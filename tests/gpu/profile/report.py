@@ -16,11 +16,11 @@ def _name(launch):
     return f"{launch.kernel.entry}{key} {_shape(launch, (each for each in launch.kernel.defines if each[1]))}"
 
 
-def profile_lines(title, profile, spread, brief):
+def profile_lines(title, profile, brief):
     total = sum(group.seconds for group in profile.groups)
     line = f"== {title}: {profile.seconds * 1e3:.3f} ms as a graph of {profile.launches} launches"
     line += f"; those listed sum to {total * 1e3:.3f} ms" * (not brief)
-    line += "; {} experts have rows, at most {}".format(*spread) if spread else ""
+    line += "; {} experts have rows, at most {}".format(*profile.spread) if profile.spread else ""
     yield line + "; ITS LOGITS HOLD NaNs" * bool(np.isnan(profile.logits).any())
     if brief:
         return

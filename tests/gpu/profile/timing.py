@@ -44,6 +44,7 @@ class Profile:
     launches: int
     groups: list
     logits: np.ndarray  # some, after one run from a fixed state
+    spread: tuple | None  # of the rows over the experts
 
 
 def _groups(launches):
@@ -100,6 +101,7 @@ class Timer:
         apart = probes.seconds_of_each(self._device, bound.calls)
         last_row = subject.steps.buffers.logits.take(1, int(host.counts["logit_rows"][0]) - 1)
         logits = self._backend.fetch(last_row.columns(min(last_row.width, COMPARED_LOGITS)))()
+        spread = self._spread(subject)
         seconds = self._graph_seconds(bound.calls, _replays(sum(apart)))
         groups = _groups(lowering.launches)
         groups = [group for group in groups if wanted(group.launch) and matches(group.launch, subject.only)]
@@ -107,19 +109,21 @@ class Timer:
             group.apart = sum(apart[place] for place in group.places) / len(group.places)
         if self._chains:
             self._time_chains(bound.calls, groups)
-        return Profile(seconds, len(apart), groups, logits)
+        return Profile(seconds, len(apart), groups, logits, spread)
 
     def _time_chains(self, calls, groups):
-        """The plan is run up to each group's first launch, which may need what scratch memory then holds."""
-        done = 0
+        """The plan is run up to each group's first launch, which may need what scratch memory then holds.
+
+        It starts afresh each time, since a chain spoils the residual, and with it the routing.
+        """
         for group in groups:
             if group.apart < SHORT_SECONDS and len(group.places) >= SHORTEST_CHAIN:
-                for call in calls[done : group.places[0]]:
+                for call in calls[: group.places[0]]:
                     self._device.driver.launch(call)
-                done, chain = group.places[0], [calls[place] for place in group.places]
+                chain = [calls[place] for place in group.places]
                 group.chained = self._graph_seconds(chain, 2) / len(chain)
 
-    def spread(self, subject):
+    def _spread(self, subject):
         """How many of the last layer's experts have a row, and the most rows that one has."""
         program, host = subject.step
         if not (layers := [op for op in program if isinstance(op, ops.Experts)]):
