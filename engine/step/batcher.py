@@ -13,7 +13,7 @@ from ..cache.prefix_cache import PrefixCache
 from .limits import Limits
 from .sequence import Piece, Proposal, Sequence
 
-# Deeper in a prompt attention takes most of a step, and a larger one would only keep newcomers waiting.
+# Deeper in a prompt attention takes most of a step, and a larger one would only keep others waiting.
 LARGE_STEPS_UNTIL = 32768
 
 
@@ -58,13 +58,15 @@ class Batcher:
         self.limits, self._cache = limits, cache
 
     def pack(self, running: list[Sequence], propose: Propose, others_wait: bool = False) -> list[Piece]:
-        limits, share = self.limits, self.limits.busy_rows
-        alone = len(running) == 1 and not others_wait and running[0].computed < LARGE_STEPS_UNTIL
+        limits = self.limits
+        decoding = [sequence for sequence in running if sequence.decoding]
+        prefilling = [each for each in running if not each.decoding and each.computed < each.horizon]
+        shallow = all(each.computed < LARGE_STEPS_UNTIL for each in prefilling)
+        alone = shallow and len(running) == 1 and not others_wait
+        share = (shallow and limits.busy_tokens) or limits.busy_rows
         budget = Budget(
             limits.batch_tokens if alone else limits.shared_rows, limits.logit_rows, limits.adjustments
         )
-        decoding = [sequence for sequence in running if sequence.decoding]
-        prefilling = [each for each in running if not each.decoding and each.computed < each.horizon]
         # The first that stands at a whole image gets all of it, whatever the budget.
         first_whole = next(filter(_rows_together, prefilling), None)
         if first_whole:

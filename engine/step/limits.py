@@ -23,7 +23,7 @@ class Limits:
     parallel: int
     batch_tokens: int
     shared_tokens: int = 0  # a smaller budget, if any, for all but a lone prompt
-    busy_tokens: int = 0  # for prompts beside decoders, if not the usual share
+    busy_tokens: int = 0  # beside decoders, more than `busy_rows` for a prompt that is not yet deep
     draft: DrafterName
     draft_max: int  # what every sequence can have at once
     copy_max: int = 0
@@ -43,7 +43,7 @@ class Limits:
 
     @property
     def busy_rows(self) -> int:
-        return self.busy_tokens or max(self.shared_rows // BUSY_PREFILL_SHARE, LEAST_BUSY_PREFILL)
+        return max(self.shared_rows // BUSY_PREFILL_SHARE, LEAST_BUSY_PREFILL)
 
     def without_large_steps(self) -> Limits:
         return replace(self, batch_tokens=self.shared_rows)

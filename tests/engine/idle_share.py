@@ -27,7 +27,7 @@ CASES = {  # the clients, their drafts, and what else their jobs have
     "8-clients": (8, 3, {}),
     "32-clients": (32, 3, {}),
     "32-undrafted": (32, 0, {}),
-    "prefill": (1, 0, {"prompt": [7] * STEP_ROWS * (CHUNKS + 3)}),
+    "prefill": (1, 0, {"prompt": [7] * STEP_ROWS * (CHUNKS + 5)}),
     "penalties": (8, 3, {"sampling": Sampling(temperature=1, presence_penalty=1.5)}),
     "grammar": (8, 3, {"constraint": ConstraintSpec(grammar="start: /( w[0-9]+){9999}/")}),
 }
@@ -93,7 +93,7 @@ def step_seconds(engine, case, ahead):
     alone = (time.perf_counter() - began) / steps
     engine.cache.drop_idle()  # the states in it are now wrong
     theirs.close()
-    return statistics.mean(np.diff(ends)), alone
+    return statistics.median(np.diff(ends)), alone
 
 
 def main():

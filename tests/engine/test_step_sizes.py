@@ -45,9 +45,9 @@ def test_only_experts_on_a_gpu_get_large_steps(tmp_path, shape, on_gpus):
     model, options = opened(shape, tmp_path)
     limits = [wanted_limits(model, options, kind) for kind in ("cpu", "rocm", "cuda")]
     assert [each.batch_tokens for each in limits] == [256, *on_gpus]
-    assert [(each.shared_rows, each.busy_rows) for each in limits] == [(256, 64), (1024, 256), (2048, 1024)]
+    assert [(each.shared_rows, each.busy_tokens) for each in limits] == [(256, 0), (1024, 0), (2048, 1024)]
     asked = wanted_limits(model, replace(options, batch_tokens=512), "cuda")
-    assert (asked.batch_tokens, asked.shared_rows, asked.busy_rows) == (512, 512, 128)
+    assert (asked.batch_tokens, asked.shared_rows, asked.busy_tokens) == (512, 512, 0)
 
 
 def test_a_large_step_is_no_more_work_than_a_mid_sized_models_usual_one(tmp_path, monkeypatch):
@@ -91,6 +91,18 @@ def test_a_step_beside_streams_is_small_and_fills_its_bucket(streams, rows):
     run.step()
     run.add(list(range(100, 9000)), 1)
     assert sum(piece.rows for piece in run.step()) == rows
+
+
+def test_beside_a_stream_a_deep_prompt_gets_only_the_usual_share():
+    run = simulated(busy_tokens=1024, shared_tokens=2048)
+    run.add([5], 500)
+    run.step()
+    deep = run.add(list(range(LARGE_STEPS_UNTIL + 2000)), 1)
+    sizes = {}
+    while deep.gap > 1024:
+        is_deep = deep.computed >= LARGE_STEPS_UNTIL
+        sizes.setdefault(is_deep, set()).add(sum(piece.rows for piece in run.step()))
+    assert sizes == {False: {1024}, True: {512}}
 
 
 @pytest.mark.parametrize("step_rows", [1024, 2048, 4096])

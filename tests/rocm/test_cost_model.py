@@ -174,7 +174,7 @@ def test_a_step_is_its_launches_and_the_host_and_each_constant_moves_it_one_way(
     varied = [end for ends in ONE_AT_A_TIME.values() for end in ends]
     step = predict(Surveyor(CountingDevice([*ENDS, *varied])), "4b", "decode")
     assert step.seconds() == pytest.approx(
-        sum(each.survey.seconds() for each in step.launches) + HOST_SECONDS
+        sum(each.survey.seconds() for each in step.launches) + HOST_SECONDS[0]
     )
     pages = 8 * DECODE_CONTEXT * 4 * 256 * 2 * 2  # layers, positions, heads, and their f16 keys and values
     needed = pages + sum(each.launch.nbytes for each in step.launches)

@@ -4,7 +4,12 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from functools import partial
 
-from tests.rocm.cost.constants import CENTRAL, HOST_SECONDS, HOST_SECONDS_WITH_DRAFTS
+from tests.rocm.cost.constants import (
+    CENTRAL,
+    HOST_SECONDS,
+    HOST_SECONDS_WITH_COPIES,
+    HOST_SECONDS_WITH_DRAFTS,
+)
 from tests.rocm.cost.steps import Steps
 
 DECODE_CONTEXT = 2048  # tokens behind each sequence
@@ -37,15 +42,21 @@ def _repeated(launches, times):
     return [replace(each, times=times) for each in launches]
 
 
+def _host(sequences, with_one, with_32):
+    return with_one + (with_32 - with_one) * (sequences - 1) / 31
+
+
 def decode(steps_for, clients):
-    return Prediction(clients, steps_for("none").decode(clients, DECODE_CONTEXT), clients * HOST_SECONDS)
+    return Prediction(
+        clients, steps_for("none").decode(clients, DECODE_CONTEXT), _host(clients, *HOST_SECONDS)
+    )
 
 
 def decode_with_drafts(steps_for, clients):
     steps = steps_for("mtp")
     launches = _repeated(steps.draft(clients, DECODE_CONTEXT), DRAFTS)
     launches += steps.decode(clients, DECODE_CONTEXT, DRAFTS, replay=round(ACCEPTED))
-    return Prediction(clients * (1 + ACCEPTED), launches, clients * HOST_SECONDS_WITH_DRAFTS)
+    return Prediction(clients * (1 + ACCEPTED), launches, _host(clients, *HOST_SECONDS_WITH_DRAFTS))
 
 
 def prefill(steps_for, tokens):
@@ -53,7 +64,7 @@ def prefill(steps_for, tokens):
     rows, launches = min(steps.limits.batch_tokens, tokens), []
     for first in range(0, tokens, stretch):
         launches += _repeated(steps.prefill(rows, first + (stretch - rows) // 2), stretch / rows)
-    return Prediction(tokens, launches, tokens / rows * HOST_SECONDS)
+    return Prediction(tokens, launches, tokens / rows * _host(1, *HOST_SECONDS))
 
 
 def verify(steps_for, rows):
@@ -61,7 +72,7 @@ def verify(steps_for, rows):
     steps, drafts = steps_for("ngram"), rows - 1
     logged = drafts if drafts <= steps.limits.logged_rows else 0
     launches = steps.decode(1, DECODE_CONTEXT, drafts, replay=logged) + steps.catch_up(drafts, DECODE_CONTEXT)
-    return Prediction(rows, launches, HOST_SECONDS)
+    return Prediction(rows, launches, HOST_SECONDS_WITH_COPIES)
 
 
 CASES = {

@@ -23,8 +23,10 @@ CHIP = {
 }
 CLOCK = 2.9e9
 
-# The engine's own work for each sequence of a step, from "a step of 128 sequences" in docs/performance.md.
-HOST_SECONDS, HOST_SECONDS_WITH_DRAFTS = 2.53e-3 / 128, 6.32e-3 / 128
+# How long the device waits for the host in a step of 1 and of 32 sequences, from "Waiting for the host" in
+# docs/performance.md. The rest of the host's work is hidden, except in a step that copies.
+HOST_SECONDS, HOST_SECONDS_WITH_DRAFTS = (49e-6, 121e-6), (65e-6, 246e-6)
+HOST_SECONDS_WITH_COPIES = 109e-6
 
 
 @dataclass(frozen=True)
