@@ -70,6 +70,9 @@ class RecurrentState:
     arithmetic that first applied them. It stores them as they stand before the trailing `drafts` rows, and
     logs those. More than `max_drafts` of them leave no trace at all, so those that prove right must come
     again as certain rows.
+
+    A backend may also leave up to `max_drafts + 1` certain positions in the log, and store the matrices less
+    often. So a slot is only ever copied whole, and `start - replay` is where its last certain row ended.
     """
 
     matrices: Buffer

@@ -41,7 +41,9 @@ def test_a_step_may_hold_more_sequences_than_a_wave_has_lanes(gpu, monkeypatch):
 def test_the_real_sizes_compile_with_no_spill_or_scratch(shape, arch, request):
     gpu, programs = ready_to_compile(arch, shape, request)
     reports = compile_programs(gpu, [[op for op in each if isinstance(op, Mamba)][:1] for each in programs])
-    assert {"mamba_prepare", "mamba_scan", "mamba_finish"} <= {report.kernel.entry for report in reports}
+    assert {"mamba_decode", "mamba_prepare", "mamba_scan", "mamba_finish"} <= {
+        report.kernel.entry for report in reports
+    }
     assert [
         each.kernel.label for each in reports if each.resources.spills or each.resources.scratch_bytes
     ] == []

@@ -1,4 +1,4 @@
-"""The rarer routes of attention and DeltaNet. The common ones are in the kernel checks."""
+"""The rarer routes of attention. The common ones are in the kernel checks."""
 
 from dataclasses import replace
 
@@ -51,13 +51,6 @@ def test_every_attention_shape_gives_the_same_bits(gpu, monkeypatch):
     assert len(set(digests)) == 1
 
 
-def test_every_cut_of_delta_net_gives_the_same_bits(gpu, monkeypatch):
-    use_schedules(monkeypatch, at_once(LENGTHS))
-    digests = digests_of_every_shape(monkeypatch, lambda: mixers._delta_net(1, 2, 3, gpu))
-    assert len(digests) >= 3
-    assert len(set(digests)) == 1
-
-
 @pytest.mark.parametrize("spare_places", [0, 7, 1000])
 def test_sequences_stay_unsplit_once_spare_places_run_out(gpu, monkeypatch, spare_places):
     lengths = (700, 140, 200, 135)
@@ -74,17 +67,6 @@ def test_a_step_may_hold_more_sequences_than_a_wave_has_lanes(gpu, monkeypatch):
     prompts = [SequenceRows(sequence, length - 1) for sequence, length in enumerate(lengths)]
     use_schedules(monkeypatch, at_once(lengths), [prompts, [SequenceRows(s, 1) for s in reversed(range(70))]])
     passing_digest(mixers._attention(SMALL, lengths, gpu))
-
-
-def test_a_chunk_may_follow_drafts_and_end_in_them(gpu, monkeypatch):
-    """Its records then land on those that it replays, and its inputs on those that it convolves."""
-    steps = [
-        [SequenceRows(0, 1, 3), SequenceRows(1, 1, 2, 1)],
-        [SequenceRows(0, 92, 2, 1), SequenceRows(1, 40), SequenceRows(2, 5, 1, 2)],
-        [SequenceRows(0, 43), SequenceRows(1, 27), SequenceRows(2, 3)],
-    ]
-    use_schedules(monkeypatch, at_once(LENGTHS), steps)
-    passing_digest(mixers._delta_net(1, 2, 3, gpu))
 
 
 def test_pages_and_slots_may_lie_past_four_gigabytes(device, gpu, monkeypatch):

@@ -103,6 +103,10 @@ SIZES = {
     "VOCABULARY",
     "LOG_LENGTH",
     "RING_LENGTH",
+    "STORE_PERIOD",
+    "HEADS",
+    "KEY_HEADS",
+    "VALUE_HEADS",
     "TYPES",
 }
 

@@ -1,8 +1,8 @@
 // Watches every access. Kernels are built with GCC's sanitizers, whose calls come here instead.
 //
 // Global memory: an access lies within an allocation, and races with no other warp's. Until its
-// griddepcontrol.wait, a thread of an early launch writes nothing, and reads nothing that a kernel which
-// may still be running has written.
+// griddepcontrol.wait, a thread of an early launch reads nothing that a kernel which may still be running has
+// written, and writes only what its own kernel has read, and no such kernel has.
 // Shared memory: an access lies within the block's, and a barrier parts it from any other thread's write.
 // A wgmma reads in the async proxy, so a fence.proxy.async must also follow any write but a bulk copy's.
 #include <sys/mman.h>
@@ -37,6 +37,7 @@ char* const arena =
 struct Allocation {
   size_t bytes;
   std::vector<unsigned> writers;   // for each word, the last launch that wrote it
+  std::vector<unsigned> readers;   // and the first that read it, of those that may be running
   std::vector<History> histories;  // for each byte, if there are at most MOST_HISTORIES
 } allocations[SLOTS];
 
@@ -136,19 +137,25 @@ void memory::touch_global(const void* at, size_t bytes, bool writes) {
   const size_t offset = ((uintptr_t)at - (uintptr_t)arena) % SLOT_BYTES;
   const char* const verb = writes ? "writes" : "reads";
   if (slot >= SLOTS) fault("%s %zu bytes at %p, outside shared memory and every allocation", verb, bytes, at);
-  auto& [size, writers, histories] = allocations[slot];
+  auto& [size, writers, readers, histories] = allocations[slot];
   if (offset + bytes > size)
     fault("%s %zu bytes at offset %zu of an allocation of %zu", verb, bytes, offset, size);
   const size_t first = offset / 4, end = (offset + bytes + 3) / 4;
   if (writes) {
-    if (may_overlap) fault("writes global memory before await_inputs");
-    if (writers.empty()) writers.resize((size + 3) / 4), histories.resize(size > MOST_HISTORIES ? 0 : size);
+    if (writers.empty()) {
+      writers.resize((size + 3) / 4), readers.resize(writers.size());
+      histories.resize(size > MOST_HISTORIES ? 0 : size);
+    }
+    for (size_t word = first; may_overlap && word < end; word++)
+      if (readers[word] != this_launch) fault("writes global memory before await_inputs");
     std::fill(writers.data() + first, writers.data() + end, this_launch);
-  } else if (may_overlap && !writers.empty()) {
-    for (size_t word = first; word < end; word++)
-      if (writers[word] >= oldest_running_launch && writers[word] < this_launch)
+  } else if (!writers.empty()) {
+    for (size_t word = first; word < end; word++) {
+      if (may_overlap && writers[word] >= oldest_running_launch && writers[word] < this_launch)
         fault("reads, before await_inputs, what the kernel %u ahead of it writes",
               this_launch - writers[word]);
+      if (readers[word] < oldest_running_launch) readers[word] = this_launch;
+    }
   }
   if (!histories.empty()) check_races(&histories[offset], bytes, writes);
 }

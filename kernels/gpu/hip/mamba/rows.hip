@@ -1,9 +1,7 @@
 // What Mamba does to each row before and after the recurrence, four values a thread.
-// Macros: BLOCK_THREADS.
+// Macros: those of mamba.h, and BLOCK_THREADS.
 #include "mamba/mamba.h"
 #include "matmul/operand.h"
-
-constexpr int HISTORY = CONV_TAPS - 1;
 
 // Grid: (channels / 4 / BLOCK_THREADS, rows).
 KERNEL(BLOCK_THREADS) mamba_prepare(const MambaLayer layer) {
@@ -13,42 +11,34 @@ KERNEL(BLOCK_THREADS) mamba_prepare(const MambaLayer layer) {
   const int token = row - sequence.first_row, column = (blockIdx.x * BLOCK_THREADS + threadIdx.x) * 4;
   const int channel = smaller(column, width - 4), head = smaller(channel / MAMBA_HEAD_DIM, layer.heads - 1);
 
-  // Only an earlier step wrote the ring, so it too can be read ahead of the inputs.
-  Floats4 sum = load4(layer.conv_bias + channel), taps[CONV_TAPS], window[CONV_TAPS] = {};
-  UNROLL for (int tap = 0; tap < CONV_TAPS; tap++) taps[tap] = load4(layer.conv + tap * width + channel);
-  UNROLL for (int tap = 0; tap < HISTORY; tap++) {
-    const int earlier = token + tap - HISTORY;
-    if (earlier < 0 && sequence.start + earlier >= 0)
-      window[tap] = load4(layer.ring_row(sequence, earlier) + channel);
-  }
+  const Convolution convolution = Convolution::load(layer, channel);
+  Floats4 window[CONV_TAPS] = {};
+  UNROLL for (int tap = 0; tap < HISTORY; tap++)
+    if (token + tap < HISTORY) window[tap] = layer.earlier_input(sequence, token + tap - HISTORY, channel);
   const float decay_rate = layer.decay_rate[head], time_bias = layer.time_bias[head];
   await_inputs();
 
   const float dt = layer.dt[row][head];
   UNROLL for (int tap = 0; tap < CONV_TAPS; tap++)
     if (token + tap >= HISTORY) window[tap] = load4(layer.vbc[row + tap - HISTORY] + channel);
-  UNROLL for (int i = 0; i < 4; i++) {
-    UNROLL for (int tap = 0; tap < CONV_TAPS; tap++)
-      sum.at[i] = fused(taps[tap].at[i], window[tap].at[i], sum.at[i]);
-    sum.at[i] = silu(sum.at[i]);
-  }
-  if (column < width) store4(layer.prepared[row] + layer.channel_place(column), sum);
-  if (column != head * MAMBA_HEAD_DIM) return;
-  const float time = softplus(dt + time_bias);
-  store4(layer.prepared[row] + head * MAMBA_STEP_FLOATS, {{time, exponential(decay_rate * time)}});
+  if (column < width) store4(layer.prepared[row] + layer.channel_place(column), convolution(window));
+  if (column == head * MAMBA_HEAD_DIM)
+    store4(layer.prepared[row] + head * MAMBA_STEP_FLOATS, time_step(dt, time_bias, decay_rate));
 }
 
-// The workgroups of a row share this out.
+// The workgroups of a row share this out. Two rounds are most often all, so they are loaded together.
 DEV void copy_row(float* to, const float* from, int width) {
   const int first = (blockIdx.x * BLOCK_THREADS + threadIdx.x) * 4, stride = gridDim.x * BLOCK_THREADS * 4;
-  NO_UNROLL for (int i = first; i < width; i += stride) store4(to + i, load4(from + i));
+  NO_UNROLL for (int i = first; i < width; i += 2 * stride) {
+    const int other = i + stride < width ? i + stride : i;
+    const Floats4 one = load4(from + i), two = load4(from + other);
+    store4(to + i, one);
+    store4(to + other, two);
+  }
 }
 
-// Grid: (groups, rows). A workgroup is at least as wide as a group.
-KERNEL(BLOCK_THREADS) mamba_finish(const MambaLayer layer, const Operand operand) {
-  const int row = blockIdx.y, width = layer.group_heads * MAMBA_HEAD_DIM;
-  const Sequence sequence = layer.sequence_with(row);
-  if (!sequence.rows) return leave_idle();
+DEV void normalize_group(const MambaLayer& layer, const Operand& operand, int row) {
+  const int width = layer.group_heads * MAMBA_HEAD_DIM;
   const bool wanted = (int)threadIdx.x * 4 < width;
   const int column = blockIdx.x * width + (wanted ? threadIdx.x * 4 : 0);
   const Floats4 gain = load4(layer.norm.weight + column);
@@ -65,9 +55,22 @@ KERNEL(BLOCK_THREADS) mamba_finish(const MambaLayer layer, const Operand operand
   UNROLL for (int i = 0; i < 4; i++) y.at[i] = y.at[i] * scale * gain.at[i];
   if (wanted) store4(layer.out[row] + column, y);
   if (operand.blocks) store_operand(operand, row, column, y, wanted);
+}
 
-  const int token = row - sequence.first_row, certain = sequence.rows - sequence.drafts;
-  if (token < certain - HISTORY || token >= kept_rows(layer.state, sequence)) return;
-  copy_row(layer.ring_row(sequence, token), layer.vbc[row], layer.vbc.width);
-  if (token >= certain) copy_row(layer.record(sequence, token), layer.prepared[row], layer.record_width);
+// Grid: (groups, rows, 1 or 3). A workgroup is at least as wide as a group. In small steps, the norm, the
+// ring and the log each have workgroups of their own, so that their waits for memory overlap.
+KERNEL(BLOCK_THREADS) mamba_finish(const MambaLayer layer, const Operand operand) {
+  const int row = blockIdx.y;
+  const Sequence sequence = layer.sequence_with(row);
+  if (!sequence.rows) return leave_idle();
+  const auto has_job = [](u32 job) { return gridDim.z == 1 || blockIdx.z == job; };
+  if (has_job(0)) normalize_group(layer, operand, row);
+  else await_inputs();
+
+  const int token = row - sequence.first_row;
+  const LogSpan span = layer.span(sequence);
+  if (token >= span.end) return;
+  if (has_job(1) && token >= sequence.rows - sequence.drafts - HISTORY)
+    copy_row(layer.ring_row(sequence, token), layer.vbc[row], layer.vbc.width);
+  if (has_job(2) && token >= span.stored) copy_row(layer.record(sequence, token), layer.prepared[row], layer.record_width);
 }

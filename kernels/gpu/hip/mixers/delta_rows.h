@@ -1,125 +1,86 @@
-// Brings a head's inputs to the recurrence: the convolution, the unit lengths and the gates.
-// Macros: those of delta.h, and RUN, the consecutive rows that a wave takes at once.
+// Stages one head's rows in shared memory, for delta_net.hip.
+// Macros: those of delta.h, and STAGED_ROWS.
 #pragma once
-#include "mixers/delta.h"
+#include "mixers/delta_inputs.h"
 
 constexpr int STAGING_WAVES = 8;
-constexpr int STAGED_ROWS = 16;
-constexpr int HISTORY = CONV_TAPS - 1;
-static_assert(STAGED_ROWS >= MAX_LOGGED_ROWS, "a replay is staged at once");
-
-enum Part { QUERY, KEY, VALUE, GATES, PARTS };  // what a wave stages
-
-struct alignas(8) Gates { float decay, beta; };
+constexpr int RUN = 2;  // the consecutive rows that a wave takes at once
+static_assert(STORE_PERIOD + LOG_LENGTH / 2 <= STAGED_ROWS, "a replay is staged at once");
 
 union HeadRow {
   float at[DELTA_DIM];
   Floats4 lanes[WAVE];
 };
 
-// In shared memory. Row r of a sequence is at r % STAGED_ROWS.
 struct Staged {
   HeadRow mixed[GATES][STAGED_ROWS];
   HeadRow taps[GATES][4];  // for each of a lane's four channels
   HeadRow history[GATES][HISTORY];
   Gates gates[STAGED_ROWS];
-  float decay_rate, time_bias;
+  GateSource gate_source;
 };
 
-// One of the STAGING_WAVES.
+// One of the STAGING_WAVES, which stages one Part. `t` is a place in `staged`.
 struct Stager {
   const DeltaNet& net;
   const Sequence& sequence;
   Staged& staged;
-  const int head, key_head, wave;
-  int lane;
+  const int head, key_head, wave, lane;
 
-  DEV int part() const { return wave % PARTS; }
-  DEV int first_run() const { return wave / PARTS * RUN; }
-  DEV int channel() const {
-    return (part() * net.key_heads + (part() == VALUE ? head : key_head)) * DELTA_DIM + lane * 4;
-  }
-  DEV float* ring_row(int row) const {
-    return net.ring_row(sequence.slot, sequence.start + RING_LENGTH + row) + channel();
-  }
-  // The nearest of the sequence's rows in the step, so that loads need no branches.
-  DEV int step_row(int row) const {
-    return sequence.first_row + smaller(larger(row, 0), sequence.rows - 1);
+  // For each use, so that nothing derived from it holds a register through the recurrence.
+  DEV static Stager anew(const DeltaNet& net, const Sequence& sequence, Staged& staged, int head) {
+    const u32 thread = unhoisted(threadIdx.x);
+    return {net, sequence, staged, head, net.key_head(head), broadcast(thread / WAVE, 0), (int)(thread % WAVE)};
   }
 
-  // All that does not depend on this step's inputs. Logged updates take the place of values.
-  DEV void stage_past() {
+  DEV int part() const { return (u32)wave % PARTS; }
+  DEV int first_run() const { return (u32)wave / PARTS * RUN; }
+  DEV int channel() const { return first_channel(net, part(), part() == VALUE ? head : key_head) + lane * 4; }
+
+  // All that does not depend on this step's inputs, with the last `logged` positions' records.
+  // Their updates take the place of values.
+  DEV void stage_past(int logged) const {
     if (wave == GATES) {
-      staged.decay_rate = net.decay_rate[head];
-      staged.time_bias = net.time_bias[head];
+      const GateSource source = GateSource::load(net, sequence, head);
+      if (lane == 0) staged.gate_source = source;
     } else if (wave < GATES) {
       Floats4 taps[4], history[HISTORY];
-      UNROLL for (int i = 0; i < 4; i++) taps[i] = load4(net.conv + (channel() + i) * CONV_TAPS);
-      UNROLL for (int i = 0; i < HISTORY; i++) history[i] = load4(ring_row(i - HISTORY));
+      UNROLL for (int i = 0; i < 4; i++) taps[i] = load_taps(net, channel() + i);
+      UNROLL for (int i = 0; i < HISTORY; i++) history[i] = earlier_input(net, sequence, i - HISTORY, channel());
       UNROLL for (int i = 0; i < 4; i++) staged.taps[wave][i].lanes[lane] = taps[i];
-      UNROLL for (int i = 0; i < HISTORY; i++)
-        staged.history[wave][i].lanes[lane] = sequence.start + i >= HISTORY ? history[i] : Floats4{};
+      UNROLL for (int i = 0; i < HISTORY; i++) staged.history[wave][i].lanes[lane] = history[i];
     }
-    NO_UNROLL for (int t = STAGING_WAVES - 1 - wave; t < sequence.replay; t += STAGING_WAVES) {
-      const float* record = net.record(sequence, t - sequence.replay, head);
-      const Floats4 k = load4(record + lane * 4), update = load4(record + RECORD_UPDATE + lane * 4);
-      const float decay = record[RECORD_DECAY];
+    NO_UNROLL for (int t = STAGING_WAVES - 1 - wave; t < logged; t += STAGING_WAVES) {
+      const Record& record = net.record(sequence, t - logged, head);
+      const Floats4 k = load4(record.k + lane * 4), update = load4(record.update + lane * 4);
+      const float rescale = record.gates.rescale;
       staged.mixed[KEY][t].lanes[lane] = k;
       staged.mixed[VALUE][t].lanes[lane] = update;
-      staged.gates[t].decay = decay;
+      staged.gates[t].rescale = rescale;
     }
   }
 
-  DEV void load_window(int row, Floats4 (&window)[HISTORY + RUN]) const {
-    UNROLL for (int i = 0; i < HISTORY + RUN; i++)
-      window[i] = load4(net.qkv[step_row(row + i - HISTORY)] + channel());
-    if (row >= HISTORY) return;
-    UNROLL for (int i = 0; i < HISTORY; i++) {
-      const Floats4 earlier = staged.history[part()][smaller(row + i, HISTORY - 1)].lanes[lane];
-      UNROLL for (int j = 0; j < 4; j++)
-        window[i].at[j] = row + i < HISTORY ? earlier.at[j] : window[i].at[j];
-    }
-  }
-
-  DEV void convolve(int row, bool writes_ring) {
-    Floats4 window[HISTORY + RUN], mixed[RUN];
-    load_window(row, window);
-    UNROLL for (int j = 0; j < 4; j++) {
-      const Floats4 taps = staged.taps[part()][j].lanes[lane];
-      UNROLL for (int r = 0; r < RUN; r++) {
-        float sum = 0;
-        UNROLL for (int tap = 0; tap < CONV_TAPS; tap++)
-          sum = fused(taps.at[tap], window[r + tap].at[j], sum);
-        mixed[r].at[j] = silu(sum);
-      }
-    }
-    if (part() != VALUE) {
-      const float length = part() == QUERY ? 0.0883883476483184f : 1.f;  // DELTA_DIM ** -0.5
-      float squares[RUN];
-      UNROLL for (int r = 0; r < RUN; r++) squares[r] = sum_of_squares(mixed[r]);
-      wave_sums(squares);
-      UNROLL for (int r = 0; r < RUN; r++) {
-        const float scale = inverse_sqrt(squares[r] + 1e-6f) * length;
-        UNROLL for (int j = 0; j < 4; j++) mixed[r].at[j] *= scale;
-      }
-    }
+  DEV void convolve(int row, int t) const {
+    Window<RUN> window;
+    window.load(net, sequence, row, channel(),
+                [&](int earlier) { return staged.history[part()][earlier + HISTORY].lanes[lane]; });
+    Floats4 mixed[RUN];
+    UNROLL for (int j = 0; j < 4; j++) window.convolve(j, staged.taps[part()][j].lanes[lane], mixed);
+    if (part() != VALUE) set_lengths(part(), mixed);
+    UNROLL for (int r = 0; r < RUN; r++) staged.mixed[part()][t + r].lanes[lane] = mixed[r];
+    if (!fits_ring(sequence) || (part() != VALUE && head != net.value_head(key_head, 0))) return;
     UNROLL for (int r = 0; r < RUN; r++)
-      staged.mixed[part()][(u32)row % STAGED_ROWS + r].lanes[lane] = mixed[r];
-    if (!writes_ring || (part() != VALUE && head != net.first_value_head(key_head))) return;
-    UNROLL for (int r = 0; r < RUN; r++)
-      if (row + r < sequence.rows) store4(ring_row(row + r), window[HISTORY + r]);
+      if (row + r < sequence.rows) store4(net.ring_row(sequence, row + r) + channel(), window.inputs[HISTORY + r]);
   }
 
-  DEV void stage_gates(int first) {
-    const int row = first + lane % RUN;
-    const float alpha = net.alpha[step_row(row)][head], beta = net.beta[step_row(row)][head];
-    const float decay = exponential(staged.decay_rate * softplus(alpha + staged.time_bias));
-    staged.gates[(u32)row % STAGED_ROWS] = {decay, sigmoid(beta)};
+  DEV void stage_gates(int row, int t) const {
+    const int r = lane / DECAY_RUN % RUN;
+    staged.gates[t + r] = staged.gate_source.gates(net, sequence, head, row + r, lane);
   }
 
   // Eight rows, one for each lane in the reach of a cache line.
   DEV void prefetch_rows(int first) const {
-    const int row = step_row(first + lane % 8);
+    const int row = step_row(sequence, first + lane % 8);
     if (part() != GATES) prefetch(net.qkv[row] + channel());
     else prefetch((lane / 8 % 2 ? net.alpha[row] : net.beta[row]) + head);
   }

@@ -34,10 +34,12 @@ struct KeyVector {
       sums[i % 2] = fused(quad[i / 4].at[i % 4], other.quad[i / 4].at[i % 4], sums[i % 2]);
     return sums[0] + sums[1];
   }
-  // Replay repeats just this, from the logged k, update and decay.
-  DEV void advance(const KeyVector& k, float update, float decay) {
+  DEV void multiply(float factor) {
+    UNROLL for (int i = 0; i < QUADS * 4; i++) quad[i / 4].at[i % 4] *= factor;
+  }
+  DEV void add(const KeyVector& k, float update) {
     UNROLL for (int i = 0; i < QUADS * 4; i++)
-      quad[i / 4].at[i % 4] = fused(k.quad[i / 4].at[i % 4], update, quad[i / 4].at[i % 4] * decay);
+      quad[i / 4].at[i % 4] = fused(k.quad[i / 4].at[i % 4], update, quad[i / 4].at[i % 4]);
   }
 };
 
@@ -50,15 +52,22 @@ template <int ROWS, int MASK = 1> DEV void sum_members(float (&parts)[ROWS][COLU
   if constexpr (2 * MASK < COLUMN_LANES) sum_members<ROWS, 2 * MASK>(parts);
 }
 
+// Where a member's part of a column lies. At four columns a lane, the members' i'th columns are then side by side.
+DEV float* stored_column(float* matrix, int column, int member) {
+  return matrix + (column ^ member % 4) * COLUMN_LENGTH;
+}
+
 // A lane's part of a head's state.
 struct StateColumns {
   const int member, column;  // its first
   KeyVector columns[COLUMNS];
 
-  // Stored so that, at four columns a lane, the members' i'th columns lie side by side.
   DEV float* stored(float* matrix, int i) const {
-    const int first = column ^ member % 4;
-    return matrix + first * COLUMN_LENGTH + (COLUMNS == 4 ? i : (first ^ i) - first) * COLUMN_LENGTH;
+    if (COLUMNS == 4) return stored_column(matrix, column, member) + i * COLUMN_LENGTH;  // one address for all
+    return stored_column(matrix, column ^ i, member);
+  }
+  DEV void clear() {
+    UNROLL for (int i = 0; i < COLUMNS; i++) columns[i] = {};
   }
   DEV void load(float* matrix) {
     UNROLL for (int i = 0; i < COLUMNS; i++) columns[i] = KeyVector::load(stored(matrix, i), member);
@@ -78,11 +87,19 @@ struct StateColumns {
     return parts[0][0];
   }
 
+  DEV void multiply(float factor) {
+    UNROLL for (int i = 0; i < COLUMNS; i++) columns[i].multiply(factor);
+  }
+  // `update` is the first column's.
+  DEV void add(const KeyVector& k, float update) {
+    columns[0].add(k, update);
+    if constexpr (COLUMNS > 1) columns[1].add(k, from_member<1>(update));
+    if constexpr (COLUMNS > 2) columns[2].add(k, from_member<2>(update));
+    if constexpr (COLUMNS > 3) columns[3].add(k, from_member<3>(update));
+  }
   DEV void advance(const KeyVector& k, float update, float decay) {
-    columns[0].advance(k, update, decay);
-    if constexpr (COLUMNS > 1) columns[1].advance(k, from_member<1>(update), decay);
-    if constexpr (COLUMNS > 2) columns[2].advance(k, from_member<2>(update), decay);
-    if constexpr (COLUMNS > 3) columns[3].advance(k, from_member<3>(update), decay);
+    multiply(decay);
+    add(k, update);
   }
 };
 
