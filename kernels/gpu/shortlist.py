@@ -51,7 +51,7 @@ class DraftArguments:
     matrix_scale: Vector | None
     normed: Buffer
     remember: ops.Remember | None  # of `normed`
-    rounded: Annotated[Buffer, Pointer("u8")]  # [16 columns][row], as int8
+    rounded: Annotated[Buffer, Pointer("u8")]  # as int8
     roundings: Annotated[Buffer, Pointer("struct Rounding")]  # [row]
     estimates: Annotated[Buffer, Pointer("u16")]  # [row][the copy's row], as f16
     candidates: Annotated[Buffer, Pointer("struct Candidate")]  # [row][place][class]
@@ -103,7 +103,7 @@ def _estimate(lowering: Lowering, given: DraftArguments) -> Launch:
     tile = 8 if lowering.gpu.vendor == "nvidia" else 1 if rows <= FEW_TOKENS else 16
     tokens = round_up(ceil_div(rows, ceil_div(rows, MOST_TOKENS)), tile)
     choice = f"estimate {matrix.rows}x{matrix.columns} {tokens}"
-    wave_rows = lowering.choose(choice, (64, 32, 16) if lowering.gpu.vendor == "nvidia" else (64, 32))
+    wave_rows = lowering.choose(choice, (64, 32))
     threads, copy_rows = ESTIMATE_WAVES * WAVE, round_up(matrix.rows, STACK_ROWS)
     return Launch(
         _kernel(matrix, "estimate", "estimate_logits", TOKENS=tokens, WAVE_ROWS=wave_rows),

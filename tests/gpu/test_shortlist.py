@@ -91,10 +91,36 @@ def test_every_setting_gives_the_token_of_the_whole_matrix(gpu, small):
     check_against_the_matrix(gpu, TensorType.Q6_K, 9001, 512, SETTINGS * 4)  # more rows than one wave takes
 
 
+def check_loud_columns(backend, rows):
+    """Some columns of x are very large and cancel out, which two bits cannot follow."""
+    rng, columns = np.random.default_rng(2), 128
+    weights, x = (rng.standard_normal((count, columns), np.float32) for count in (4000, rows))
+    weights[:, 60:70] = weights[:, 40:50] + weights[:, 110:120]
+    x[:, 40:50] += 20
+    x[:, 110:120] += 20
+    x[:, 60:70] -= 20
+    data = weights.view(np.uint8)
+    head = Head(
+        backend, Matrix("output", TensorType.F32, 4000, columns, lambda at, n: data[at : at + n]), rows
+    )
+    best = head.exact_logits(x).argmax(1)
+    assert np.mean(head.drafts(x, [GREEDY] * rows)["token"] == best) < 0.7
+    for _ in range(REFINING_RATIO - 1):
+        head.drafts(x[:1], [GREEDY])
+    assert np.array_equal(head.drafts(x, [GREEDY] * rows)["token"], best)
+
+
 @pytest.mark.slow
-def test_so_does_nvidias_code(small):
+@pytest.mark.parametrize("rows", [8, 24])
+def test_loud_columns_are_found_and_kept_wide(gpu, small, rows):
+    check_loud_columns(gpu, rows)
+
+
+@pytest.mark.slow
+def test_nvidias_code_does_the_same(small):
     with host_gpu() as backend:
         check_against_the_matrix(backend, TensorType.Q6_K, 3001, 512, SETTINGS, normed=True)
+        check_loud_columns(backend, 16)
 
 
 @pytest.mark.slow

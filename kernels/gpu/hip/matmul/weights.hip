@@ -70,5 +70,6 @@ KERNEL(THREADS) repack(const RepackArguments given) {
 KERNEL(THREADS) embed(const Embed op, const u32* codebooks) {
   await_inputs();
   const int task = blockIdx.x * THREADS + threadIdx.x, row = blockIdx.y;
-  if (row < op.table.counts->rows && task / 4 * BLOCK < op.out.width) embed_quarter<TYPE>(op, codebooks, row, task);
+  if (row < op.table.counts->rows && task / 4 * BLOCK < op.out.width)
+    embed_quarter<TYPE>(op, codebooks, row, task);
 }

@@ -70,8 +70,17 @@ struct GumbelMax {
     return x ^ x >> 16;
   }
 
+  DEV float uniform_for(int token) const {
+    return ((float)(scramble(scramble((u32)token ^ low) + high) >> 9) + 0.5f) * 0x1p-23f;
+  }
+
+  // Half the work, and inexact only where it is large.
+  DEV float rough_gumbel(int token) const {
+    return -logarithm(larger(-logarithm(uniform_for(token)), 0x1p-24f));
+  }
+
   DEV float gumbel(int token) const {
-    float uniform = ((float)(scramble(scramble((u32)token ^ low) + high) >> 9) + 0.5f) * 0x1p-23f;
+    float uniform = uniform_for(token);
     return -logarithm(-(uniform > 0.75f ? log_one_plus(uniform - 1.0f) : logarithm(uniform)));
   }
 

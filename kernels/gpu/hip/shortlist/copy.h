@@ -14,7 +14,7 @@
 // Token t is in class t % CLASSES, and the copy's rows go class by class. Each class names its own
 // candidates, so no workgroup needs another's, and likely tokens, which have near ids, seldom compete.
 //
-// Rows lie in stacks, which are cut into pieces of 64 columns: [stack][piece][row][16 bytes].
+// Rows lie in stacks, which are cut into pieces of 64 columns: [stack][piece][row][16 bytes], or see BUNDLE.
 // Column 16 w + 4 q + b of a piece is in word w, byte b, from bit 2 q. The wide columns' pieces come last.
 #pragma once
 #include "declared.h"
@@ -37,9 +37,35 @@ DEV int copy_row_of(u32 token) {
   return token % CLASSES * CLASS_ROWS + token / CLASSES % CLASS_RUNS * 8 + token / CLASSES / CLASS_RUNS;
 }
 
-DEV u8* piece_of(const DraftHead& head, u32 row, u32 piece) {
-  const u32 stack_piece = row / STACK_ROWS * (PIECES + WIDE_PIECES) + piece;
-  return head.codes + (u64)(stack_piece * STACK_ROWS + row % STACK_ROWS) * 16;
+// So many of a row's pieces lie together, because neighbouring lanes take them (tile.h).
+#if defined(__AMDGCN__)
+constexpr int BUNDLE = 1;
+#else
+constexpr int BUNDLE = 4;
+#endif
+constexpr int WIDE_BUNDLE = BUNDLE < WIDE_PIECES ? BUNDLE : WIDE_PIECES;
+
+template <int SIZE> DEV u32 bundled(u32 piece, u32 row, u32 rows) {
+  return (piece / SIZE * rows + row) * SIZE + piece % SIZE;
+}
+
+DEV Words4* stack_of(const DraftHead& head, u32 row) {
+  return (Words4*)head.codes + row / STACK_ROWS * (PIECES + WIDE_PIECES) * STACK_ROWS;
+}
+DEV Words4* piece_of(const DraftHead& head, u32 row, u32 piece) {
+  return stack_of(head, row) + bundled<BUNDLE>(piece, row % STACK_ROWS, STACK_ROWS);
+}
+DEV Words4* wide_piece_of(const DraftHead& head, u32 row, u32 piece) {
+  return stack_of(head, row) + PIECES * STACK_ROWS + bundled<WIDE_BUNDLE>(piece, row % STACK_ROWS, STACK_ROWS);
+}
+
+// The rounded rows of x lie alike, with a plane for each word of a piece, and one for the wide columns.
+// These count Words4, each of which has 16 columns.
+DEV u32 rounded_place(u32 piece, u32 word, u32 row, u32 rows) {
+  return word * PIECES * rows + bundled<BUNDLE>(piece, row, rows);
+}
+DEV u32 wide_place(u32 piece, u32 row, u32 rows) {
+  return 4 * PIECES * rows + bundled<WIDE_BUNDLE>(piece, row, rows);
 }
 
 DEV int rounded_byte(float value) { return smaller(larger(nearest_even(value), -127.f), 127.f); }

@@ -63,7 +63,7 @@ KERNEL(STACK_ROWS) make_copy(const DraftHead head) {
       const u32 word = wave_sum<4>(words[half]);
       if (half / 4 == quarter) piece.at[half % 4] = word;
     }
-    *(Words4*)piece_of(head, copy_row_of(token), 4 * block + quarter) = piece;
+    *piece_of(head, copy_row_of(token), 4 * block + quarter) = piece;
   }
   // This scale, unlike that of least squares, does not shrink the logit of an x that points along the row.
   agreement = wave_sum<4>(agreement);
@@ -99,5 +99,5 @@ KERNEL(STACK_ROWS) copy_wide(const DraftHead head) {
     const float standardised = (weight - head.means[column]) * reciprocal(head.spreads[column]);
     word |= (u32)(u8)rounded_byte(standardised * steps) << 8 * byte;
   }
-  ((u32*)piece_of(head, copy_row_of(token), PIECES + blockIdx.y / 4))[blockIdx.y % 4] = word;
+  wide_piece_of(head, copy_row_of(token), blockIdx.y / 4)->at[blockIdx.y % 4] = word;
 }

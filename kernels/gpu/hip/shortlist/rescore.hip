@@ -82,8 +82,8 @@ KERNEL(THREADS) rescore_best(const DraftArguments given) {
     const GumbelMax noise(sample);
     const int taken = best >= floor ? best & PLACE_BITS : -1;
     Ranking with_noise(shared[1], own_best([&](float estimate, int place) {
-      const float perturbed = fused(noise.gumbel(token_at(token_class, place)), sample.temperature, estimate);
-      return place == taken ? 0 : key_of(perturbed, place);
+      const float gumbel = noise.rough_gumbel(token_at(token_class, place));
+      return place == taken ? 0 : key_of(fused(gumbel, sample.temperature, estimate), place);
     }));
     if (wave >= sure) {
       NO_UNROLL for (int rank = sure; rank <= CLASS_PLACES; rank++) {

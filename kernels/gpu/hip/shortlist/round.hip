@@ -50,21 +50,22 @@ KERNEL(ROW_THREADS) round_hidden(const DraftArguments given) {
   }
   const float step = group_max<ROW_THREADS>(top) * (1.f / 127), inverse_step = reciprocal(step);
 
-  const auto byte_at = [&](int column) {
-    return given.rounded + (column / 16 * given.rows + row) * 16 + column % 16;
-  };
+  Words4* rounded = (Words4*)given.rounded;
   int sum = 0, code_squares = 0;
   UNROLL for (int run = 0; run < RUNS; run++) {
     u32 codes = 0;
     UNROLL for (int i = 0; i < 4; i++) {
       const int code = rounded_byte(x[run].at[i] * inverse_step);
-      const bool narrow = wide_index(run, i) == NARROW;
+      const u32 index = wide_index(run, i);
+      const bool narrow = index == NARROW;
       if (narrow) codes |= (u32)(u8)code << 8 * i, sum += code, code_squares += code * code;
-      else *byte_at(COPY_COLUMNS + wide_index(run, i)) = code;
+      else ((u8*)&rounded[wide_place(index / 16, row, given.rows)])[index % 16] = code;
       if (row == 0) loudness[run].at[i] += (float)(code * code) * (narrow ? 1.f : WIDE_STEPS * WIDE_STEPS);
     }
-    if (column_of(run) < COPY_COLUMNS) *(u32*)byte_at(column_of(run)) = codes;
-    if (row == 0 && column_of(run) < COLUMNS) store4(given.head.loudness + column_of(run), loudness[run]);
+    const u32 column = column_of(run);
+    const u32 place = rounded_place(column / PIECE_COLUMNS, column / 16 % 4, row, given.rows);
+    if (column < COPY_COLUMNS) rounded[place].at[column / 4 % 4] = codes;
+    if (row == 0 && column < COLUMNS) store4(given.head.loudness + column, loudness[run]);
   }
   sum = group_sum<ROW_THREADS>(sum);
   const float square = group_sum<ROW_THREADS>(code_squares) + 1, length = square * inverse_sqrt(square);

@@ -69,7 +69,8 @@ DEV void add_dots(TileDots& dots, const Words4 (&rows)[LANE_ROWS], const Words4&
     asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 "
         "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
         : "+r"(dots[0]), "+r"(dots[1]), "+r"(dots[2]), "+r"(dots[3])
-        : "r"(rows[0].at[first]), "r"(rows[1].at[first]), "r"(rows[0].at[first + 1]), "r"(rows[1].at[first + 1]),
+        : "r"(rows[0].at[first]), "r"(rows[1].at[first]),
+          "r"(rows[0].at[first + 1]), "r"(rows[1].at[first + 1]),
           "r"(token.at[first]), "r"(token.at[first + 1]));
 }
 
