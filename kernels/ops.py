@@ -266,7 +266,7 @@ class Experts:
     their sigmoids over the sum of those. Each is then multiplied by its expert's `mixing_scales`.
 
     Ties go to the lower id. Terms are added best expert first, the shared one last. Scores that are
-    not finite still choose valid experts.
+    not finite still choose valid experts. The terms of quantised experts may be rounded to f16's precision.
     """
 
     live: LiveCount

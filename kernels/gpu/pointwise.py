@@ -14,7 +14,7 @@ def lower_add_rows(lowering: Lowering, op: ops.AddRows) -> None:
     assert op.run % 4 == 0 and op.y.width % op.run == 0
     fours, paired = ceil_div(op.run, 4 * ROW_THREADS), int(bool(op.pair))
     mix: Mix = lowering.handoffs.pop(("mix", lowering.index), NO_MIX)
-    kernel = Kernel.of("pointwise.hip", "add_rows", FOURS=fours, PAIRED=paired).with_options(PICKS=mix.picks)
+    kernel = Kernel.of("pointwise.hip", "add_rows", FOURS=fours, PAIRED=paired).with_options(**mix.macros)
     operands = NO_OPERAND, NO_OPERAND
     if op.run % ops.ACTIVATION_BLOCK == 0:
         operands = operand_for_next(lowering, op.out), operand_for_experts_beside(lowering, op.out)

@@ -21,17 +21,24 @@ from .parts import SHARED, Activations, ProductPart, RowSet, quantised
 from .products import emit_row_pass, multiply, multiply_gated, multiply_self_gated, scratch_rows, source_for
 from .routing import MOST_CHOOSING_ROWS, Routing, emit_routing, new_router
 
+# These round experts' outputs to f16, at every token count, since memory sets the pace of a prefill's mix.
+HALF_OUTPUT_VENDORS = ("amd",)
 MAX_PICKS = WAVE  # a lane for each
 
 
 @dataclass(frozen=True)
 class Mix:
     outputs: Buffer | None  # [pick]
+    halves: Operand  # or else the same, in the form of an operand
     mixing: Annotated[Buffer | None, Pointer("const float")]
     picks: Annotated[int, HOST_ONLY]  # of a token
 
+    @property
+    def macros(self) -> dict[str, int]:
+        return {"PICKS": self.picks, "HALF_OUTPUTS": bool(self.halves.blocks)}
 
-NO_MIX = Mix(None, None, 0)
+
+NO_MIX = Mix(None, NO_OPERAND, None, 0)
 
 
 @dataclass(frozen=True)
@@ -54,22 +61,24 @@ def lower_experts(lowering: Lowering, op: Experts) -> None:
     routes_itself = size == rows <= MOST_CHOOSING_ROWS and all(map(quantised, op.routed.first_matrices))
     if not routes_itself:
         emit_routing(lowering, router, rows)
-    outputs = scratch_rows(lowering, "expert outputs", batch.rows * batch.picks_per_token, op.x.width)
+    picks, outputs, halves = rows * batch.picks_per_token, None, NO_OPERAND
+    if lowering.gpu.vendor in HALF_OUTPUT_VENDORS and all(quantised(bank.down) for bank in banks.values()):
+        halves = new_operand(lowering.scratch, picks, op.x.width, None, "expert outputs")
+    else:
+        outputs = scratch_rows(lowering, "expert outputs", picks, op.x.width)
+    mix = Mix(outputs, halves, router.mixing, batch.picks_per_token)
 
     # The shared expert joins the others' launches if it is as wide, and quantised where they are.
     forms = {(bank.up.rows, *map(quantised, (*bank.first_matrices, bank.down))) for bank in banks.values()}
     for together in [banks] if len(forms) == 1 else [{place: bank} for place, bank in banks.items()]:
         own_router = router if routes_itself and 0 in together else None
-        _feed_forward(lowering, batch, own_router, source, together, op.activation, outputs)
+        _feed_forward(lowering, batch, own_router, source, together, op.activation, mix)
 
-    mix = Mix(outputs, router.mixing, batch.picks_per_token)
     if _next_op_mixes(lowering, op):
         lowering.handoffs["mix", lowering.index + 1] = mix
         return
     arguments = MixArguments(op, mix, operand_for_next(lowering, op.out or op.x))
-    emit_row_pass(
-        lowering, "mix_experts", rows, op.x.width, arguments, MIX_APART=bool(op.out), PICKS=mix.picks
-    )
+    emit_row_pass(lowering, "mix_experts", rows, op.x.width, arguments, MIX_APART=bool(op.out), **mix.macros)
 
 
 def _next_op_mixes(lowering: Lowering, op: Experts) -> bool:
@@ -87,16 +96,16 @@ def _feed_forward(
     source: Activations,
     banks: Mapping[int, SwiGlu],
     activation: Activation,
-    outputs: Buffer,
+    mix: Mix,
 ) -> None:
     """With a `router`, the first product forms the groups."""
-    first_batch = replace(batch, router=router)
+    first_batch, picks = replace(batch, router=router), batch.rows * batch.picks_per_token
     down = next(iter(banks.values())).down
     if quantised(down):
-        operand = new_operand(lowering.scratch, outputs.rows, down.columns, None)
+        operand = new_operand(lowering.scratch, picks, down.columns, None)
         hidden, output = Activations(None, operand, by_pick=True), operand
     else:
-        values = scratch_rows(lowering, "expert hidden", outputs.rows, down.columns)
+        values = scratch_rows(lowering, "expert hidden", picks, down.columns)
         hidden, output = Activations(values, None, by_pick=True), NO_OPERAND
     ups = {place: ProductPart(bank.up, None, bank.up_bias) for place, bank in banks.items()}
     if pairs := {
@@ -107,5 +116,5 @@ def _feed_forward(
         multiply_gated(lowering, first_batch, source, pairs, activation, hidden.x, output)
     else:
         multiply_self_gated(lowering, first_batch, source, ups, activation, hidden.x, output)
-    downs = {place: ProductPart(bank.down, outputs, bank.down_bias) for place, bank in banks.items()}
-    multiply(lowering, batch, hidden, downs)
+    downs = {place: ProductPart(bank.down, mix.outputs, bank.down_bias) for place, bank in banks.items()}
+    multiply(lowering, batch, hidden, downs, output=mix.halves)

@@ -46,10 +46,10 @@ class Operand:
 NO_OPERAND = Operand(None, None, None, None, 0, 0)
 
 
-def new_operand(area: Area, rows: int, columns: int, norm: RmsNorm | None) -> Operand:
+def new_operand(area: Area, rows: int, columns: int, norm: RmsNorm | None, name: str = "operand") -> Operand:
     blocks = rows * block_count(columns)
-    values = area.take("operand", blocks * BLOCK_BYTES)
-    sizes = area.take("group sizes", rows * _size_stride(columns))
+    values = area.take(name, blocks * BLOCK_BYTES)
+    sizes = area.take(f"{name}'s sizes", rows * _size_stride(columns))
     if norm is None:
         return Operand(values, sizes, None, None, columns, _size_stride(columns))
     squares = area.take("squares", blocks * BLOCK // GROUP * 4)
