@@ -16,9 +16,12 @@ TILINGS = {
 
 
 def group_size(expected_tokens: float) -> int:
-    return next((size for size in TILINGS if size >= 2 * expected_tokens), max(TILINGS))
+    return next((size for size in TILINGS if size >= max(16, 2 * expected_tokens)), max(TILINGS))
 
 
 def shapes_for(gpu: Gpu, problem: Problem) -> list[LaunchShape]:
+    import os
+    if os.environ.get("T"):
+        return [WaveShape(gpu, problem, WaveTiling(*t[:4]), *t[4:]) for t in eval(os.environ["T"])]
     size = next((size for size in TILINGS if problem.tokens <= size), max(TILINGS))
     return [WaveShape(gpu, problem, tiling) for tiling in TILINGS[size]]

@@ -44,17 +44,19 @@ struct Feed {
       offsets[i] = tokens.input_row(token(i)) * input.block_count * OPERAND_BLOCK_BYTES + piece() * sizeof(Words4);
   }
 
+  // For the wave's own tokens, so `uneven` is all that it needs to know.
   DEV void take_notes(float eps) {
-    NO_UNROLL for (int i = 0; i < PIECES; i++) {
-      const int row = tokens.input_row(token(i));
-      const RowShift found = row_shift<PIECE_LANES>(input, row, thread);
-      uneven |= found.uneven;
-      if (piece() == 0) notes.shifts[index][token(i)] = found.shift;
-      if (index > 0) continue;
-      const float factor = norm_scale(input, row, eps, thread) * two_to(found.shift);
-      if (piece() == 0) notes.factors[token(i)] = factor, notes.out_rows[token(i)] = tokens.output_row(token(i));
-    }
+    constexpr int LANES = PIECE_LANES / PIECES;
+    const int noted = thread / LANES, row = tokens.input_row(noted), out_row = tokens.output_row(noted);
+    const RowShift found = row_shift<LANES>(input, row, thread);
+    uneven = found.uneven;
+    if (thread % LANES == 0) notes.shifts[index][noted] = found.shift;
+    if (index == 0 && thread % LANES == 0) notes.out_rows[noted] = out_row;
     wave_barrier();
+    NO_UNROLL for (int i = 0; i < PIECES && index == 0; i++) {
+      const float scale = norm_scale(input, shuffle(row, token(i) * LANES % WAVE), eps, thread);
+      if (piece() == 0) notes.factors[token(i)] = scale * two_to(notes.shifts[0][token(i)]);
+    }
   }
 
   DEV Pieces load(u32 step) const {
@@ -72,7 +74,7 @@ struct Feed {
   }
 
  private:
-  DEV u32 token(int i) const { return thread / PIECE_LANES + i * (FEED_THREADS / PIECE_LANES); }
+  DEV u32 token(int i) const { return (thread / WAVE * PIECES + i) * (WAVE / PIECE_LANES) + thread % WAVE / PIECE_LANES; }
   DEV u32 piece() const { return thread % PIECE_LANES; }
 
   DEV void level(Stage& stage, u32 step) const {
