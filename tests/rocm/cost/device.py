@@ -44,6 +44,10 @@ class _Chip(ctypes.Structure):
     _fields_ = tuple((name, c_uint32) for name in CHIP)
 
 
+class _Sampling(ctypes.Structure):
+    _fields_ = (("warm", c_uint32), ("rounds", c_uint32), ("sliced", c_uint32), ("loads", c_char_p))
+
+
 class _Survey(ctypes.Structure):
     _fields_ = tuple(
         (name, c_double if kind is float else c_uint32)
@@ -96,6 +100,12 @@ class CountingDevice:
         address = c_uint64(self[buffer.region] + buffer.offset)
         self._call("costWrite", address, np.ascontiguousarray(data).tobytes(), c_uint64(data.nbytes))
 
+    def read(self, buffer, dtype):
+        """A contiguous buffer's values, in one row."""
+        data = ctypes.create_string_buffer(buffer.nbytes)
+        self._call("costRead", c_uint64(self[buffer.region] + buffer.offset), data, c_uint64(buffer.nbytes))
+        return np.frombuffer(data, dtype)
+
     def load(self, kernel, code):
         self._modules[kernel] = module = c_void_p()
         self._call("costLoad", byref(module), code)
@@ -115,11 +125,15 @@ class CountingDevice:
         """In full, for its results."""
         self._call("costRun", self._bound(launch))
 
-    def survey(self, launch, warm=False):
-        """Leaves memory as it was. If `warm`, the launch finds its activations in the last cache."""
+    def survey(self, launch, warm=False, loads=None):
+        """Leaves memory as it was. If `warm`, the launch finds its activations in the last cache.
+
+        `loads` measures each workgroup's work, where they differ.
+        """
+        loads = None if loads is None else loads.astype(np.uint32).tobytes()
         count, found = len(self._latencies), _Survey()
         latencies, clocks = (c_uint32 * 3 * count)(*self._latencies), (c_double * count)()
-        settings = byref(_Chip(**CHIP)), (c_uint32 * 3)(warm, *self._sampling), latencies, count
+        settings = byref(_Chip(**CHIP)), byref(_Sampling(warm, *self._sampling, loads)), latencies, count
         self._call("costSurvey", self._bound(launch), *settings, byref(found), clocks)
         figures = {name: getattr(found, name) for name, _ in found._fields_}
         return Survey(**figures, clocks=dict(zip(self._latencies, clocks, strict=True)))

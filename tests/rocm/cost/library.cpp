@@ -53,6 +53,10 @@ API costWrite(u64 address, const u8* from, u64 bytes) {
   return guarded([&] { memcpy(device_memory().at(address, bytes), from, bytes); });
 }
 
+API costRead(u64 address, u8* to, u64 bytes) {
+  return guarded([&] { memcpy(to, device_memory().at(address, bytes), bytes); });
+}
+
 API costLoad(Module** module, const u8* image) {
   return guarded([&] { *module = new Module(image); });
 }

@@ -1,6 +1,7 @@
 #include "survey.h"
 
 #include <algorithm>
+#include <cmath>
 #include <deque>
 #include <utility>
 
@@ -9,7 +10,7 @@
 
 namespace {
 
-constexpr u32 LEAST_RUNS = 8, LEAST_RUN = 8, LONGEST_ROW = 64, LEAST_REPLAYED = 6;
+constexpr u32 LEAST_RUNS = 8, LEAST_RUN = 8, LONGEST_ROW = 64, LEAST_REPLAYED = 6, LEAST_UNEQUAL = 16;
 
 u32 divide_up(u32 value, u32 divisor) { return (value + divisor - 1) / divisor; }
 
@@ -53,6 +54,22 @@ std::vector<Sampled> draw_sample(const Launch& launch, const std::vector<u64>& w
 void choose_replayed(std::vector<Sampled>& sample, bool is_whole, u32 wanted) {
   const u32 first = is_whole ? 0 : sample.size() / 2, among = sample.size() - first, count = std::min(wanted, among);
   for (u32 i = 0; i < count; i++) sample[first + (2 * i + 1) * u64(among) / (2 * count)].replayed = true;
+}
+
+// A few unequal workgroups taken blindly would miss the mean by a fifth. So the launch's are ranked by load and
+// cut into equal shares, and each share is played by the sampled one that is nearest to its mean.
+void choose_replayed_by_load(std::vector<Sampled>& sample, std::vector<u64> working, const u32* loads, u32 wanted) {
+  std::ranges::sort(working, {}, [&](u64 group) { return loads[group]; });
+  const u32 count = std::min<u32>(wanted, sample.size());
+  double owed = 0;  // what the earlier choices fell short by
+  for (u32 i = 0; i < count; i++) {
+    const u64 first = i * working.size() / count, end = (i + 1) * working.size() / count;
+    for (u64 at = first; at < end; at++) owed += double(loads[working[at]]) / (end - first);
+    const auto distance = [&](const Sampled& each) { return std::pair(each.replayed, std::abs(loads[each.group] - owed)); };
+    Sampled& nearest = *std::ranges::min_element(sample.rbegin(), sample.rend(), {}, distance);
+    nearest.replayed = true;
+    owed -= loads[nearest.group];
+  }
 }
 
 // A workgroup starts when another ends. Gives the traces that are to be replayed.
@@ -106,7 +123,9 @@ Survey survey(const Chip& chip, Module& module, const Launch& launch, Sampling s
   found.rounds = divide_up(groups, places);
   std::vector<Sampled> sample = draw_sample(launch, working, sampling.rounds * places);
   const bool is_whole = (found.sampled_groups = sample.size()) == groups, refill = found.rounds > 1;
-  choose_replayed(sample, is_whole, std::max(LEAST_REPLAYED, (1 + refill) * seats));
+  const u32 replays = (1 + refill) * seats;
+  if (sampling.loads) choose_replayed_by_load(sample, working, sampling.loads, std::max(LEAST_UNEQUAL, replays));
+  else choose_replayed(sample, is_whole, std::max(LEAST_REPLAYED, replays));
 
   Caches caches(chip, lines, sampling.warm);
   const std::deque<GroupTrace> traces = pass_through(caches, recorder, sample, places);

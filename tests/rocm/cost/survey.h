@@ -17,6 +17,8 @@ struct Sampling {
   u32 warm;    // the launch before left its results in the last cache
   u32 rounds;  // how many rounds of resident workgroups to run, at least
   u32 sliced;  // changes nothing but the time that a survey takes
+  // If workgroups differ in how much they have to do: a measure of it for each, in the grid's order. Or null.
+  const u32* loads;
 };
 
 // `clocks` gets what a workgroup processor spends on the launch, for each of `latencies`.

@@ -1,12 +1,15 @@
 """Surveys the launches of programs, each distinct one once."""
 
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass, replace
 
 import numpy as np
 
 from samebit.kernels import ops
 from samebit.kernels.gpu.launch import Launch, scratch_sizes
 from samebit.kernels.gpu.lowering import lower
+from samebit.kernels.gpu.matmul.routing import GROUP_HEAD
+from samebit.kernels.gpu.matmul.shapes import Product
+from samebit.kernels.gpu.matmul.staged_amd import TILE_TOKENS
 from samebit.kernels.memory import Buffer, Matrix, Vector
 from samebit.kernels.table import StepTable
 from tests.rocm.cost.constants import CHIP
@@ -48,6 +51,19 @@ def _form(value, table, routing):
     return tuple(_form(part, table, routing) for part in value) if isinstance(value, tuple) else value
 
 
+def _tiles_of_workgroups(device, launch):
+    """For a product of experts, which skips empty tiles: how many each workgroup multiplies."""
+    product, macros = launch.arguments[0], dict(launch.kernel.defines)
+    if not isinstance(product, Product) or not product.batch.groups or macros["TOKENS"] <= TILE_TOKENS:
+        return None
+    (width, height, depth), size = launch.grid, GROUP_HEAD + product.batch.capacity
+    counts = device.read(replace(product.batch.groups, rows=1), np.int32)[: depth * size].reshape(
+        depth, size
+    )[:, 1]
+    tokens = np.clip(counts[:, None, None] - macros["TOKENS"] * np.arange(width), 0, macros["TOKENS"])
+    return np.broadcast_to(-(-tokens // TILE_TOKENS), (depth, height, width))
+
+
 class Surveyor:
     def __init__(self, device, choice=0, only=""):
         """Takes that `choice` of launch shape where there is one, and just the kernels that `only` names."""
@@ -83,7 +99,7 @@ class Surveyor:
                 for earlier in filter(None, steering.values()):
                     device.run(earlier)
                 steering = dict.fromkeys(steering)
-                self._known[form, warm] = device.survey(launch, warm)
+                self._known[form, warm] = device.survey(launch, warm, _tiles_of_workgroups(device, launch))
             survey = self._known[form, warm]
             found += [Surveyed(launch, survey)] * keep
             warm = survey.touched_bytes <= CHIP["last_cache_bytes"]
