@@ -3,25 +3,58 @@
 from __future__ import annotations
 
 from ..launch import Gpu
+from .layout import ceil_div
 from .shapes import LaunchShape, Problem
-from .staged_amd import WaveShape, WaveTiling
+from .staged_amd import TILE_TOKENS, WaveShape, WaveTiling
 
-TILINGS = {
-    4: [WaveTiling(4, 4, 1, 3), WaveTiling(4, 2, 2, 3)],
-    16: [WaveTiling(16, 4, 1, 3), WaveTiling(16, 4, 2, 3)],
-    32: [WaveTiling(32, 4, 1, 3), WaveTiling(32, 4, 2, 2)],
-    64: [WaveTiling(64, 4, 2, 1), WaveTiling(64, 8, 1, 2)],
-    128: [WaveTiling(128, 8, 2, 1), WaveTiling(64, 4, 2, 1)],
-}
+SIMDS = 4  # of a workgroup processor, which is two compute units
+WMMA_CLOCKS, WIDENING_CLOCKS = 34, 18  # for 16 columns of a band: with each tile of tokens, and once
+FEWEST_TOKENS = 4
+
+NARROW, SMALL = WaveTiling(32, 4, 1, 3), WaveTiling(32, 4, 2, 2)
+MEDIUM, LARGE = WaveTiling(64, 8, 2, 1), WaveTiling(128, 8, 2, 1)
 
 
 def group_size(expected_tokens: float) -> int:
-    return next((size for size in TILINGS if size >= max(16, 2 * expected_tokens)), max(TILINGS))
+    """A last group with few tokens waits for memory. With the largest tile, few others fill that wait."""
+    if expected_tokens >= 2 * LARGE.tokens:
+        return LARGE.tokens
+    return next((size for size in (TILE_TOKENS, NARROW.tokens) if size >= 2 * expected_tokens), MEDIUM.tokens)
 
 
 def shapes_for(gpu: Gpu, problem: Problem) -> list[LaunchShape]:
-    import os
-    if os.environ.get("T"):
-        return [WaveShape(gpu, problem, WaveTiling(*t[:4]), *t[4:]) for t in eval(os.environ["T"])]
-    size = next((size for size in TILINGS if problem.tokens <= size), max(TILINGS))
-    return [WaveShape(gpu, problem, tiling) for tiling in TILINGS[size]]
+    tilings = _for_one_tile(gpu, problem) if problem.tokens <= TILE_TOKENS else _for_many_tiles(gpu, problem)
+    return [WaveShape(problem, tiling) for tiling in tilings]
+
+
+def _wave_load(gpu: Gpu, problem: Problem) -> float:
+    """The waves for each SIMD, if each has one band. A slab has two bands, and a compute unit two SIMDs."""
+    return problem.slabs * max(1, problem.groups) / gpu.units
+
+
+def _for_one_tile(gpu: Gpu, problem: Problem) -> list[WaveTiling]:
+    """Memory sets the pace. Where the rows give few waves, each must load further ahead to keep it busy."""
+    tokens = FEWEST_TOKENS if problem.tokens <= FEWEST_TOKENS else TILE_TOKENS
+    near, far = WaveTiling(tokens, 4, 1, 3), WaveTiling(tokens, 4, 1, 7)
+    few_waves = problem.blocks >= 4 and _wave_load(gpu, problem) <= 2
+    return [far, near] if few_waves else [near, far]
+
+
+def _for_many_tiles(gpu: Gpu, problem: Problem) -> list[WaveTiling]:
+    if problem.tokens <= NARROW.tokens:
+        return [SMALL, NARROW] if _wave_load(gpu, problem) > 4 else [NARROW, SMALL]
+    tilings = [LARGE, MEDIUM, NARROW] if problem.tokens > MEDIUM.tokens else [MEDIUM, NARROW]
+    if problem.groups:
+        return tilings
+    return sorted(tilings, key=lambda tiling: _clocks(gpu, WaveShape(problem, tiling)))
+
+
+def _clocks(gpu: Gpu, shape: WaveShape) -> float:
+    """The busiest SIMD's time for 16 columns, roughly. Large tiles widen less, but share out worse."""
+    tiling, (token_tiles, row_tiles, _) = shape.tiling, shape.grid
+    waves = ceil_div(token_tiles * row_tiles, gpu.units // 2) * tiling.waves / SIMDS
+    tiles = ceil_div(shape.problem.tokens, TILE_TOKENS) / token_tiles
+    if tiling.tokens <= NARROW.tokens:  # which skips no tile
+        tiles = tiling.tokens // TILE_TOKENS
+    idle = 0.5  # a SIMD's last wave has none to fill its waits
+    return (waves + idle) * tiling.bands * (tiles * WMMA_CLOCKS + WIDENING_CLOCKS)

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ..launch import Gpu, Kernel, Launch, Lowering
+from ..launch import Kernel, Launch, Lowering
 from .layout import BAND_ROWS, WAVE, ceil_div, codebook_span
-from .shapes import MAX_CODEBOOK_BYTES, SLAB_ROWS, TOKEN_STRIDE, ColumnCut, Problem, Product
+from .shapes import MAX_CODEBOOK_BYTES, SLAB_ROWS, ColumnCut, Problem, Product
 
-FEWEST_TOKENS = 4  # with these, each wave has stages of its own
 TILE_TOKENS = 16
-STAGED_TOKEN_BYTES = 144
 
 
 @dataclass(frozen=True)
@@ -29,10 +27,8 @@ class WaveTiling:
 
 @dataclass(frozen=True)
 class WaveShape:
-    gpu: Gpu
     problem: Problem
     tiling: WaveTiling
-    least_shared_bytes: int = 0  # a claim, which limits how many workgroups are resident
 
     @property
     def cut(self) -> ColumnCut:
@@ -54,15 +50,6 @@ class WaveShape:
         span = codebook_span(self.problem.kinds)
         return span if 4 * len(span) <= MAX_CODEBOOK_BYTES else range(0)
 
-    @property
-    def shared_bytes(self) -> int:
-        """The size of the kernel's SharedMemory."""
-        tiling = self.tiling
-        feeds = tiling.waves if tiling.tokens == FEWEST_TOKENS else 1
-        stages = feeds * 2 * tiling.tokens * STAGED_TOKEN_BYTES
-        sums = 4 * tiling.slabs * min(tiling.tokens, TILE_TOKENS) * TOKEN_STRIDE
-        return max(stages, sums) + 4 * (feeds + 2) * tiling.tokens + 4 * len(self.codebooks)
-
     def launches(self, lowering: Lowering, product: Product, finishing: dict[str, int | str]) -> list[Launch]:
         tiling = self.tiling
         kernel = Kernel.of(
@@ -76,7 +63,5 @@ class WaveShape:
             AHEAD=tiling.ahead,
             CODEBOOK_START=self.codebooks.start,
             CODEBOOK_WORDS=len(self.codebooks),
-            SHARED_BYTES=self.shared_bytes,
         ).with_options(**finishing)
-        shared_bytes = max(self.shared_bytes, self.least_shared_bytes)
-        return [Launch(kernel, self.grid, tiling.waves * WAVE, (product,), shared_bytes)]
+        return [Launch(kernel, self.grid, tiling.waves * WAVE, (product,))]

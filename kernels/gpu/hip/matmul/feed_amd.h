@@ -59,9 +59,10 @@ struct Feed {
     }
   }
 
-  DEV Pieces load(u32 step) const {
+  DEV Pieces load(u32 block, int step) const {
+    const u8* first = input.blocks + block * OPERAND_BLOCK_BYTES;
     Pieces pieces;
-    UNROLL for (int i = 0; i < PIECES; i++) pieces.at[i] = *(const Words4*)(input.blocks + step * STEP_BYTES + (u32)unhoisted(offsets[i]));
+    UNROLL for (int i = 0; i < PIECES; i++) pieces.at[i] = *(const Words4*)(first + (u32)unhoisted(offsets[i]) + step * STEP_BYTES);
     return pieces;
   }
 

@@ -12,9 +12,11 @@
 
 constexpr int TILES = (TOKENS + TILE_TOKENS - 1) / TILE_TOKENS, PASS_TOKENS = TOKENS / TILES;
 constexpr int SLAB_WAVES = SLAB_ROWS / BAND_ROWS / BANDS, SLABS = ROW_WAVES / SLAB_WAVES;
-static_assert(AHEAD < BLOCK_STEPS, "a step's registers are loaded again for the same step of the next block");
+// Halves that are widened together, so that a wave with little to multiply waits less often for shared memory.
+constexpr int HELD_HALVES = TILES * BANDS < STEP_HALVES ? STEP_HALVES / (TILES * BANDS) : 1;
+constexpr int HALF_BYTES = STEP_BYTES / STEP_HALVES;
+constexpr int RING_BLOCKS = AHEAD / BLOCK_STEPS + 1, RING = RING_BLOCKS * BLOCK_STEPS;  // steps, in registers
 
-// staged_amd.py adds this up.
 struct SharedMemory {
   union {
     Stage stages[FEEDS][2];
@@ -23,7 +25,6 @@ struct SharedMemory {
   TokenNotes notes;
   Words4 codebooks[CODEBOOK_WORDS / 4];
 };
-static_assert(sizeof(SharedMemory) <= SHARED_BYTES, "the launch reserves this much");
 
 // A wave's rows. Those past the matrix's end repeat its last band, and are never stored.
 struct WaveRows {
@@ -48,18 +49,21 @@ DEV void add_step(Sums (&sums)[TILES][BANDS], const BandWeights<Type> (&weights)
   UNROLL for (int band = 0; band < BANDS; band++)
     UNROLL for (int half = 0; half < STEP_HALVES; half++)
       ramps[band][half] = ramp_of<Type>(weights[band].header, step * STEP_HALVES + half, rows.scales[band].unit());
-  UNROLL for (int half = 0; half < STEP_HALVES; half++) {
-    const auto tile_at = [&](int tile) INLINED {
-      return *(const Fragment*)(first + tile * TILE_TOKENS * sizeof stage.tokens[0] + half * (STEP_BYTES / STEP_HALVES));
+  UNROLL for (int start = 0; start < STEP_HALVES; start += HELD_HALVES) {
+    const auto tokens_at = [&](int tile, int i) INLINED {
+      return *(const Fragment*)(first + tile * TILE_TOKENS * sizeof stage.tokens[0] + (start + i) * HALF_BYTES);
     };
-    Fragment next = tile_at(0), fragments[BANDS];
-    UNROLL for (int band = 0; band < BANDS; band++)
-      fragments[band] = weights[band].fragment(step * STEP_HALVES + half, ramps[band][half], codebooks, lane);
+    Fragment tokens[TILES][HELD_HALVES], fragments[HELD_HALVES][BANDS];
+    UNROLL for (int i = 0; i < HELD_HALVES; i++) {
+      tokens[0][i] = tokens_at(0, i);
+      UNROLL for (int band = 0; band < BANDS; band++)
+        fragments[i][band] = weights[band].fragment(step * STEP_HALVES + start + i, ramps[band][start + i], codebooks, lane);
+    }
     UNROLL for (int tile = 0; tile < TILES; tile++) {
-      const Fragment tokens = next;
-      if (tile + 1 < TILES) next = tile_at(tile + 1);
+      UNROLL for (int i = 0; i < HELD_HALVES && tile + 1 < TILES; i++) tokens[tile + 1][i] = tokens_at(tile + 1, i);
       if (TILES > 2) __builtin_amdgcn_sched_barrier(0);
-      UNROLL for (int band = 0; band < BANDS; band++) add_products(sums[tile][band], tokens, fragments[band]);
+      UNROLL for (int i = 0; i < HELD_HALVES; i++)
+        UNROLL for (int band = 0; band < BANDS; band++) add_products(sums[tile][band], tokens[tile][i], fragments[i][band]);
       if (TILES > 2 && (tile + 1) * TILE_TOKENS >= count) break;
     }
   }
@@ -70,29 +74,29 @@ DEV void multiply(Sums (&sums)[TILES][BANDS], const Product& product, const Wave
                   SharedMemory& shared, int count, u32 lane) {
   const u32* codebooks = CODEBOOK_WORDS ? (const u32*)shared.codebooks - CODEBOOK_START : product.codebooks;
   const u32 blocks = product.input.block_count;
-  BandWeights<Type> weights[BLOCK_STEPS][BANDS];
-  Pieces pieces[BLOCK_STEPS];
+  BandWeights<Type> weights[RING][BANDS];
+  Pieces pieces[RING];
   // Past the end it loads the last block again: a branch would make every wait a wait for all loads.
   const auto load = [&](u32 block, int step) INLINED {
-    block = smaller(block + step / BLOCK_STEPS, blocks - 1), step %= BLOCK_STEPS;
-    pieces[step] = feed.load(block * BLOCK_STEPS + step);
+    block = smaller(block + step / BLOCK_STEPS, blocks - 1);
+    pieces[step % RING] = feed.load(block, step % BLOCK_STEPS);
     const u32 own_lane = unhoisted(lane) % (u32)WAVE;
     UNROLL for (int band = 0; band < BANDS; band++)
-      weights[step][band].load(rows.bands[band] + block * TILE_BYTES<Type>, own_lane);
+      weights[step % RING][band].load(rows.bands[band] + block * TILE_BYTES<Type>, own_lane);
     __builtin_amdgcn_sched_barrier(0);
   };
 
   UNROLL for (int step = 0; step < AHEAD; step++) load(0, step);
   feed.take_notes(product.eps);
-  u32 block = 0;
-  NO_UNROLL do {
-    UNROLL for (int step = 0; step < BLOCK_STEPS; step++) {
+  NO_UNROLL for (u32 block = 0;; block += RING_BLOCKS) {
+    UNROLL for (int step = 0; step < RING; step++) {
       Stage& stage = shared.stages[feed.index][step % 2];
       feed.store(stage, pieces[step], block * BLOCK_STEPS + step);
       load(block, step + AHEAD);
-      add_step(sums, weights[step], rows, stage, step, count, codebooks, lane);
+      add_step(sums, weights[step], rows, stage, step % BLOCK_STEPS, count, codebooks, lane);
+      if ((step + 1) % BLOCK_STEPS == 0 && block + (step + 1) / BLOCK_STEPS == blocks) return;
     }
-  } while (++block < blocks);
+  }
 }
 
 // The sums turn in shared memory, a tile at a time, so that a token's rows come to neighbouring lanes.
@@ -135,8 +139,7 @@ DEV void finish(const Sums (&sums)[TILES][BANDS], const Product& product, const 
 }
 
 KERNEL(ROW_WAVES * WAVE) product(const Product product) {
-  extern __shared__ Words4 memory[];
-  SharedMemory& shared = *(SharedMemory*)memory;
+  __shared__ SharedMemory shared;
   Tokens tokens(product.batch, blockIdx.z, blockIdx.x * TOKENS, TOKENS);
   tokens.most = broadcast(tokens.live_count(), 0);  // so no row that is not live is read
   if (tokens.most <= 0) return;

@@ -23,7 +23,7 @@ template <int BYTES> struct Codebook : TypeDefaults {
 
   // The quarter's part of an eight-column entry.
   static DEV u32 entry(const Quarter& quarter, int codebook, u32 index) {
-    return quarter.codebooks[codebook + index * 2 + quarter.index % 2];
+    return quarter.codebooks[codebook + index * 2 + (quarter.index & 1)];
   }
 
   // Negates the bytes, none of them zero, that the low four bits mark, and adds ZERO.
@@ -43,61 +43,72 @@ template <int BYTES> struct Codebook : TypeDefaults {
   static DEV u32 nudged(u32 bytes, bool down) { return bytes + in_each_byte(down ? 119 : 121); }
 };
 
-struct IQ2_XXS : Codebook<66> {
+// Types whose entries are magnitudes. The low bits of `signs` are those of the quarter's run: SIGN_BITS of them.
+template <class Type, int BYTES, int STORED_SIGNS> struct SignedCodebook : Codebook<BYTES> {
+  static constexpr int SIGN_BITS = STORED_SIGNS;
+
   static DEV u32 codes(const Quarter& quarter, int half) {
-    const u32* group = quarter.header + 1 + half / 2 * 2;
-    const int at = run(quarter, half);
-    return negated(entry(quarter, IQ2_XXS_START, group[0] >> 8 * at & 255),
-                   even_signs(quarter, group[1] >> 7 * at));
+    const u32 signs = Type::signs(quarter, half);
+    return Type::negated(Type::magnitudes(quarter, half),
+                         SIGN_BITS == 7 ? Type::even_signs(quarter, signs) : signs >> quarter.index % 2 * 4);
+  }
+};
+
+struct IQ2_XXS : SignedCodebook<IQ2_XXS, 66, 7> {
+  static DEV u32 magnitudes(const Quarter& quarter, int half) {
+    return entry(quarter, IQ2_XXS_START, quarter.header[1 + half / 2 * 2] >> 8 * run(quarter, half) & 255);
+  }
+  static DEV u32 signs(const Quarter& quarter, int half) {
+    return quarter.header[2 + half / 2 * 2] >> 7 * run(quarter, half);
   }
   static DEV float scale(const u32* header, int half) {
     return odd_scale(half_at(header, 0) * 0.125f, header[2 + half / 2 * 2] >> 28);
   }
 };
 
-struct IQ2_XS : Codebook<74> {
-  static DEV u32 codes(const Quarter& quarter, int half) {
-    const u32 bits = quarter.header[1 + half] >> quarter.index / 2 * 16;
-    return negated(entry(quarter, IQ2_XS_START, bits & 511), even_signs(quarter, bits >> 9));
+struct IQ2_XS : SignedCodebook<IQ2_XS, 74, 7> {
+  static DEV u32 bits(const Quarter& quarter, int half) { return quarter.header[1 + half] >> quarter.index / 2 * 16; }
+  static DEV u32 magnitudes(const Quarter& quarter, int half) {
+    return entry(quarter, IQ2_XS_START, bits(quarter, half) & 511);
   }
+  static DEV u32 signs(const Quarter& quarter, int half) { return bits(quarter, half) >> 9; }
   static DEV float scale(const u32* header, int half) {
     return odd_scale(half_at(header, 0) * 0.125f, bits_at(header + 17, 4 * half, 4));
   }
 };
 
-struct IQ2_S : Codebook<82> {
-  static DEV u32 codes(const Quarter& quarter, int half) {
+struct IQ2_S : SignedCodebook<IQ2_S, 82, 8> {
+  static DEV u32 magnitudes(const Quarter& quarter, int half) {
     const u32* header = quarter.header;
     const int group = half / 2, at = run(quarter, half);
     const u32 index = (header[1 + group] >> 8 * at & 255) | (bits_at(header + 17, 8 * group, 8) >> 2 * at & 3)
                                                                 << 8;
-    return negated(entry(quarter, IQ2_S_START, index),
-                   header[9 + group] >> (half % 2 * 16 + 4 * quarter.index));
+    return entry(quarter, IQ2_S_START, index);
   }
+  static DEV u32 signs(const Quarter& quarter, int half) { return quarter.header[9 + half / 2] >> 8 * run(quarter, half); }
   static DEV float scale(const u32* header, int half) {
     return odd_scale(half_at(header, 0) * 0.125f, bits_at(header + 19, 4 * half, 4));
   }
 };
 
-struct IQ3_XXS : Codebook<98> {
-  static DEV u32 codes(const Quarter& quarter, int half) {
-    const u32 index = quarter.header[1 + half] >> 8 * quarter.index & 255;
-    const u32 signs = even_signs(quarter, quarter.header[17 + half / 2] >> 7 * run(quarter, half));
-    return negated(quarter.codebooks[IQ3_XXS_START + index], signs);
+struct IQ3_XXS : SignedCodebook<IQ3_XXS, 98, 7> {
+  static DEV u32 magnitudes(const Quarter& quarter, int half) {
+    return quarter.codebooks[IQ3_XXS_START + (quarter.header[1 + half] >> 8 * quarter.index & 255)];
   }
+  static DEV u32 signs(const Quarter& quarter, int half) { return quarter.header[17 + half / 2] >> 7 * run(quarter, half); }
   static DEV float scale(const u32* header, int half) {
     return odd_scale(half_at(header, 0) * 0.25f, header[17 + half / 2] >> 28);
   }
 };
 
-struct IQ3_S : Codebook<110> {
-  static DEV u32 codes(const Quarter& quarter, int half) {
+struct IQ3_S : SignedCodebook<IQ3_S, 110, 8> {
+  static DEV u32 magnitudes(const Quarter& quarter, int half) {
     const u32* header = quarter.header;
     const u32 high = bits_at(header + 17, 4 * half, 4) >> quarter.index & 1;
     const u32 index = (header[1 + half] >> 8 * quarter.index & 255) | high << 8;
-    return negated(quarter.codebooks[IQ3_S_START + index],
-                   header[19 + half / 2] >> (half % 2 * 16 + 4 * quarter.index));
+    return quarter.codebooks[IQ3_S_START + index];
   }
+  static DEV u32 signs(const Quarter& quarter, int half) { return quarter.header[19 + half / 2] >> 8 * run(quarter, half); }
   static DEV float scale(const u32* header, int half) {
     return odd_scale(half_at(header, 0), bits_at(header + 27, half / 2 * 4, 4));
   }

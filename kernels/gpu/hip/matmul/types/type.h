@@ -32,6 +32,7 @@ struct TypeDefaults {
   static constexpr bool MINIMA = false;
   static constexpr bool IN_PLACE = false;   // whether it has `word`, whose codes start at bit `place`
   static constexpr bool OWN_RAMPS = false;  // whether it has `ramp` and `bound`, which are quicker
+  static constexpr int SIGN_BITS = 0;       // if it has `magnitudes` and `signs` (codebooks.h)
 
   static DEV constexpr int place(int) { return 0; }
 };
