@@ -4,6 +4,7 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from samebit.kernels.gpu.launch import Kernel, Launch
@@ -15,7 +16,7 @@ from tests.rocm.cost.constants import CENTRAL, ENDS, FAST, HOST_SECONDS, ONE_AT_
 from tests.rocm.cost.device import EVERY_ROUND, CountingDevice, KernelFault
 from tests.rocm.cost.product import product_step
 from tests.rocm.cost.steps import Steps
-from tests.rocm.cost.surveyor import Surveyor
+from tests.rocm.cost.surveyor import Surveyor, router_scores
 from tests.rocm.cost.timing import SIMDS
 
 MIB = 1 << 20
@@ -150,6 +151,22 @@ def test_a_sample_of_workgroups_stands_for_all(rocm, sizes):
     assert sample.sampled_groups < whole.sampled_groups == whole.working_groups
     assert sample.terms() == pytest.approx(whole.terms(), rel=0.05)
     assert whole.memory_bytes >= sizes[0] * sizes[1] * 144 / 256
+
+
+@slow
+@pytest.mark.parametrize("routing", ["even", "skewed"])
+def test_unequal_groups_cost_what_their_tiles_add_up_to(rocm, routing):
+    rows, columns, tokens, experts, used = 256, 256, 1024, 128, 8
+    picks = np.argsort(-router_scores(tokens, experts, routing))[:, :used]
+    tiles = np.ceil(np.bincount(picks.ravel()) / 16).sum()
+    _, down = product_surveys((rows, columns, tokens, False, experts, used), routing)
+    assert down.matrix == pytest.approx(tiles * rows / 16 * columns / 16, rel=0.02)
+
+
+@slow
+def test_a_products_bands_spread_over_all_channels(rocm):
+    (survey,) = product_surveys((4096, 4096, 1))
+    assert survey.channel_share > 0.95
 
 
 @slow

@@ -62,7 +62,8 @@ struct Feed {
   DEV Pieces load(u32 block, int step) const {
     const u8* first = input.blocks + block * OPERAND_BLOCK_BYTES;
     Pieces pieces;
-    UNROLL for (int i = 0; i < PIECES; i++) pieces.at[i] = *(const Words4*)(first + (u32)unhoisted(offsets[i]) + step * STEP_BYTES);
+    UNROLL for (int i = 0; i < PIECES; i++)
+      pieces.at[i] = *(const Words4*)(first + (u32)unhoisted(offsets[i]) + step * STEP_BYTES);
     return pieces;
   }
 
@@ -75,7 +76,9 @@ struct Feed {
   }
 
  private:
-  DEV u32 token(int i) const { return (thread / WAVE * PIECES + i) * (WAVE / PIECE_LANES) + thread % WAVE / PIECE_LANES; }
+  DEV u32 token(int i) const {
+    return (thread / WAVE * PIECES + i) * (WAVE / PIECE_LANES) + thread % WAVE / PIECE_LANES;
+  }
   DEV u32 piece() const { return thread % PIECE_LANES; }
 
   DEV void level(Stage& stage, u32 step) const {

@@ -3,7 +3,7 @@
 // The arithmetic, for one row and token: WMMA adds 16 columns at a time to one float32 sum, in ascending order,
 // from zero. The sum is multiplied by the row's restorer (widen.h). So no wave shares a row with another.
 //
-// A workgroup has TOKENS tokens, and each of its ROW_WAVES waves has BANDS bands of weights, which it streams into
+// A workgroup has TOKENS tokens. Each of its ROW_WAVES waves has BANDS bands of weights, which it streams into
 // registers. They go through the columns in steps (feed_amd.h), and load AHEAD steps before they multiply.
 // TYPES lists the weights' types. CODEBOOK_WORDS of their codebooks are copied to shared memory.
 #include "feed_amd.h"
@@ -33,7 +33,8 @@ struct WaveRows {
 
   DEV WaveRows(const PackedMatrix& matrix, int expert, int first_row, u32 lane) {
     UNROLL for (int band = 0; band < BANDS; band++) {
-      const u32 index = broadcast(band_index(matrix, expert, smaller(first_row + band * BAND_ROWS, matrix.rows - 1)), 0);
+      const int row = smaller(first_row + band * BAND_ROWS, matrix.rows - 1);
+      const u32 index = broadcast(band_index(matrix, expert, row), 0);
       bands[band] = band_at(matrix, index);
       scales[band] = {matrix.exponents[index * BAND_ROWS + lane % BAND_ROWS]};
     }
@@ -57,13 +58,15 @@ DEV void add_step(Sums (&sums)[TILES][BANDS], const BandWeights<Type> (&weights)
     UNROLL for (int i = 0; i < HELD_HALVES; i++) {
       tokens[0][i] = tokens_at(0, i);
       UNROLL for (int band = 0; band < BANDS; band++)
-        fragments[i][band] = weights[band].fragment(step * STEP_HALVES + start + i, ramps[band][start + i], codebooks, lane);
+        fragments[i][band] =
+            weights[band].fragment(step * STEP_HALVES + start + i, ramps[band][start + i], codebooks, lane);
     }
     UNROLL for (int tile = 0; tile < TILES; tile++) {
       UNROLL for (int i = 0; i < HELD_HALVES && tile + 1 < TILES; i++) tokens[tile + 1][i] = tokens_at(tile + 1, i);
-      if (TILES > 2) __builtin_amdgcn_sched_barrier(0);
+      if (TILES > 2) keep_order();
       UNROLL for (int i = 0; i < HELD_HALVES; i++)
-        UNROLL for (int band = 0; band < BANDS; band++) add_products(sums[tile][band], tokens[tile][i], fragments[i][band]);
+        UNROLL for (int band = 0; band < BANDS; band++)
+          add_products(sums[tile][band], tokens[tile][i], fragments[i][band]);
       if (TILES > 2 && (tile + 1) * TILE_TOKENS >= count) break;
     }
   }
@@ -83,7 +86,7 @@ DEV void multiply(Sums (&sums)[TILES][BANDS], const Product& product, const Wave
     const u32 own_lane = unhoisted(lane) % (u32)WAVE;
     UNROLL for (int band = 0; band < BANDS; band++)
       weights[step % RING][band].load(rows.bands[band] + block * TILE_BYTES<Type>, own_lane);
-    __builtin_amdgcn_sched_barrier(0);
+    keep_order();
   };
 
   UNROLL for (int step = 0; step < AHEAD; step++) load(0, step);
@@ -152,7 +155,8 @@ KERNEL(ROW_WAVES * WAVE) product(const Product product) {
   Feed feed(product.input, tokens, shared.notes);
   if (CODEBOOK_WORDS) {
     const Words4* codebooks = (const Words4*)(product.codebooks + CODEBOOK_START);
-    _Pragma("unroll 4") for (int i = threadIdx.x; i < CODEBOOK_WORDS / 4; i += ROW_WAVES * WAVE) shared.codebooks[i] = codebooks[i];
+    _Pragma("unroll 4") for (int i = threadIdx.x; i < CODEBOOK_WORDS / 4; i += ROW_WAVES * WAVE)
+      shared.codebooks[i] = codebooks[i];
     shared_barrier();
   }
 

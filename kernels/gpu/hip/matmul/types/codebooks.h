@@ -85,7 +85,9 @@ struct IQ2_S : SignedCodebook<IQ2_S, 82, 8> {
                                                                 << 8;
     return entry(quarter, IQ2_S_START, index);
   }
-  static DEV u32 signs(const Quarter& quarter, int half) { return quarter.header[9 + half / 2] >> 8 * run(quarter, half); }
+  static DEV u32 signs(const Quarter& quarter, int half) {
+    return quarter.header[9 + half / 2] >> 8 * run(quarter, half);
+  }
   static DEV float scale(const u32* header, int half) {
     return odd_scale(half_at(header, 0) * 0.125f, bits_at(header + 19, 4 * half, 4));
   }
@@ -95,7 +97,9 @@ struct IQ3_XXS : SignedCodebook<IQ3_XXS, 98, 7> {
   static DEV u32 magnitudes(const Quarter& quarter, int half) {
     return quarter.codebooks[IQ3_XXS_START + (quarter.header[1 + half] >> 8 * quarter.index & 255)];
   }
-  static DEV u32 signs(const Quarter& quarter, int half) { return quarter.header[17 + half / 2] >> 7 * run(quarter, half); }
+  static DEV u32 signs(const Quarter& quarter, int half) {
+    return quarter.header[17 + half / 2] >> 7 * run(quarter, half);
+  }
   static DEV float scale(const u32* header, int half) {
     return odd_scale(half_at(header, 0) * 0.25f, header[17 + half / 2] >> 28);
   }
@@ -108,7 +112,9 @@ struct IQ3_S : SignedCodebook<IQ3_S, 110, 8> {
     const u32 index = (header[1 + half] >> 8 * quarter.index & 255) | high << 8;
     return quarter.codebooks[IQ3_S_START + index];
   }
-  static DEV u32 signs(const Quarter& quarter, int half) { return quarter.header[19 + half / 2] >> 8 * run(quarter, half); }
+  static DEV u32 signs(const Quarter& quarter, int half) {
+    return quarter.header[19 + half / 2] >> 8 * run(quarter, half);
+  }
   static DEV float scale(const u32* header, int half) {
     return odd_scale(half_at(header, 0), bits_at(header + 27, half / 2 * 4, 4));
   }

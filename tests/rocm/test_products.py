@@ -1,0 +1,88 @@
+"""AMD's product kernel in each tiling. The op checks' matrices are too small to choose the large ones."""
+
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from samebit.kernels import ops
+from samebit.kernels.checks.check import same_bits
+from samebit.kernels.checks.rig import Rig, random_rows
+from samebit.kernels.gpu.backend import open_gpu
+from samebit.kernels.gpu.compiler.build import build
+from samebit.kernels.gpu.compiler.resources import resources
+from samebit.kernels.gpu.lowering import lower
+from samebit.kernels.gpu.matmul.choices import shapes_for
+from samebit.kernels.gpu.matmul.choices_amd import LARGE, NARROW
+from samebit.kernels.gpu.matmul.shapes import Problem
+from samebit.kernels.gpu.targets import TARGETS
+from samebit.kernels.memory import I32, Buffer, TensorType
+from samebit.kernels.tensor_types import dequantize
+from tests.gpu.test_ranges import COLUMNS, TOLERANCE, awkward_tokens, errors, matrix_of
+from tests.rocm.cost.product import product_step
+
+T = TensorType
+STRIX_HALO = TARGETS["gfx1151"]
+
+
+def in_each_tiling(rig, op, out, tokens):
+    """Gives (the kernel's macros, its results)."""
+    backend = rig.backend
+    ((key, count),) = lower(backend.device.gpu, [op], {}).candidates.items()
+    for choice in range(count):
+        backend.tuning = {key: choice}
+        (plan,) = rig.compile([[op]])
+        rig.write(op.live, np.array([[len(tokens)]], np.int32))
+        rig.write(op.x, tokens)
+        plan.run()
+        kernel = lower(backend.device.gpu, [op], backend.tuning).launches[-1].kernel
+        yield dict(kernel.defines), rig.read(out)[: len(tokens)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("arch", "gated"), [("gfx1151", False), ("gfx1151", True), ("gfx1201", False)])
+def test_every_tiling_is_right_and_gives_the_same_bits(rocm, monkeypatch, arch, gated):
+    """The last tile of tokens, slab of rows and ring of blocks are part full, and some rows are shifted."""
+    monkeypatch.setenv("HIP_STANDIN", f"arch={arch}")
+    with closing(open_gpu("rocm")) as backend:
+        rig, live, rows = Rig(backend), Buffer.new("live", 1, 1, I32), 296
+        data, norm = [random_rows(T.Q4_K, rows, COLUMNS, rig.rng) for _ in range(2)], rig.norm(COLUMNS)
+        gate, up = (matrix_of(T.Q4_K, each) for each in data)
+        tokens = rig.rng.standard_normal((147, COLUMNS), np.float32)
+        tokens[1::13] = awkward_tokens(rig.rng)
+        found = []
+        for bucket in (4, 16, 32, 192):
+            x, out = rig.activations(bucket, COLUMNS), rig.activations(bucket, rows)
+            op = ops.Project(live, x, norm, (ops.Target(up, out),))
+            if gated:
+                op = ops.GatedProject(live, x, norm, gate, up, out)
+            found += in_each_tiling(rig, op, out, tokens[: bucket - 1])
+
+    u = tokens.astype(np.float64)
+    u *= norm.weight.values / np.sqrt((u * u).mean(1, keepdims=True) + norm.eps)
+    gates, exact = (u @ dequantize(each, T.Q4_K).T for each in data)
+    if gated:
+        exact *= gates / (1 + np.exp(-gates))
+    _, whole = found[-1]
+    seen = np.linalg.norm(exact, axis=1) > 1e-30  # float32 cannot hold the smallest token's gated results
+    assert errors(whole[seen], exact[seen], axis=1).max() < (1 + gated) * TOLERANCE
+    assert {macros["TOKENS"] for macros, _ in found} == {4, 16, 32, 64, 128}
+    assert all(same_bits(results, whole[: len(results)]) for _, results in found)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [T.Q5_K, T.IQ3_S, T.IQ1_M], ids=lambda kind: kind.name)
+def test_the_hungriest_types_fit_the_largest_tiling(rocm, kind):
+    kernel = lower(STRIX_HALO, product_step(kind, 5120, 5120, 1024)[0], {}).launches[-1].kernel
+    used = resources(build([kernel], STRIX_HALO)[kernel])[kernel.entry]
+    assert dict(kernel.defines)["TOKENS"] == LARGE.tokens
+    assert (used.spills, used.scratch_bytes) == (0, 0)
+
+
+def test_large_tiles_are_chosen_only_where_they_go_round():
+    def default(rows, tokens):
+        return shapes_for(STRIX_HALO, Problem((T.Q4_K,), rows // 32, 20, tokens, 0, False))[0].tiling
+
+    assert default(5120, 1024) == LARGE
+    assert default(1024, 128) == NARROW
+    assert default(1024, 1).ahead > default(17408, 1).ahead
