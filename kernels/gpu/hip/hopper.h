@@ -20,6 +20,10 @@ struct PhasedBarrier {
   DEV void arrive_expecting(u32 bytes) const {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
   }
+  // Once all of this thread's `copy_async`s so far have landed.
+  DEV void arrive_after_copies() const {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address) : "memory");
+  }
   // For the end of the phase with this parity. A new barrier has just ended an odd one.
   DEV void await(u32 parity) const {
     asm volatile("{.reg .pred done; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra AGAIN;}"
@@ -102,3 +106,17 @@ TEAM_PRODUCTS(48, "m64n96k16", "{%48,%49,%50,%51}, %52")
 TEAM_PRODUCTS(64, "m64n128k16", "{%64,%65,%66,%67}, %68")
 TEAM_PRODUCTS(80, "m64n160k16", "{%80,%81,%82,%83}, %84")
 TEAM_PRODUCTS(88, "m64n176k16", "{%88,%89,%90,%91}, %92")
+
+// The same, times all 64 columns of 16 swizzled rows.
+DEV void add_team_products_down(float (&sums)[32], const Words4& values, u64 rows) {
+  asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {" NAMES_32 "}, {%32,%33,%34,%35}, %36, 1, 1, 1, 1;"
+               : SUMS_32
+               : "r"(values.at[0]), "r"(values.at[1]), "r"(values.at[2]), "r"(values.at[3]), "l"(rows));
+}
+
+// With 16 columns of 64 swizzled rows on both sides. Unless they ADD, the products replace the sums.
+template <bool ADD> DEV void team_products(float (&sums)[32], u64 left, u64 right) {
+  asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {" NAMES_32 "}, %32, %33, %34, 1, 1, 0, 0;"
+               : SUMS_32
+               : "l"(left), "l"(right), "n"((int)ADD));
+}

@@ -11,6 +11,7 @@ from ...structs import SPLICED
 from ...table import PAGE_TOKENS
 from ..launch import Gpu, Kernel, Launch, Lowering
 from ..matmul.operand import Operand, operand_for_next
+from . import hopper
 from .common import WAVE, divide_up
 from .segments import FIRST_PAGES, SPLIT_ROWS, Partials, partials, top_level
 
@@ -25,6 +26,7 @@ class QueryBatch:
 
     queries: int
     spread: int  # the workgroups for each unit that split sequences are dealt to
+    crews: hopper.Crews | None = None
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,8 @@ def lower_attend(lowering: Lowering, op: Attend) -> None:
     cache, count = op.cache, op.out.rows
     choice = f"attend {op.heads}/{cache.heads}x{cache.head_dim} {cache.key_type} {cache.value_type} {count}"
     choice += f" window {op.window}" * bool(op.window)
-    batch = lowering.choose(choice, _batches(lowering.gpu, op))
+    shapes = _crews if hopper.fits(lowering.gpu, cache) else _batches
+    batch = lowering.choose(choice, shapes(lowering.gpu, op))
     store: StoreKv | None = lowering.handoffs.pop(("store", lowering.index), None)
     # With one batch for each sequence, a page has one reader, which can store the new rows itself.
     if store and count * _group(op) > batch.queries:
@@ -82,19 +85,18 @@ def _store(op: StoreKv) -> Launch:
 
 def _attend(gpu: Gpu, op: Attend, batch: QueryBatch, store: StoreKv | None, places: Partials) -> Launch:
     cache, count, dim = op.cache, op.out.rows, op.cache.head_dim
-    threads, shared_bytes = _threads(dim), _shared_bytes(gpu, op, batch.queries)
-    kernel = Kernel.of(
-        "mixers/attend.hip",
-        "attend",
-        **_head_macros(op),
-        **_store_macros(store),
-        **_segment_macros(op),
-        GROUP=_group(op),
-        QUERIES=batch.queries,
-        BLOCK_THREADS=threads,
-        RESIDENT=_resident(batch.queries, dim),
-        SHARED_BYTES=shared_bytes,
-    )
+    if batch.crews:
+        source, shape = "mixers/hopper/attend.hip", batch.crews.macros(gpu, cache)
+    else:
+        source = "mixers/attend.hip"
+        shape = {
+            "BLOCK_THREADS": _threads(dim),
+            "RESIDENT": _resident(batch.queries, dim),
+            "SHARED_BYTES": _shared_bytes(gpu, op, batch.queries),
+        }
+    threads, shared_bytes = shape["BLOCK_THREADS"], shape["SHARED_BYTES"]
+    macros = _head_macros(op) | _store_macros(store) | _segment_macros(op) | shape
+    kernel = Kernel.of(source, "attend", **macros, GROUP=_group(op), QUERIES=batch.queries)
     tasks = max(gpu.units * batch.spread // cache.heads, 1)
     most_batches = count * _group(op) // batch.queries + min(op.table.sequences.rows, count)
     arguments = AttendArguments(
@@ -110,18 +112,37 @@ def _attend(gpu: Gpu, op: Attend, batch: QueryBatch, store: StoreKv | None, plac
     return Launch(kernel, grid, threads, (arguments,), shared_bytes, early=count <= SPLIT_ROWS)
 
 
+def _crews(gpu: Gpu, op: Attend) -> list[QueryBatch]:
+    """As `_batches`, for wgmma."""
+    count = op.out.rows
+    shapes = hopper.shapes(op.cache, prefill=count > SPLIT_ROWS)
+    if count > SPLIT_ROWS:  # the smallest whose tasks all have a unit of their own
+        enough = [each for each in shapes if count * op.heads <= each.queries * gpu.units]
+    else:
+        enough = [each for each in shapes if each.queries >= _usual_queries(op)]
+    best = enough[0] if enough else shapes[-1]
+    others = [each for each in shapes if each.queries < count * _group(op) + hopper.SIDE]
+    usual = [QueryBatch(each.queries, each.resident, each) for each in (best, *others)]
+    spreads = (1, 2, 4) if count <= SPLIT_ROWS else ()
+    return list(dict.fromkeys([*usual, *(replace(usual[0], spread=spread) for spread in spreads)]))
+
+
+def _usual_queries(op: Attend) -> int:
+    """Of one sequence in a small bucket, whose rows are mostly a token and three drafts."""
+    return _group(op) * (op.out.rows if op.out.rows <= FEW_ROWS else 4)
+
+
 def _batches(gpu: Gpu, op: Attend) -> list[QueryBatch]:
     """The shapes that fit, with the usual best for this bucket first."""
     count, group, dim = op.out.rows, _group(op), op.cache.head_dim
     sizes = [16, 32]
-    if gpu.vendor == "nvidia":  # WMMA would spill
+    if gpu.vendor == "nvidia":  # on AMD, more would leave room for too few workgroups
         larger = (48, 64) if dim > 256 else (64,)
         sizes += [size for size in larger if _shared_bytes(gpu, op, size) <= gpu.shared_bytes]
     if count > SPLIT_ROWS:  # small batches run more quickly, so long as all of them fit at once
         best = TILE if count * op.heads <= TILE * _resident(TILE, dim) * gpu.units else sizes[-1]
-    else:  # the batch should hold one sequence's rows, which are mostly a token and three drafts
-        queries = group * (count if count <= FEW_ROWS else 4)
-        best = min(sizes, key=lambda size: divide_up(queries, size))
+    else:
+        best = min(sizes, key=lambda size: divide_up(_usual_queries(op), size))
     others = [size for size in sizes if size != best and size < count * group + TILE]
     usual = [QueryBatch(size, _resident(size, dim)) for size in (best, *others)]
     spreads = (1, 2, 4) if count <= SPLIT_ROWS else ()
@@ -154,6 +175,7 @@ def _merge(lowering: Lowering, op: Attend, places: Partials) -> Launch:
     threads, batch = (WAVE, 32) if count <= FEW_ROWS else (128, 8)
     macros = {"DIM": dim, "BLOCK_THREADS": threads, "BATCH": batch, "SINKS": int(op.sinks is not None)}
     macros |= _segment_macros(op)
+    macros["PAIRS_APART"] = int(op.cache.latent > 0 and hopper.fits(lowering.gpu, op.cache))
     arguments = (MergeArguments(op, places, operand_for_next(lowering, op.out)),)
     grid = (divide_up(op.out.width, 4 * threads), count, 1)
     return Launch(Kernel.of("mixers/merge.hip", "merge_attention", **macros), grid, threads, arguments)

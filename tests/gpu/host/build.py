@@ -28,7 +28,8 @@ def as_host_source(text, entry):
     alignment = max((int(match[1] or 16) for match in _DYNAMIC_SHARED.finditer(text)), default=16)
     text = _DYNAMIC_SHARED.sub(r"\2* const \3 = (\2*)machine::dynamic_shared();", text)
     text = text.replace("__attribute__((always_inline))", "")  # it only slows the build
-    return f'#include "ptx.h"\n{text}\nEXPORT_KERNEL({entry}, {alignment})\n'
+    bounded = re.search(rf"BOUNDED_KERNEL\(\w+, (\w+)\) {entry}\(", text)
+    return f'#include "ptx.h"\n{text}\nEXPORT_KERNEL({entry}, {alignment}, {bounded[1] if bounded else 1})\n'
 
 
 @cache

@@ -96,7 +96,7 @@ template <auto KERNEL, class... Parameters> void call_with(const char* arguments
 
 extern "C" __attribute__((visibility("hidden"))) char __ehdr_start[], __bss_start[], _end[];
 
-#define EXPORT_KERNEL(entry, dynamic_alignment)                                                   \
+#define EXPORT_KERNEL(entry, dynamic_alignment, resident)                                         \
   extern "C" __attribute__((visibility("default"))) constexpr KernelImage image = {               \
       [](const char* arguments) { call_with<entry>(arguments, entry); }, parameter_bytes(entry),  \
-      __ehdr_start, __bss_start, _end, dynamic_alignment};
+      __ehdr_start, __bss_start, _end, dynamic_alignment, resident};

@@ -31,6 +31,7 @@ struct KernelImage {
   const char* constants;  // they reach up to `shared`
   char *shared, *shared_end;
   unsigned dynamic_alignment;
+  unsigned resident;  // the blocks that share an SM's registers
 };
 
 #pragma GCC visibility push(default)

@@ -25,7 +25,7 @@ void note_progress();
 // Those that end a block give what went wrong, or null.
 void barriers_begin_block();
 const char* barriers_end_block();
-void warpgroups_begin_block();
+void warpgroups_begin_block(unsigned resident);
 const char* warpgroups_end_block();
 
 struct Touch;

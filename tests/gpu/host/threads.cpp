@@ -97,7 +97,7 @@ bool fail_at_deadlock() {
 }
 
 bool run_block(bool early) {
-  memory::begin_block(), barriers_begin_block(), warpgroups_begin_block();
+  memory::begin_block(), barriers_begin_block(), warpgroups_begin_block(running->resident);
   Thread* const end = threads + blockDim.x;
   for (unsigned i = 0; i < blockDim.x; i++) {
     void** stack = (void**)(private_memory.stacks[i] + sizeof private_memory.stacks[i]) - SAVED_REGISTERS - 2;

@@ -120,12 +120,13 @@ void land(const Flight& flight) {
 }
 
 // The most that a launch of so many threads can start with.
-unsigned launch_registers() { return std::min(SM_REGISTERS / blockDim.x / 8 * 8, 256u); }
+unsigned launch_registers;
 
 }
 
-void warpgroups_begin_block() {
-  for (unsigned warp = 0; warp < blockDim.x / WARP; warp++) warp_states[warp] = {.registers = launch_registers()};
+void warpgroups_begin_block(unsigned resident) {
+  launch_registers = std::min(SM_REGISTERS / resident / blockDim.x / 8 * 8, 256u);
+  for (unsigned warp = 0; warp < blockDim.x / WARP; warp++) warp_states[warp] = {.registers = launch_registers};
 }
 
 const char* warpgroups_end_block() {
@@ -139,7 +140,7 @@ const char* warpgroups_end_block() {
     if (!own.flights.empty()) return "a block ends with a wgmma in flight";
     registers += own.registers;
   }
-  return registers > warps * launch_registers() ? "setmaxnreg waits for more registers than are given up" : nullptr;
+  return registers > warps * launch_registers ? "setmaxnreg waits for more registers than are given up" : nullptr;
 }
 
 // In all of these the first lane resumes first, while the others' registers are still in place.

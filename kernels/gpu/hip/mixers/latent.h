@@ -12,25 +12,12 @@
 
 constexpr int LATENT_TILES = 4;
 
-// Where a piece of keys lies once it is staged. NVIDIA's lanes gather from positions 8 and 16 apart, which
-// would share their banks, so those two bits of a position also flip two low bits of the piece's place.
-DEV int staged_piece(int piece) {
-  if (!LATENT || !ASYNC_COPIES || KEYS_Q8) return piece;
-  return piece ^ (piece >> 4 & 1) ^ ((u32)piece / (DIM_BLOCKS * BLOCK_PIECES) & 1) << 2;
-}
-
-DEV const u16* staged_key(u8* head, int position, int dim) {
-  const u32 element = key_element(position, dim);
-  return (const u16*)head + staged_piece(element / PIECE) * PIECE + element % PIECE;
-}
-
 // One piece of each tile's block. `dim` is the first of the lane's four, and `first` its first position.
 DEV void gather_values(ValueBlock<false> (&tiles)[LATENT_TILES], int piece, u8* head, int dim, int first) {
-  const u16* evens = staged_key(head, first, dim);
-  const u16* odds = ASYNC_COPIES ? staged_key(head, first + 1, dim) : evens + key_element(1, 0);
+  const u16* start = (const u16*)head + key_element(first, dim);
   UNROLL for (int pair = 0; pair < PIECE / 2; pair++) {
-    const Words2 even = *(const Words2*)(evens + key_element(2 * pair, 0));
-    const Words2 odd = *(const Words2*)(odds + key_element(2 * pair, 0));
+    const Words2 even = *(const Words2*)(start + key_element(2 * pair, 0));
+    const Words2 odd = *(const Words2*)(start + key_element(2 * pair + 1, 0));
     UNROLL for (int i = 0; i < LATENT_TILES; i++)
       tiles[i].halves.at[piece].at[pair] =
           permute_bytes(even.at[i / 2], odd.at[i / 2], i % 2 ? 0x7632 : 0x5410);

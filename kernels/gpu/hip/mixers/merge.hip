@@ -1,5 +1,6 @@
 // Folds the partials that attend.hip left, divides, and applies the gate.
-// Macros: those of segments.h, DIM, SINKS, BLOCK_THREADS, and BATCH, the segments that are fetched at once.
+// Macros: those of segments.h, DIM, SINKS, PAIRS_APART, BLOCK_THREADS, and BATCH, the segments
+// that are fetched at once.
 #include "matmul/operand.h"
 #include "mixers/segments.h"
 
@@ -24,6 +25,17 @@ DEV RowPartials find_partials(const StepTable& table, const ImageRow* images, co
     }
   }
   return {};
+}
+
+// Of each 16 dimensions, lane i of four was handed 2i, 2i + 1, 2i + 8 and 2i + 9. It wants those from 4i on.
+DEV Floats4 pairs_in_order(Floats4 sums, int lane) {
+  Floats4 ordered;
+  UNROLL for (int i = 0; i < 4; i++) {
+    const int holder = lane / 4 * 4 + lane % 2 * 2 + i / 2;
+    const float low = shuffle(sums.at[i % 2], holder), high = shuffle(sums.at[2 + i % 2], holder);
+    ordered.at[i] = lane % 4 < 2 ? low : high;
+  }
+  return ordered;
 }
 
 // Grid: (columns / 4 / BLOCK_THREADS, rows).
@@ -61,6 +73,7 @@ BOUNDED_KERNEL(BLOCK_THREADS, 1) merge_attention(const MergeArguments op) {
       }
     }
   }
+  if constexpr (PAIRS_APART) result = pairs_in_order(result, threadIdx.x % WAVE);
   if constexpr (SINKS) {  // a last segment, of one key with no value
     const Fold fold = fold_in(total, {op.sinks[head] * LOG2_E, 1.f});
     UNROLL for (int j = 0; j < 4; j++) result.at[j] *= fold.earlier;

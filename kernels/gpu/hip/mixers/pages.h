@@ -72,7 +72,7 @@ struct HalfBlock {
   Pieces halves;
   DEV void fetch_block(u8* head, int block, int lane) {
     UNROLL for (int i = 0; i < 2; i++)
-      halves.at[i] = ((const Words4*)head)[block * BLOCK_PIECES + i * WAVE + lane];
+      halves.at[i] = ((const Words4*)(head + block * BLOCK_PIECES * 16 + (u32)lane * 16))[i * WAVE];
   }
   DEV Pieces decoded() const { return halves; }
 };

@@ -4,8 +4,19 @@
 
 #define NO_SCORE -1e30f  // finite, so that the difference of two is not a NaN
 
-// The greatest score, as a power of two, and the sum of the weights relative to it.
-struct alignas(8) Softmax { float top, weight; };
+DEV bool is_well_above(float score, float top) { return score > top + 8; }
+
+// About the greatest score, as a power of two, and the sum of the weights relative to it.
+struct alignas(8) Softmax {
+  float top, weight;
+
+  // The top rises only for a score well above it, so sums are seldom rescaled. Returns their factor.
+  DEV float follow(float best) {
+    const float raised = is_well_above(best, top) ? best : top, shrink = power_of_two(top - raised);
+    top = raised, weight *= shrink;
+    return shrink;
+  }
+};
 static_assert(sizeof(Softmax) == SOFTMAX_BYTES, "segments.py reserves this much");
 
 struct Fold {

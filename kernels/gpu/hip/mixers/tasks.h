@@ -10,7 +10,29 @@ struct Task {
   int first_query, queries;
   int last_position;         // that its last query sees
   int first_page, end_page;  // equal when there is nothing to do
+
+  // Whether a query may have its last key in the page, or keys there that it does not see.
+  DEV bool is_edge(int page, int first_key) const {
+    const int low = larger(first_key, WINDOW ? last_position + 1 - WINDOW : 0);
+    return page * PAGE_TOKENS < low || (page + 1) * PAGE_TOKENS > sequence.last_seen(first_query / GROUP);
+  }
 };
+
+// What becomes of the sums at the end of a page.
+struct Ending {
+  bool closes;    // the segment ends
+  bool folds;     // and joins the ones before it
+  bool hands_in;  // and the result is a partial
+  int offset;     // from a query's first partial
+};
+
+DEV Ending ending_at(const Task& task, int page, int heads) {
+  const bool unsplit = task.sequence.row_places == 1, last = page + 1 == task.end_page;
+  const int segment = segment_of(page);
+  return {last || segment_boundary(page + 1) == page + 1,
+          unsplit && segment > (WINDOW ? segment_of(task.first_page) : 0), last || !unsplit,
+          unsplit ? 0 : (segment - task.sequence.first_segment()) * heads};
+}
 
 DEV int batches_of(const Placement& placed) { return divide_up(placed.rows * GROUP, QUERIES); }
 

@@ -29,6 +29,9 @@ struct Sums { Floats4 run[2]; };
 
 typedef float Floats8 __attribute__((ext_vector_type(8)));
 
+// For results of power_of_two, which no conversion can merge with.
+DEV u32 paired_halves(float low, float high) { return __builtin_bit_cast(u32, Halves2{(_Float16)low, (_Float16)high}); }
+
 DEV int query_place(int query, int depth) { return (depth / PIECE * TILE + query) * PIECE + depth % PIECE; }
 DEV int run_query(int lane, int run) { return lane % 16; }
 DEV int run_output(int lane, int run) { return lane / 16 * 8 + run * 4; }
@@ -75,6 +78,11 @@ DEV CacheSide cache_side(const Pieces& pieces, int lane) {
   return side;
 }
 
+// The same with no exchange, where each lane has fetched the pieces of both lane % 16 and lane % 16 + 16.
+DEV CacheSide cache_side(const Pieces (&halves)[2], int lane) {
+  return {{{{halves[0].at[0], halves[1].at[0]}}, {{halves[0].at[1], halves[1].at[1]}}}};
+}
+
 // `piece(i)` gives the lane's query at depths 8i to 8i + 7.
 template <class Piece> DEV void multiply_pieces(Sums& sums, const CacheSide& cached, Piece piece) {
   Floats8 c = __builtin_bit_cast(Floats8, sums);
@@ -107,6 +115,12 @@ DEV void multiply_add_one(Sums& sums, u32 half, int depth, const CacheSide& cach
 
 typedef Pieces CacheSide;
 
+DEV u32 paired_halves(float low, float high) {
+  u32 word;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  return word;
+}
+
 DEV int query_place(int query, int depth) {
   const int step = depth / 4 % 2, lane = query % 8 * 4 + depth / PIECE;
   return (step * WAVE + lane) * PIECE + depth / 2 % 2 * 4 + query / 8 * 2 + depth % 2;
@@ -135,3 +149,5 @@ DEV void multiply_add(Sums& sums, const QueryBlock& queries, const CacheSide& ca
 }
 
 #endif
+
+DEV CacheSide cache_side(const Pieces (&own)[1], int lane) { return cache_side(own[0], lane); }
