@@ -1,6 +1,6 @@
 """Every op against float64 with random operands, and against itself at other token counts."""
 
-from . import branches, dense, encoder, images, mamba, mixers, sampling, sparse, streams
+from . import branches, dense, drafts, encoder, images, mamba, mixers, sampling, sparse, streams
 from .check import Check
 
 
@@ -12,6 +12,7 @@ def all_checks() -> list[Check]:
         *mixers.checks(),
         *mamba.checks(),
         *sampling.checks(),
+        *drafts.checks(),
         *encoder.checks(),
         *sparse.checks(),
         *streams.checks(),

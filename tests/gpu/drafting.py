@@ -2,28 +2,11 @@
 
 import numpy as np
 
-from samebit.kernels import ops
+from samebit.kernels.checks.drafts import draft_program
 from samebit.kernels.checks.rig import Rig
-from samebit.kernels.memory import I32, Buffer
 from samebit.kernels.reference.backend import ReferenceBackend
-from samebit.kernels.table import ADJUSTMENT, RESULT, HostTable, StepTable, bucket_for, words
+from samebit.kernels.table import RESULT, HostTable, bucket_for
 from samebit.kernels.tensor_types import dequantize
-
-
-def draft_program(matrix, rows, norm=None):
-    table = StepTable.within(
-        Buffer.new("table", 1, StepTable.size(rows, rows, rows, rows), I32), rows, rows, rows
-    )
-    logits, x = Rig.activations(rows, matrix.rows), Rig.activations(rows, matrix.columns)
-    sample = ops.Sample(
-        table,
-        logits,
-        Buffer.new("adjustments", 1, words(ADJUSTMENT), I32),
-        Buffer.new("masks", 1, matrix.rows // 32 + 1, I32),
-        Buffer.new("sampled", 1, rows, I32),
-        Buffer.new("results", rows, words(RESULT), I32),
-    )
-    return [ops.Project(table.live_rows, x, norm, (ops.Target(matrix, logits),), shortlist=True), sample]
 
 
 def _sample(backend, plan, op, settings, first_seed):

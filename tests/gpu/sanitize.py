@@ -35,6 +35,8 @@ CASES = (
     "delta-net-6over2-3drafts",
     "mamba-6over2-3drafts",
     "sample-1001",
+    "draft-input",
+    "draft-head",
     "streams-3x32",
     "ring-convolve-4by3",
     "choose-blocks-5x32",

@@ -7,12 +7,12 @@ from samebit.engine.files.synthetic import write_header_only
 from samebit.engine.options import EngineOptions
 from samebit.engine.startup.opening import open_model
 from samebit.kernels import ops
+from samebit.kernels.checks.drafts import draft_program
 from samebit.kernels.checks.rig import Rig
 from samebit.kernels.gpu import shortlist
 from samebit.kernels.gpu.lowering import lower
 from samebit.kernels.gpu.targets import TARGETS
 from samebit.kernels.memory import Buffer, TensorType
-from tests.gpu.drafting import draft_program
 from tests.gpu.host.driver import host_gpu
 from tests.gpu.steps import MadeUpSteps, fill_table
 

@@ -15,6 +15,7 @@ from samebit.engine.startup.programs import programs_for
 from samebit.engine.text.tokenizer import Tokenizer
 from samebit.engine.verify.probes import complete
 from samebit.kernels import ops
+from samebit.kernels.checks.drafts import draft_program
 from samebit.kernels.checks.rig import Operands
 from samebit.kernels.devices import open_backend
 from samebit.kernels.gpu import shortlist
@@ -25,7 +26,7 @@ from samebit.kernels.gpu.targets import TARGETS
 from samebit.kernels.memory import Matrix, TensorType
 from tests.engine.wrapping import Intercepted
 from tests.files.dflash import write_dflash
-from tests.gpu.drafting import Head, draft_program
+from tests.gpu.drafting import Head
 from tests.gpu.host.driver import host_gpu
 
 STRIX_HALO = TARGETS["gfx1151"]

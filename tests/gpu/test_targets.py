@@ -112,7 +112,11 @@ def test_the_widest_kernels_fit_each_other_target(arch, request, tmp_path, monke
 def test_a_vendors_instructions_stay_in_the_portability_header():
     own = re.compile(r"\b(__)?asm(__)?\b|__builtin_amdgcn|__nvvm")
     holders = {str(path.relative_to(HIP)) for path in HIP.rglob("*.h*") if own.search(path.read_text())}
-    tiles = {"mixers/tiles.h", *(f"matmul/tile_{name}.h" for name in ("amd", "nvidia", "halves"))}
+    tiles = {
+        "mixers/tiles.h",
+        "shortlist/tile.h",
+        *(f"matmul/tile_{name}.h" for name in ("amd", "nvidia", "halves")),
+    }
     assert holders == {"port.h", *tiles}
 
 

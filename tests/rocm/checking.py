@@ -32,7 +32,7 @@ def kernels_of(name, arch="gfx1151"):
 
     def stop(programs):
         lowerings = [lower(TARGETS[arch], program, {}) for program in programs]
-        raise _Lowered({launch.kernel for lowering in lowerings for launch in lowering.launches})
+        raise _Lowered({launch.kernel for lowering in lowerings for launch in lowering.every_launch})
 
     try:
         CHECKS[name].run(mock.Mock(compile=stop))

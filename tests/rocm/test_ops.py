@@ -52,6 +52,7 @@ BY_HIPRTC = [
 ]
 # What only some families need.
 SLOW_BY_HIPRTC = [
+    ("draft-input", "draft-head"),
     ("encoder-averages", "encoder-attention-12x32"),
     ("angles-3-axes", "inject-192", "attention-4over2x256-f16-f16-window100-images"),
     ("attention-8over1x512-f16-f16-kv",),
