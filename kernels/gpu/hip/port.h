@@ -124,6 +124,8 @@ DEV u16 rounded_half(float value) {
   return to_half(value);
 }
 
+DEV u32 in_register(u32 constant) { return constant; }
+
 typedef _Float16 Halves2 __attribute__((ext_vector_type(2)));
 DEV u32 add_halves(u32 a, u32 b) {
   return __builtin_bit_cast(u32, __builtin_bit_cast(Halves2, a) + __builtin_bit_cast(Halves2, b));
@@ -255,6 +257,9 @@ DEV int unhoisted(int value) {
   asm volatile("" : "+r"(value));
   return value;
 }
+
+// A byte permutation has room for one constant. This leaves that room to its selector.
+DEV u32 in_register(u32 constant) { return constant + (threadIdx.z); }
 
 DEV u16 rounded_half(float value) { return to_half(value); }
 DEV u32 add_halves(u32 a, u32 b) {

@@ -8,8 +8,8 @@ from typing import Annotated, Protocol
 from ...memory import Buffer, TensorType, Vector
 from ...structs import SPLICED, Pointer
 from ..launch import Gpu, Kernel, Launch, Lowering
-from .layout import WAVE, ceil_div, codebook_span
-from .operand import Operand
+from .layout import WAVE, ceil_div, codebook_span, tile_row_bytes
+from .operand import BLOCK, GROUP, Operand
 from .parts import Targets, TokenBatch
 
 SLAB_ROWS = 32
@@ -99,6 +99,8 @@ class Tiling:
     tokens: int
     wave_rows: int
     waves: int  # the most in a workgroup, which caps each one's registers
+    slots: int = 0
+    rolling: int = 0
 
 
 @dataclass(frozen=True)
@@ -133,12 +135,16 @@ def streamed(problem: Problem, tiling: Tiling, ahead: int = 0, waves: int = 0) -
         CODEBOOK_WORDS=len(codebooks),
         TOKENS=tiling.tokens,
         WAVE_ROWS=tiling.wave_rows,
+        SLOTS=tiling.slots,
+        ROLLING=tiling.rolling,
         MOST_THREADS=tiling.waves * WAVE,
     )
+    token_words = 2 * SLAB_ROWS + 1 + cut.segments * slabs * TOKEN_STRIDE + problem.blocks * BLOCK // GROUP
+    slot_bytes = tiling.slots * (tiling.wave_rows * max(map(tile_row_bytes, problem.kinds)) + 16)
     return StreamedShape(
         kernel,
         (ceil_div(problem.tokens, tiling.tokens), ceil_div(problem.slabs, slabs), max(1, problem.groups)),
         row_waves * cut.splits * WAVE,
-        4 * (len(codebooks) + tiling.tokens * (2 + cut.segments * slabs * TOKEN_STRIDE)),
+        4 * (len(codebooks) + tiling.tokens * token_words) + row_waves * cut.splits * slot_bytes,
         cut,
     )

@@ -65,12 +65,16 @@ class TeamTiling:
     resident: int = 1
     step_halves: int = 4
     held_halves: int = 4
-    overlap: int = 1
+    passes: int = 0
     chunks: int = 0
 
     @property
     def stage_chunks(self) -> int:
         return self.chunks or (4 if self.tokens <= 32 else 2 if self.tokens <= 64 else 1)
+
+    @property
+    def pass_tokens(self) -> int:
+        return self.passes or (16 if self.tokens % 32 else 32)
 
     @property
     def registers(self) -> tuple[int, int]:
@@ -112,7 +116,7 @@ class TeamShape:
         ring = stages * (tiling.tokens * BLOCK_BYTES // block_stages + 16)
         slots = ceil_div(stages - 1, block_stages) + 1
         weights = slots * tiling.teams * TEAM_ROWS * max(map(tile_row_bytes, self.problem.kinds))
-        turned = (16 if tiling.tokens % 32 else 32) * TOKEN_STRIDE * TEAM_ROWS // SLAB_ROWS
+        turned = tiling.pass_tokens * TOKEN_STRIDE * TEAM_ROWS // SLAB_ROWS
         return ring + weights + (0 if tiling.split else tiling.teams * 4 * (turned + 2 * tiling.tokens))
 
     @cached_property
@@ -142,7 +146,7 @@ class TeamShape:
             self.shared_bytes(self.stages),
         )
         joining = [self._joining(product, staging, finishing)] if tiling.split else []
-        return [self._arranging(product, tiles), multiplying, *joining]
+        return [self._arranging(product, tiles, finishing), multiplying, *joining]
 
     def _kernel(self) -> Kernel:
         tiling = self.tiling
@@ -159,17 +163,17 @@ class TeamShape:
             STAGE_CHUNKS=tiling.stage_chunks,
             STEP_HALVES=tiling.step_halves,
             HELD_HALVES=tiling.held_halves,
-            OVERLAP=tiling.overlap,
+            PASS_TOKENS=tiling.pass_tokens,
             TEAM_REGISTERS=tiling.registers[0],
             FEEDER_REGISTERS=tiling.registers[1],
             SHARED_BYTES=self.shared_bytes(self.stages),
         )
 
-    def _arranging(self, product: Product, tiles: ArrangedTiles) -> Launch:
+    def _arranging(self, product: Product, tiles: ArrangedTiles, finishing: dict[str, int | str]) -> Launch:
         problem = self.problem
         kernel = Kernel.of(
             "matmul/arrange_nvidia.hip", "arrange", GROUPED=int(problem.groups > 0), TOKENS=self.tiling.tokens
-        )
+        ).with_options(HEAD_GROUPS=finishing.get("HEAD_GROUPS", 0))
         parts = ceil_div(problem.blocks * BLOCK_BYTES // 2, ARRANGED_WAVE_COLUMNS)
         grid = (ceil_div(problem.tokens * WAVE, ARRANGE_THREADS), parts, max(1, problem.groups))
         arguments = ArrangeArguments(product.batch, product.input, product.eps, tiles)

@@ -19,6 +19,15 @@ typedef TokenRun<GROUPED> Tokens;
 
 constexpr int TOKEN_LANES = SLAB_ROWS / 4, TOKENS_AT_ONCE = WAVE / TOKEN_LANES;
 
+// A lane's share of one token's sums.
+struct Summed {
+  int out_row;
+  Floats4 values, up;
+  float factor;  // the token's norm_scale times 2^shift
+  Floats4 before;
+  bool live, present;  // a token that is only present in the batch stores just its operand
+};
+
 // A lane's four rows of a slab, or of a gate and up pair of them. TOKEN_LANES neighbours share a token.
 struct Finisher {
   const Product& product;
@@ -40,51 +49,75 @@ struct Finisher {
     return product.targets.accumulate && row < target().matrix.rows ? *(const Floats4*)out(out_row) : Floats4{};
   }
 
-  // The whole wave calls it. `factor` is the token's norm_scale times 2^shift.
-  // A token that is not live stores just its operand, and that only if `present` in the batch.
+  DEV bool stores_operand() const { return product.output.blocks && (GROUPED || index == 0); }
+  DEV bool needs_gain() const { return !TO_HEADS && stores_operand() && product.output.gain; }
+  DEV Floats4 gain() const { return needs_gain() ? gain_at(product.output, row) : Floats4{}; }
+
+  // The whole wave calls it. Each step is taken for all the tokens, so that their waits overlap.
+  template <int COUNT> DEV void store(Summed (&all)[COUNT], const Floats4& gain) const {
+    const auto each = [&](auto change) INLINED {
+      UNROLL for (int token = 0; token < COUNT; token++)
+        UNROLL for (int i = 0; i < 4; i++) change(all[token], i);
+    };
+    each([](Summed& one, int i) { one.values.at[i] *= one.factor; });
+    adjust<0>(all);
+    if (product.targets.gated) {
+      each([](Summed& one, int i) { one.up.at[i] *= one.factor; });
+      adjust<1>(all);
+      each([](Summed& one, int i) { one.values.at[i] = activated(one.values.at[i], one.up.at[i]); });
+    }
+    if (SELF_GATED) each([](Summed& one, int i) { one.values.at[i] = activated(one.values.at[i], one.values.at[i]); });
+    if (product.targets.accumulate) each([](Summed& one, int i) { one.values.at[i] += one.before.at[i]; });
+
+    store_floats(all);
+    if constexpr (TO_HEADS > 0) {
+      UNROLL for (const Summed& one : all) store_by_head<TO_HEADS>(one.out_row, one.values, one.present);
+    } else if (stores_operand()) {
+      OperandPart parts[COUNT];
+      UNROLL for (int i = 0; i < COUNT; i++) parts[i] = {all[i].out_row, all[i].values, all[i].present};
+      store_operands(product.output, row, parts, gain);
+    }
+  }
+
   DEV void store(int out_row, Floats4 values, Floats4 up, float factor, const Floats4& before, bool live,
                  bool present) const {
-    const bool gated = product.targets.gated;
-    scale(values, factor, 0);
-    if (gated) {
-      scale(up, factor, 1);
-      if constexpr (EXPERT_BIASES) add_bias(values, 0), add_bias(up, 1);
-      UNROLL for (int i = 0; i < 4; i++) values.at[i] = activated(values.at[i], up.at[i]);
-    } else add_bias(values, 0);
-    if constexpr (SELF_GATED)
-      UNROLL for (int i = 0; i < 4; i++) values.at[i] = activated(values.at[i], values.at[i]);
-    if (product.targets.accumulate)
-      UNROLL for (int i = 0; i < 4; i++) values.at[i] += before.at[i];
-
-    if constexpr (TO_HEADS > 0) store_by_head<TO_HEADS>(out_row, values, present);
-    else if (product.output.blocks && (GROUPED || index == 0)) store_operand(product.output, out_row, row, values, present);
-    if (!live || !target().out) return;
-    const int rows = target().matrix.rows;
-    if (row + 4 <= rows) *(Floats4*)out(out_row) = values;
-    else
-      UNROLL for (int i = 0; i < 3; i++)
-        if (row + i < rows) out(out_row)[i] = values.at[i];
+    Summed one[] = {{out_row, values, up, factor, before, live, present}};
+    store(one, gain());
   }
 
  private:
+  // The matrix's scale, then its bias. Of gate and up pairs, only experts' have biases.
+  template <int UP, int COUNT> DEV void adjust(Summed (&all)[COUNT]) const {
+    const ProductTarget& of = target(UP);
+    if (SCALED && of.scales) {
+      const float scale = of.scales[tokens.expert];
+      UNROLL for (Summed& one : all)
+        UNROLL for (float& value : (UP ? one.up : one.values).at) value *= scale;
+    }
+    if ((!UP || EXPERT_BIASES) && of.bias)
+    UNROLL for (int i = 0; i < 4; i++) {
+      const float bias = of.bias[tokens.bias_start(of.matrix.rows) + smaller(row + i, of.matrix.rows - 1)];
+      UNROLL for (Summed& one : all) (UP ? one.up : one.values).at[i] += bias;
+    }
+  }
+
+  template <int COUNT> DEV void store_floats(const Summed (&all)[COUNT]) const {
+    if (!target().out) return;
+    const int rows = target().matrix.rows;
+    if (row + 4 <= rows) {
+      UNROLL for (const Summed& one : all)
+        if (one.live) store4(out(one.out_row), one.values);
+    } else
+      UNROLL for (const Summed& one : all)
+        UNROLL for (int i = 0; i < 3; i++)
+          if (one.live && row + i < rows) out(one.out_row)[i] = one.values.at[i];
+  }
+
   template <int WIDTH> DEV void store_by_head(int out_row, const Floats4& values, bool present) const {
     const int head = out_row * (target().matrix.rows / WIDTH) + row / WIDTH, column = row % WIDTH;
     const int past = column - product.output.columns;
     store_operand(product.output, head, column, values, present && past < 0);
     if (present && past >= 0) *(Floats4*)(product.passed[head] + past) = values;
-  }
-
-  DEV void scale(Floats4& values, float factor, int up) const {
-    UNROLL for (int i = 0; i < 4; i++) values.at[i] *= factor;
-    if (SCALED && target(up).scales)
-      UNROLL for (int i = 0; i < 4; i++) values.at[i] *= target(up).scales[tokens.expert];
-  }
-
-  DEV void add_bias(Floats4& values, int up) const {
-    const int rows = target(up).matrix.rows;
-    if (target(up).bias)
-      UNROLL for (int i = 0; i < 4; i++)
-        values.at[i] += target(up).bias[tokens.bias_start(rows) + smaller(row + i, rows - 1)];
   }
 };
 

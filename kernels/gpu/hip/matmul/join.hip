@@ -15,9 +15,11 @@ KERNEL(JOIN_THREADS) join(const Product product, const Staging staging) {
   const SegmentSums& partials = staging.partials;
   const float* sums = partials.sums + (row * partials.token_stride + index * SLAB_ROWS + lane % TOKEN_LANES * 4);
   const Floats4 before = finisher.before(row);
+  const Floats4 gain = finisher.gain();
   const float factor = staging.tiles.factors[row];
   const bool live = token < tokens.live_count();
   const Floats4 values = total_of(sums, partials.segment_stride, product.segments);
   const Floats4 up = product.targets.gated ? total_of(sums + SLAB_ROWS, partials.segment_stride, product.segments) : values;
-  finisher.store(row, values, up, factor, before, live, live);
+  Summed summed[] = {{row, values, up, factor, before, live, live}};
+  finisher.store(summed, gain);
 }

@@ -10,6 +10,10 @@
 #include "numeric.h"
 
 template <class Type> constexpr int TILE_BYTES = BAND_ROWS * 4 * (Type::HEADER + 4 * Type::OWN);
+template <class... Types> constexpr int LARGEST_TILE = 0;
+template <class Type, class... Others>
+constexpr int LARGEST_TILE<Type, Others...> =
+    TILE_BYTES<Type> > LARGEST_TILE<Others...> ? TILE_BYTES<Type> : LARGEST_TILE<Others...>;
 
 // Headers come first: in runs of four words a row, then the words left over.
 template <class Type> DEV int header_offset(int row, int word) {

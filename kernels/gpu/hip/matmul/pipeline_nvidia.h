@@ -11,13 +11,7 @@ constexpr int STAGE_BYTES = STAGE_CHUNKS * CHUNK_BYTES, BLOCK_STAGES = BLOCK / C
 // A block's weights arrive with its first stage. With this many slots, theirs is free when that stage is.
 constexpr int WEIGHT_SLOTS = (STAGES - 1 + BLOCK_STAGES - 1) / BLOCK_STAGES + 1;
 
-template <class... Types> constexpr int LARGEST_TILE = 0;
-template <class Type, class... Others>
-constexpr int LARGEST_TILE<Type, Others...> =
-    TILE_BYTES<Type> > LARGEST_TILE<Others...> ? TILE_BYTES<Type> : LARGEST_TILE<Others...>;
 constexpr int BAND_BYTES = LARGEST_TILE<TYPES>;
-
-constexpr int PASS_TOKENS = TOKENS % 32 ? 16 : 32;
 
 struct TeamMemory {
   float sums[TEAM_SLABS][PASS_TOKENS][TOKEN_STRIDE];

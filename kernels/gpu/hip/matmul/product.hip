@@ -13,6 +13,7 @@
 //          | tile | tile | tile | tile |   a tile is a band's BLOCK columns (layout.h)
 //   slab   |  wave 0     |  wave 1     |
 #include "finish.h"
+#include "hopper.h"
 #include "tile_nvidia.h"
 #include "types/all.h"
 
@@ -20,13 +21,23 @@ constexpr int SLAB_WAVES = SLAB_ROWS / WAVE_ROWS;
 constexpr int SLAB_SUMS = TOKENS * TOKEN_STRIDE;  // in shared memory
 constexpr int SHIFT_LANES = WAVE / TOKENS;
 
+constexpr int SLOT_BYTES = SLOTS ? BANDS * LARGEST_TILE<TYPES> + 16 : 0;
+
+// What finishing needs from memory. The lanes that will read it fetch it at the start, so that they need not wait.
+struct Fetched {
+  Floats4 before[TOKENS * TOKEN_LANES], gains[TOKENS * TOKEN_LANES];
+  float powers[TOKENS];
+};
+
 // One wave's place in the launch. shapes.py adds up the shared memory.
 struct Work {
   u32 lane, wave, split, row_wave, slab_stride;
   Slab slab;
   const u32* codebooks;
-  float *norm_scales, *powers;  // [token]
-  float* sums;                  // [slab][segment][token][row]
+  Fetched* fetched;
+  float* sums;       // [slab][segment][token][row]
+  Floats4* squares;  // [token][run]
+  u8* slot;
 
   DEV Work(const Product& product, const Tokens& tokens, u8* shared)
       : lane(threadIdx.x % WAVE),
@@ -37,29 +48,39 @@ struct Work {
         slab(product.targets, (blockIdx.y << product.targets.gated) + row_wave / SLAB_WAVES, SLAB_ROWS,
              tokens.shared),
         codebooks(CODEBOOK_WORDS ? (u32*)shared - CODEBOOK_START : product.codebooks),
-        norm_scales((float*)shared + CODEBOOK_WORDS),
-        powers(norm_scales + TOKENS),
-        sums(powers + TOKENS) {}
+        fetched((Fetched*)(shared + 4 * CODEBOOK_WORDS)),
+        sums((float*)(fetched + 1)),
+        squares((Floats4*)(sums + (slab_stride << product.targets.gated))),
+        slot((u8*)(squares + TOKENS * square_runs(product.input)) + wave * SLOT_BYTES) {}
 };
 
-// The last waves do the norms, since theirs is the short segment if there is one.
-DEV RowShift find_factors(const Product& product, const Tokens& tokens, const Work& work) {
-  const u32 lane = work.lane;
-  const RowShift shifts = row_shift<SHIFT_LANES>(product.input, tokens.input_row(lane / SHIFT_LANES), lane);
-  if (work.wave == 0 && lane % SHIFT_LANES == 0) work.powers[lane / SHIFT_LANES] = two_to(shifts.shift);
+// Calls visit(a place among the tokens' lanes, its token). The last waves share them out, since theirs is the
+// short segment if there is one. Past the last token, lanes repeat it.
+template <class Visit> DEV void each_finishing_place(const Tokens& tokens, const Work& work, Visit visit) {
+  NO_UNROLL for (int first = blockDim.x - (work.wave + 1) * WAVE; first < tokens.most * TOKEN_LANES; first += blockDim.x)
+    visit(first + work.lane, smaller((int)((first + work.lane) / TOKEN_LANES), tokens.most - 1));
+}
 
-  const int waves = blockDim.x / WAVE, at_once = WAVE / NORM_LANES;
-  for (int first = (waves - 1 - work.wave) * at_once; first < tokens.most; first += waves * at_once) {
-    const int token = first + lane / NORM_LANES;
-    const float scale = norm_scale(product.input, tokens.input_row(token), product.eps, lane);
-    if (lane % NORM_LANES == 0) work.norm_scales[token] = scale;
-  }
-  return shifts;
+DEV void fetch_for_finishing(const Product& product, const Tokens& tokens, const Work& work) {
+  static_assert(NORM_LANES == TOKEN_LANES, "a lane reads only what it has fetched");
+  const Finisher finisher(product, tokens, work.slab, work.lane);
+  const bool inside = finisher.row < finisher.target().matrix.rows;
+  each_finishing_place(tokens, work, [&](int place, int token) INLINED {
+    const int runs = product.input.gain ? square_runs(product.input) : 0;
+    const Floats4* squares = squares_of(product.input, tokens.input_row(token));
+    NO_UNROLL for (int run = place % NORM_LANES; run < runs; run += NORM_LANES)
+      copy_async(work.squares + (place / NORM_LANES * runs + run), squares + run);
+    if (inside && product.targets.accumulate)
+      copy_async(work.fetched->before + place, finisher.out(tokens.output_row(token)));
+    if (inside && finisher.needs_gain()) copy_async(work.fetched->gains + place, product.output.gain + finisher.row);
+  });
+  end_copy_group();
 }
 
 template <class Type>
 DEV void multiply(const Product& product, const PackedMatrix& matrix, const Tokens& tokens,
-                  const Work& work) {
+                  const Work& work, int& live_count) {
+  const u32 lane = work.lane;
   const int first_row = work.slab.first_row + work.row_wave % SLAB_WAVES * WAVE_ROWS;
   // Rows past the matrix's end repeat its last band, and are never stored.
   const u32 band = band_index(matrix, tokens.expert, smaller(first_row, matrix.rows - 1));
@@ -69,49 +90,73 @@ DEV void multiply(const Product& product, const PackedMatrix& matrix, const Toke
   const int start = segment * product.segment_blocks;
   const int end = smaller(start + product.split_segments * product.segment_blocks, product.input.block_count);
   const auto tile = [&](u32 block) { return band_at(matrix, band) + block * TILE_BYTES<Type>; };
+  const auto prefetch_blocks = [&](int first, int count) INLINED {
+    if (count > 0 && lane == 0)
+      UNROLL for (int i = 0; i < BANDS; i++) prefetch(tile(first) + i * next_band, count * TILE_BYTES<Type>);
+  };
+  const PhasedBarrier filled = {SLOTS ? shared_address(work.slot) + SLOT_BYTES - 16 : 0};
+  const auto fill_slot = [&](int block) INLINED {
+    if (!SLOTS || block >= end) return;
+    if (lane > 0) return;
+    filled.arrive_expecting(BANDS * TILE_BYTES<Type>);
+    UNROLL for (int i = 0; i < BANDS; i++)
+      copy_bulk(shared_address(work.slot) + i * TILE_BYTES<Type>, tile(block) + i * next_band, TILE_BYTES<Type>, filled);
+  };
 
+  if (SLOTS && lane == 0) filled.start(1), publish_shared();
+  if (SLOTS) wave_barrier();
   WaveWeights<Type> weights;
-  weights.load(tile(start), next_band, work.lane);
-  const WaveRows rows(matrix.exponents + band * BAND_ROWS, has_next, work.lane);
-  const int ahead = smaller(product.ahead, end - start - 1);
-  if (ahead > 0 && work.lane == 0)
-    UNROLL for (int i = 0; i < WAVE_ROWS / BAND_ROWS; i++)
-      prefetch(tile(start + 1) + i * next_band, ahead * TILE_BYTES<Type>);
+  weights.load(tile(start), next_band, lane, Streamed());
+  const WaveRows rows(matrix.exponents + band * BAND_ROWS, has_next, lane);
+  fill_slot(start + 1);
+  prefetch_blocks(start + 1 + SLOTS, smaller(product.ahead, end - start - 1) - SLOTS);
   await_inputs();
 
-  WaveTokens feed(product.input, tokens, work.lane);
+  WaveTokens feed(product.input, tokens, lane);
   feed.load(start);
-  const RowShift shifts = find_factors(product, tokens, work);
+  fetch_for_finishing(product, tokens, work);
+  live_count = tokens.live_count();
+  const RowShift shifts = row_shift<SHIFT_LANES>(product.input, tokens.input_row(lane / SHIFT_LANES), lane);
+  if (work.wave == 0 && lane % SHIFT_LANES == 0) work.fetched->powers[lane / SHIFT_LANES] = two_to(shifts.shift);
+
   float* kept = work.sums + (work.row_wave / SLAB_WAVES * work.slab_stride + work.row_wave % SLAB_WAVES * WAVE_ROWS);
   WaveSums sums = {};
   NO_UNROLL for (int block = start; block < end; block++) {
+    if (ROLLING && block + 1 + product.ahead < end) prefetch_blocks(block + 1 + product.ahead, 1);
     if (shifts.uneven) feed.level(block, shifts);
-    sums.add_block(weights, rows, feed, product.input.columns - block * BLOCK, work.codebooks, work.lane);
+    sums.add_block(weights, rows, feed, product.input.columns - block * BLOCK, work.codebooks, lane);
     const bool last = block + 1 == end;
-    if (!last) feed.load(block + 1), weights.load(tile(block + 1), next_band, work.lane);
+    if (!last) {
+      feed.load(block + 1);
+      if constexpr (SLOTS) {
+        filled.await((block - start) % 2);
+        weights.load(work.slot, TILE_BYTES<Type>, lane, Staged());
+        wave_barrier();
+        fill_slot(block + 2);
+      } else weights.load(tile(block + 1), next_band, lane, Streamed());
+    }
     if (last || block + 1 == segment_end) {
-      sums.move_to(kept + segment++ * SLAB_SUMS, rows, work.lane);
+      sums.move_to(kept + segment++ * SLAB_SUMS, rows, lane);
       segment_end += product.segment_blocks;
     }
   }
 }
 
-// The workgroup's waves share out the tokens.
-DEV void finish(const Product& product, const Tokens& tokens, const Work& work) {
+DEV void finish(const Product& product, const Tokens& tokens, const Work& work, int live_count) {
   const Finisher finisher(product, tokens, work.slab, work.lane);
+  await_copies<0>();
   if (work.slab.first_row >= finisher.target().matrix.rows) return;
-  const int count = tokens.live_count();
-  // The bound is not `count`, so that no load has to wait for it.
-  for (int first = work.wave * TOKENS_AT_ONCE; first < tokens.most; first += blockDim.x / TOKEN_LANES) {
-    const int wanted = first + work.lane / TOKEN_LANES, token = smaller(wanted, tokens.most - 1);
-    const int out_row = tokens.output_row(token);
-    const Floats4 before = finisher.before(out_row);
-    const float* sums = work.sums + (token * TOKEN_STRIDE + work.lane % TOKEN_LANES * 4);
-    const Floats4 values = total_of(sums, SLAB_SUMS, product.segments);
-    const Floats4 up = product.targets.gated ? total_of(sums + work.slab_stride, SLAB_SUMS, product.segments) : values;
-    const float factor = work.norm_scales[token] * work.powers[token];
-    finisher.store(out_row, values, up, factor, before, wanted < count, wanted < tokens.most);
-  }
+  each_finishing_place(tokens, work, [&](int place, int token) INLINED {
+    const int wanted = place / TOKEN_LANES, segments = product.segments;
+    const float* sums = work.sums + (token * TOKEN_STRIDE + place % TOKEN_LANES * 4);
+    const Floats4 values = total_of(sums, SLAB_SUMS, segments);
+    const Floats4 up = product.targets.gated ? total_of(sums + work.slab_stride, SLAB_SUMS, segments) : values;
+    const Floats4* squares = work.squares + wanted * square_runs(product.input);
+    const float factor = norm_scale(product.input, squares, product.eps, work.lane) * work.fetched->powers[token];
+    Summed summed[] = {{tokens.output_row(token), values, up, factor, work.fetched->before[place],
+                        wanted < live_count, wanted < tokens.most}};
+    finisher.store(summed, work.fetched->gains[place]);
+  });
 }
 
 BOUNDED_KERNEL(MOST_THREADS, 1) product(const Product product) {
@@ -125,16 +170,15 @@ BOUNDED_KERNEL(MOST_THREADS, 1) product(const Product product) {
   const Work work(product, tokens, (u8*)shared);
   const ProductTarget& target = product.targets.at[work.slab.target];
   if (GROUPED && !target.matrix.rows) return;  // another launch has this kind of expert
-  if (product.output.gain && threadIdx.x == 0 && work.slab.first_row < product.output.columns)
-    prefetch(product.output.gain + work.slab.first_row, SLAB_ROWS * sizeof(float));
   if (CODEBOOK_WORDS) {
     const Words4* codebooks = (const Words4*)(product.codebooks + CODEBOOK_START);
     for (int i = threadIdx.x; i < CODEBOOK_WORDS / 4; i += blockDim.x) shared[i] = codebooks[i];
     __syncthreads();
   }
+  int live_count;
   with_type<TYPES>(target.type, [&](auto type) INLINED {
-    multiply<decltype(type)>(product, target.matrix, tokens, work);
+    multiply<decltype(type)>(product, target.matrix, tokens, work, live_count);
   });
   __syncthreads();
-  finish(product, tokens, Work(product, tokens, (u8*)shared));  // made again, to spare the loop's registers
+  finish(product, tokens, Work(product, tokens, (u8*)shared), live_count);  // made again, to spare the loop's registers
 }

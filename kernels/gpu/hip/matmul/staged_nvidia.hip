@@ -29,6 +29,7 @@ DEV void feed(const Product& product, const Staging& staging, Ring ring, u32 lan
   for_each_task(product, staging, [&](const Task& task, const Tokens& tokens) INLINED {
     const u32 chunk = WAVE - 1 - lane, token_bytes = tokens.live_count() * SWIZZLED_ROW_BYTES;
     const TaskBand band(product, task, tokens.shared, tokens.expert, lane % BANDS);
+    prefetch(band.target.matrix.exponents + band.index * BAND_ROWS);
     const u32 tile_bytes = band.tile_bytes(), weight_bytes = wave_sum(lane < BANDS ? tile_bytes : 0);
     const u8* source = band_at(band.target.matrix, band.index) + task.start * tile_bytes;
     if (lane >= BANDS)
@@ -52,14 +53,13 @@ DEV void feed(const Product& product, const Staging& staging, Ring ring, u32 lan
   });
 }
 
-// Sums one segment, from zero.
-template <class Type>
-DEV void multiply(float (&sums)[SUMS], int blocks, const BandRows& rows, const u32* codebooks, Ring& ring,
+// Sums one segment.
+template <class Type, int COUNT>
+DEV void multiply(float (&sums)[COUNT], int blocks, const BandRows& rows, const u32* codebooks, Ring& ring,
                   u32 wave, u32 lane) {
   const auto release = [&]() INLINED {
     if (lane == 0) ring.emptied(ring.previous()).arrive();
   };
-  UNROLL for (int i = 0; i < SUMS; i++) sums[i] = 0;
   hold(sums);
   NO_UNROLL for (int block = 0; block < blocks; block++) {
     BandWeights<Type> weights;
@@ -82,18 +82,15 @@ DEV void multiply(float (&sums)[SUMS], int blocks, const BandRows& rows, const u
         add_team_products(sums, values[i], tokens + (half / 4 * CHUNK_BYTES + half % 4 * 32) / 16);
       }
       close_products();
-      await_products<OVERLAP>();
-      if (OVERLAP && opens_stage && (first > 0 || block > 0)) release();
-      if ((first + STEP_HALVES) % STAGE_HALVES == 0) {
-        ring.next_stage();
-        if (!OVERLAP) release();
-      }
+      await_products<1>();
+      if (opens_stage && (first > 0 || block > 0)) release();
+      if ((first + STEP_HALVES) % STAGE_HALVES == 0) ring.next_stage();
     }
     ring.next_block();
   }
   await_products<0>();
   hold(sums);
-  if (OVERLAP) release();
+  release();
 }
 
 // Calls visit(index among a lane's sums, its token, whether it is of the band's second eight rows).
@@ -118,7 +115,8 @@ DEV void store_sums(const float (&sums)[SUMS], const BandRows& rows, const Stagi
 
 // The totals turn in shared memory, PASS_TOKENS at a time, so that a token's rows come to neighbouring lanes.
 // Two waves share each slab's tokens, or all four a gate and up pair's.
-DEV void finish(const float (&totals)[SUMS], const Product& product, const Tokens& tokens, const Slab& slab,
+template <int COUNT>
+DEV void finish(const float (&totals)[COUNT], const Product& product, const Tokens& tokens, const Slab& slab,
                 TeamMemory& memory, u32 team, u32 wave, u32 lane) {
   constexpr int TURNS = PASS_TOKENS / TOKENS_AT_ONCE / (GATED ? TEAM_WAVES : TEAM_WAVES / TEAM_SLABS);
   const Finisher finisher(product, tokens, slab, lane);
@@ -133,32 +131,45 @@ DEV void finish(const float (&totals)[SUMS], const Product& product, const Token
       next[turn] = finisher.before(tokens.output_row(token_at(pass, turn)));
   };
   fetch(0);
+  const Floats4 gain = has_rows ? finisher.gain() : Floats4{};
   NO_UNROLL for (int pass = 0; pass * PASS_TOKENS < count; pass++) {
     float* corner = &memory.sums[own][0][wave % 2 * BAND_ROWS + lane / 4];
-    UNROLL for (int each = 0; each < TOKENS / PASS_TOKENS; each++)
+    UNROLL for (int each = 0; each < 2 * COUNT / PASS_TOKENS; each++)
       if (each == pass)
         each_sum(each * PASS_TOKENS, PASS_TOKENS, lane, [&](int i, int token, int side) INLINED {
           corner[token * TOKEN_STRIDE + 8 * side] = totals[i];
         });
     team_barrier(team);
-    Floats4 values[TURNS], ups[TURNS], before[TURNS];
-    float factors[TURNS];
-    int out_rows[TURNS];
+    Summed summed[TURNS];
     UNROLL for (int turn = 0; turn < TURNS; turn++) {
-      const int token = token_at(0, turn), row = lane % TOKEN_LANES * 4;
-      values[turn] = *(const Floats4*)&memory.sums[GATED ? 0 : own][token][row];
-      ups[turn] = GATED ? *(const Floats4*)&memory.sums[1][token][row] : values[turn];
-      factors[turn] = memory.factors[token_at(pass, turn)], out_rows[turn] = memory.out_rows[token_at(pass, turn)];
-      before[turn] = next[turn];
+      const int token = token_at(pass, turn), within = token_at(0, turn), row = lane % TOKEN_LANES * 4;
+      const Floats4 values = *(const Floats4*)&memory.sums[GATED ? 0 : own][within][row];
+      const Floats4 up = GATED ? *(const Floats4*)&memory.sums[1][within][row] : values;
+      summed[turn] = {memory.out_rows[token], values, up, memory.factors[token], next[turn], token < count, token < count};
     }
     team_barrier(team);
     if ((pass + 1) * PASS_TOKENS < count) fetch(pass + 1);
-    if (!has_rows) continue;
-    UNROLL for (int turn = 0; turn < TURNS; turn++) {
-      const bool live = token_at(pass, turn) < count;
-      finisher.store(out_rows[turn], values[turn], ups[turn], factors[turn], before[turn], live, live);
-    }
+    if (has_rows) finisher.store(summed, gain);
   }
+}
+
+// A whole task, for the first WIDTH tokens of its tile, or for fewer if an expert's group has no more.
+template <int WIDTH>
+DEV void multiply_and_finish(const Product& product, const Tokens& tokens, const TaskBand& band, const BandRows& rows,
+                             Ring& ring, u32 wave, u32 lane) {
+  if constexpr (GROUPED && WIDTH >= 96) {
+    if (tokens.most <= WIDTH - 32) return multiply_and_finish<WIDTH - 32>(product, tokens, band, rows, ring, wave, lane);
+  }
+  float totals[WIDTH / 2];
+  UNROLL for (float& total : totals) total = -0.f;  // which changes no sum, not even a zero
+  NO_UNROLL for (int left = product.input.block_count; left > 0; left -= product.segment_blocks) {
+    float sums[WIDTH / 2] = {};
+    with_type<TYPES>(band.target.type, [&](auto type) INLINED {
+      multiply<decltype(type)>(sums, smaller(left, product.segment_blocks), rows, product.codebooks, ring, wave, lane);
+    });
+    UNROLL for (int i = 0; i < WIDTH / 2; i++) totals[i] += sums[i] * rows.restorer(i / 2 % 2);
+  }
+  finish(totals, product, tokens, band.slab, ring.shared.teams[wave / TEAM_WAVES], wave / TEAM_WAVES, wave % TEAM_WAVES, lane);
 }
 
 #endif
@@ -168,28 +179,20 @@ DEV void work(const Product& product, const Staging& staging, Ring ring, u32 wav
     const TaskBand band(product, task, tokens.shared, tokens.expert, wave);
     BandRows rows;
     rows.load(band.target.matrix.exponents + band.index * BAND_ROWS, lane);
-    float sums[SUMS];
-    const auto sum_blocks = [&](int blocks) INLINED {
-      with_type<TYPES>(band.target.type, [&](auto type) INLINED {
-        multiply<decltype(type)>(sums, blocks, rows, product.codebooks, ring, wave, lane);
-      });
-    };
+    const int count = tokens.live_count();
 #if SPLIT
-    sum_blocks(task.end - task.start);
-    store_sums(sums, rows, staging, task, tokens.live_count(), wave, lane);
+    with_type<TYPES>(band.target.type, [&](auto type) INLINED {
+      float sums[SUMS] = {};
+      multiply<decltype(type)>(sums, task.end - task.start, rows, product.codebooks, ring, wave, lane);
+      store_sums(sums, rows, staging, task, count, wave, lane);
+    });
 #else
     TeamMemory& memory = ring.shared.teams[wave / TEAM_WAVES];
-    for (int token = threadIdx.x % TEAM_THREADS; token < tokens.live_count(); token += TEAM_THREADS) {
+    for (int token = threadIdx.x % TEAM_THREADS; token < count; token += TEAM_THREADS) {
       memory.factors[token] = staging.tiles.factors[task.tile * TOKENS + token];
       memory.out_rows[token] = tokens.output_row(token);
     }
-    float totals[SUMS];
-    UNROLL for (int i = 0; i < SUMS; i++) totals[i] = -0.f;  // which changes no sum, not even a zero
-    NO_UNROLL for (int left = task.end; left > 0; left -= product.segment_blocks) {
-      sum_blocks(smaller(left, product.segment_blocks));
-      UNROLL for (int i = 0; i < SUMS; i++) totals[i] += sums[i] * rows.restorer(i / 2 % 2);
-    }
-    finish(totals, product, tokens, band.slab, memory, wave / TEAM_WAVES, wave % TEAM_WAVES, lane);
+    multiply_and_finish<TOKENS>(product, tokens, band, rows, ring, wave, lane);
 #endif
   });
 }

@@ -27,8 +27,8 @@ struct WaveRows {
 template <class Type> struct WaveWeights {
   BandWeights<Type> bands[BANDS];
 
-  DEV void load(const u8* first_tile, u32 next_band, u32 lane) {
-    UNROLL for (int band = 0; band < BANDS; band++) bands[band].load(first_tile + band * next_band, lane, Streamed());
+  template <class Load> DEV void load(const u8* first_tile, u32 next_band, u32 lane, Load load_run) {
+    UNROLL for (int band = 0; band < BANDS; band++) bands[band].load(first_tile + band * next_band, lane, load_run);
   }
 };
 

@@ -5,7 +5,7 @@
 // Two neighbouring bytes of a word, as the f16 subnormals byte * 2^-24, and as the f16 values byte - ZERO.
 DEV u32 subnormal_bytes(u32 word, int pair) { return permute_bytes(word, 0, pair ? 0x4342 : 0x4140); }
 template <int ZERO> DEV u32 whole_bytes(u32 word, int pair) {
-  const u32 plus_1024 = permute_bytes(word, in_each_byte(0x64), pair ? 0x4342 : 0x4140);
+  const u32 plus_1024 = permute_bytes(word, in_register(in_each_byte(0x64)), pair ? 0x4342 : 0x4140);
   return add_halves(plus_1024, (0xe400 + ZERO) * 0x10001u);
 }
 
