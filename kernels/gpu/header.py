@@ -46,7 +46,7 @@ STRUCTS = (
     parts.FloatInput,
     shapes.Product,
     staged_nvidia.ArrangeArguments,
-    staged_nvidia.Staging,
+    staged_nvidia.TaskList,
     products.QuantiseArguments,
     products.GateArguments,
     products.RescaleArguments,

@@ -47,7 +47,7 @@ class ArrangeArguments:
 
 
 @dataclass(frozen=True)
-class Staging:
+class TaskList:
     tiles: ArrangedTiles
     partials: SegmentSums
     groups: int
@@ -136,16 +136,16 @@ class TeamShape:
         rows = self.row_tiles * tiling.teams * TEAM_ROWS
         sums = scratch.take("segment sums", 4 * problem.segments * places * rows) if tiling.split else None
         run = self.row_tiles if problem.groups else self.run
-        staging = Staging(tiles, SegmentSums(sums, rows, places * rows), problem.groups, self.row_tiles, run)
+        tasks = TaskList(tiles, SegmentSums(sums, rows, places * rows), problem.groups, self.row_tiles, run)
         registers = tiling.registers[0]
         multiplying = Launch(
             self._kernel().with_options(**({} if tiling.split else finishing)),
             (min(self.tasks, self.gpu.units * tiling.resident), 1, 1),
             tiling.teams * TEAM_THREADS + (TEAM_THREADS if registers else WAVE),
-            (product, staging),
+            (product, tasks),
             self.shared_bytes(self.stages),
         )
-        joining = [self._joining(product, staging, finishing)] if tiling.split else []
+        joining = [self._joining(product, tasks, finishing)] if tiling.split else []
         return [self._arranging(product, tiles, finishing), multiplying, *joining]
 
     def _kernel(self) -> Kernel:
@@ -179,9 +179,9 @@ class TeamShape:
         arguments = ArrangeArguments(product.batch, product.input, product.eps, tiles)
         return Launch(kernel, grid, ARRANGE_THREADS, (arguments,))
 
-    def _joining(self, product: Product, staging: Staging, finishing: dict[str, int | str]) -> Launch:
+    def _joining(self, product: Product, tasks: TaskList, finishing: dict[str, int | str]) -> Launch:
         problem = self.problem
         kernel = Kernel.of("matmul/join.hip", "join", GROUPED=0).with_options(**finishing)
         waves = problem.slabs // (1 + problem.gated)
         grid = (ceil_div(waves * WAVE, JOIN_THREADS), ceil_div(problem.tokens, JOINED_TOKENS), 1)
-        return Launch(kernel, grid, JOIN_THREADS, (product, staging))
+        return Launch(kernel, grid, JOIN_THREADS, (product, tasks))

@@ -53,31 +53,31 @@ struct Task {
   u32 tile, first_slab, segment;
   int start, end;  // blocks
 
-  DEV Task(const Product& product, const Staging& staging, u32 tiles, u32 index) {
-    const u32 row_tiles = staging.row_tiles;
+  DEV Task(const Product& product, const TaskList& tasks, u32 tiles, u32 index) {
+    const u32 row_tiles = tasks.row_tiles;
     segment = SPLIT ? index / (row_tiles * tiles) : 0;
     index -= segment * row_tiles * tiles;
-    const u32 first = index / (staging.run * tiles) * staging.run, within = index - first * tiles;
-    const u32 run = smaller((u32)staging.run, row_tiles - first);
+    const u32 first = index / (tasks.run * tiles) * tasks.run, within = index - first * tiles;
+    const u32 run = smaller((u32)tasks.run, row_tiles - first);
     tile = within / run, first_slab = (first + within % run) * (TEAMS * TEAM_SLABS);
     start = segment * product.segment_blocks, end = product.input.block_count;
     if (SPLIT) end = smaller(end, start + product.segment_blocks);
   }
 
-  DEV Tokens tokens(const Product& product, const Staging& staging) const {
-    const u32 group = GROUPED ? tile / staging.tiles.per_group : 0;
-    return Tokens(product.batch, group, (tile - group * staging.tiles.per_group) * TOKENS, TOKENS);
+  DEV Tokens tokens(const Product& product, const TaskList& tasks) const {
+    const u32 group = GROUPED ? tile / tasks.tiles.per_group : 0;
+    return Tokens(product.batch, group, (tile - group * tasks.tiles.per_group) * TOKENS, TOKENS);
   }
 };
 
 // Calls run(task, its tokens) for each of this workgroup's tasks.
-template <class Run> DEV void for_each_task(const Product& product, const Staging& staging, Run run) {
-  const u32 tiles = GROUPED ? staging.groups * staging.tiles.per_group
+template <class Run> DEV void for_each_task(const Product& product, const TaskList& tasks, Run run) {
+  const u32 tiles = GROUPED ? tasks.groups * tasks.tiles.per_group
                             : (smaller(*product.batch.live, product.batch.capacity) + TOKENS - 1) / TOKENS;
-  const u32 count = tiles * staging.row_tiles * (SPLIT ? product.segments : 1);
+  const u32 count = tiles * tasks.row_tiles * (SPLIT ? product.segments : 1);
   NO_UNROLL for (u32 index = blockIdx.x; index < count; index += gridDim.x) {
-    const Task task(product, staging, tiles, index);
-    const Tokens tokens = task.tokens(product, staging);
+    const Task task(product, tasks, tiles, index);
+    const Tokens tokens = task.tokens(product, tasks);
     // Another launch may have this kind of expert.
     if (GROUPED && (tokens.most <= 0 || !product.targets.at[2 * tokens.shared].matrix.rows)) continue;
     run(task, tokens);

@@ -16,24 +16,24 @@ constexpr int SUMS = TOKENS / 2, STAGE_HALVES = STAGE_CHUNKS * CHUNK_COLUMNS / 1
 constexpr int THREADS = TEAMS * TEAM_THREADS + (TEAM_REGISTERS ? TEAM_THREADS : WAVE);
 
 // The first task's first weights are on their way while the kernels ahead of this one end.
-DEV void prefetch_weights(const Product& product, const Staging& staging, u32 lane) {
+DEV void prefetch_weights(const Product& product, const TaskList& tasks, u32 lane) {
   if (GROUPED || !product.ahead || lane >= BANDS) return;
-  const Task task(product, staging, staging.tiles.per_group, blockIdx.x);
+  const Task task(product, tasks, tasks.tiles.per_group, blockIdx.x);
   const TaskBand band(product, task, false, 0, lane);
   prefetch(band_at(band.target.matrix, band.index) + task.start * band.tile_bytes(),
            smaller(product.ahead, task.end - task.start) * band.tile_bytes());
 }
 
 // A lane copies a band's weights, and the last lanes a chunk of the tokens each.
-DEV void feed(const Product& product, const Staging& staging, Ring ring, u32 lane) {
-  for_each_task(product, staging, [&](const Task& task, const Tokens& tokens) INLINED {
+DEV void feed(const Product& product, const TaskList& tasks, Ring ring, u32 lane) {
+  for_each_task(product, tasks, [&](const Task& task, const Tokens& tokens) INLINED {
     const u32 chunk = WAVE - 1 - lane, token_bytes = tokens.live_count() * SWIZZLED_ROW_BYTES;
     const TaskBand band(product, task, tokens.shared, tokens.expert, lane % BANDS);
     prefetch(band.target.matrix.exponents + band.index * BAND_ROWS);
     const u32 tile_bytes = band.tile_bytes(), weight_bytes = wave_sum(lane < BANDS ? tile_bytes : 0);
     const u8* source = band_at(band.target.matrix, band.index) + task.start * tile_bytes;
     if (lane >= BANDS)
-      source = staging.tiles.values + chunk * CHUNK_BYTES +
+      source = tasks.tiles.values + chunk * CHUNK_BYTES +
                ((u64)task.tile * product.input.block_count + task.start) * (BLOCK_STAGES * STAGE_BYTES);
 
     NO_UNROLL for (int step = 0; step < (task.end - task.start) * BLOCK_STAGES; step++) {
@@ -101,10 +101,10 @@ template <class Visit> DEV void each_sum(int first_token, int count, u32 lane, V
 
 #if SPLIT
 
-DEV void store_sums(const float (&sums)[SUMS], const BandRows& rows, const Staging& staging, const Task& task,
+DEV void store_sums(const float (&sums)[SUMS], const BandRows& rows, const TaskList& tasks, const Task& task,
                     int count, u32 wave, u32 lane) {
-  const u32 stride = staging.partials.token_stride;
-  float* first = staging.partials.sums + (task.segment * staging.partials.segment_stride + task.tile * TOKENS * stride +
+  const u32 stride = tasks.partials.token_stride;
+  float* first = tasks.partials.sums + (task.segment * tasks.partials.segment_stride + task.tile * TOKENS * stride +
                                           task.first_slab * SLAB_ROWS + wave * BAND_ROWS + lane / 4);
   each_sum(0, TOKENS, lane, [&](int i, int token, int side) INLINED {
     if (token < count) first[token * stride + 8 * side] = sums[i] * rows.restorer(side);
@@ -174,8 +174,8 @@ DEV void multiply_and_finish(const Product& product, const Tokens& tokens, const
 
 #endif
 
-DEV void work(const Product& product, const Staging& staging, Ring ring, u32 wave, u32 lane) {
-  for_each_task(product, staging, [&](const Task& task, const Tokens& tokens) INLINED {
+DEV void work(const Product& product, const TaskList& tasks, Ring ring, u32 wave, u32 lane) {
+  for_each_task(product, tasks, [&](const Task& task, const Tokens& tokens) INLINED {
     const TaskBand band(product, task, tokens.shared, tokens.expert, wave);
     BandRows rows;
     rows.load(band.target.matrix.exponents + band.index * BAND_ROWS, lane);
@@ -184,12 +184,12 @@ DEV void work(const Product& product, const Staging& staging, Ring ring, u32 wav
     with_type<TYPES>(band.target.type, [&](auto type) INLINED {
       float sums[SUMS] = {};
       multiply<decltype(type)>(sums, task.end - task.start, rows, product.codebooks, ring, wave, lane);
-      store_sums(sums, rows, staging, task, count, wave, lane);
+      store_sums(sums, rows, tasks, task, count, wave, lane);
     });
 #else
     TeamMemory& memory = ring.shared.teams[wave / TEAM_WAVES];
     for (int token = threadIdx.x % TEAM_THREADS; token < count; token += TEAM_THREADS) {
-      memory.factors[token] = staging.tiles.factors[task.tile * TOKENS + token];
+      memory.factors[token] = tasks.tiles.factors[task.tile * TOKENS + token];
       memory.out_rows[token] = tokens.output_row(token);
     }
     multiply_and_finish<TOKENS>(product, tokens, band, rows, ring, wave, lane);
@@ -197,11 +197,11 @@ DEV void work(const Product& product, const Staging& staging, Ring ring, u32 wav
   });
 }
 
-BOUNDED_KERNEL(THREADS, RESIDENT) staged_product(const Product product, const Staging staging) {
+BOUNDED_KERNEL(THREADS, RESIDENT) staged_product(const Product product, const TaskList tasks) {
   extern __shared__ __align__(1024) Words4 shared[];
   const Ring ring = {*(SharedMemory*)shared};
   const u32 wave = wave_index(), lane = threadIdx.x % WAVE;
-  if (wave == BANDS) prefetch_weights(product, staging, lane);
+  if (wave == BANDS) prefetch_weights(product, tasks, lane);
   if (threadIdx.x < STAGES) {
     PhasedBarrier{shared_address(ring.shared.filled + threadIdx.x)}.start(1);
     ring.emptied(threadIdx.x).start(BANDS);
@@ -211,9 +211,9 @@ BOUNDED_KERNEL(THREADS, RESIDENT) staged_product(const Product product, const St
   await_inputs();
   if (wave >= BANDS) {
     if constexpr (TEAM_REGISTERS > 0) give_up_registers<FEEDER_REGISTERS>();
-    if (wave == BANDS) feed(product, staging, ring, lane);
+    if (wave == BANDS) feed(product, tasks, ring, lane);
   } else {
     if constexpr (TEAM_REGISTERS > 0) take_up_registers<TEAM_REGISTERS>();
-    work(product, staging, ring, wave, lane);
+    work(product, tasks, ring, wave, lane);
   }
 }
