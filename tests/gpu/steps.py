@@ -19,13 +19,17 @@ class Step(NamedTuple):
     host: HostTable
 
 
-def fill_table(table, sequences, rows, start, logit_rows, replay=0, drafts=0):
-    """Equal sequences, each with `rows` rows from position `start`, of which the last `logit_rows` sample."""
+def fill_table(table, sequences, rows, start, logit_rows, replay=0, drafts=0, staggered=False):
+    """Equal sequences, each with `rows` rows from position `start`, of which the last `logit_rows` sample.
+
+    If `staggered`, each is a token further on in its page, so that they store recurrent states in turn.
+    """
     host, pages = HostTable(table), pages_for(start + rows)
     host.pages[: sequences * pages] = np.arange(sequences * pages)
-    positions = start + np.arange(rows)
+    room = pages * PAGE_TOKENS - start - rows if staggered else 0
     for index in range(sequences):
-        host.sequences[index] = index * rows, rows, start, index * pages, index, replay, drafts, 0
+        positions = start + index % (room + 1) + np.arange(rows)
+        host.sequences[index] = index * rows, rows, positions[0], index * pages, index, replay, drafts, 0
         own = host.rows[index * rows : (index + 1) * rows]
         own["position"], own["sequence"] = positions, index
         own["page"] = index * pages + positions // PAGE_TOKENS
@@ -61,7 +65,7 @@ class MadeUpSteps:
     def decode(self, sequences, start, drafts=0, replay=0):
         rows = 1 + drafts
         key = self.buffers.step_key(sequences * rows, sequences * rows)
-        return self._step(key, sequences, rows, start, rows, replay=replay, drafts=drafts)
+        return self._step(key, sequences, rows, start, rows, replay=replay, drafts=drafts, staggered=True)
 
     def draft(self, sequences, start):
         return self._step(draft_key(bucket_for(sequences)), sequences, 1, start, 1)
