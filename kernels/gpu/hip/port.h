@@ -111,7 +111,7 @@ DEV void store4(float* at, Floats4 values) { *(Floats4*)at = values; }
 // Of what no kernel writes, at one address for the whole wave. It does not queue behind the vector loads.
 DEV int load_uniform(const int* at) { return *(const __attribute__((address_space(4))) int*)(u64)at; }
 // The compiler moves no matrix instruction and no load from global memory across this.
-DEV void keep_order() { __builtin_amdgcn_sched_barrier(0x384); }
+DEV void keep_load_order() { __builtin_amdgcn_sched_barrier(0x384); }
 DEV int broadcast(int value, int lane) { return __builtin_amdgcn_readlane(value, lane); }
 DEV int unhoisted(int value) {
   asm volatile("" : "+v"(value));
@@ -251,7 +251,7 @@ DEV void store4(float* at, Floats4 x) {
                ::"l"(at), "f"(x.at[0]), "f"(x.at[1]), "f"(x.at[2]), "f"(x.at[3]) : "memory");
 }
 DEV int load_uniform(const int* at) { return *at; }
-DEV void keep_order() {}
+DEV void keep_load_order() {}
 DEV int broadcast(int value, int lane) { return (int)shuffle((u32)value, lane); }
 DEV int unhoisted(int value) {
   asm volatile("" : "+r"(value));

@@ -110,10 +110,10 @@ struct WaveBlocks {
   DEV void request_after(int used, const Sides& sides, int lane) {
     if (!BY_BLOCKS) return;
     const int key = used + LEAD, value = key - PART_BLOCKS, next_key = value - VALUE_BLOCKS;
-    keep_order();
+    keep_load_order();
     if (value < 0) load_key_block(sides.keys, key, lane);
     else if (next_key >= 0) load_key_block(sides.next_keys, next_key, lane);
     else if (!LATENT) load_value_block(sides.values, value, lane);
-    keep_order();
+    keep_load_order();
   }
 };
