@@ -14,6 +14,7 @@ from elftools.elf.elffile import ELFFile
 # Attributes in a cubin's .nv.info sections.
 SIZED_FORMAT = 4
 PARAMETER_BYTES, FRAME_BYTES, REGISTER_COUNT = 0x19, 0x11, 0x2F
+RESERVED_SHARED_BYTES = 1024  # the system's own, which a cubin counts but the limit does not
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ def _of_cubin(elf: Any) -> dict[str, Resources]:
             registers=figures[name, REGISTER_COUNT],
             spills=0,
             scratch_bytes=figures.get((name, FRAME_BYTES), 0),
-            shared_bytes=shared["sh_size"] if shared is not None else 0,
+            shared_bytes=shared["sh_size"] - RESERVED_SHARED_BYTES if shared is not None else 0,
             argument_bytes=int.from_bytes(own.get(PARAMETER_BYTES, b""), "little"),
         )
     return found
