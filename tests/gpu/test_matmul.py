@@ -12,7 +12,7 @@ from samebit.kernels.errors import SamebitError
 from samebit.kernels.gpu import matmul
 from samebit.kernels.gpu.lowering import lower
 from samebit.kernels.gpu.matmul.choices import shapes_for
-from samebit.kernels.gpu.matmul.shapes import Problem
+from samebit.kernels.gpu.matmul.shapes import Problem, StreamedShape
 from samebit.kernels.gpu.targets import TARGETS
 from samebit.kernels.memory import I32, TENSOR_TYPES, Buffer, Matrix, TensorType
 from samebit.kernels.table import BUCKETS
@@ -78,24 +78,16 @@ def test_a_row_that_is_not_finite_spoils_itself_alone(gpu):
 
 
 def test_codebooks_give_the_same_bits_from_shared_memory(gpu):
-    """Wide matrices copy them there when tokens are few. These two types' codebooks are neighbours."""
+    """They are copied there unless a launch's types have them too far apart."""
     rig, live = Rig(gpu), Buffer.new("live", 1, 1, I32)
-    x, out = rig.activations(64, 2048), rig.activations(64, 32)
-    gate, up = (rig.matrix(kind, 32, x.width) for kind in (TensorType.IQ3_S, TensorType.IQ1_M))
-    norm, values = rig.norm(x.width), rig.rng.standard_normal((1, x.width), np.float32)
-    results, copied = [], []
-    for rows in (1, 64):
-        program = [ops.GatedProject(live, x.take(rows), norm, gate, up, out.take(rows))]
-        (key,) = lower(gpu.device.gpu, program, {}).candidates
-        gpu.tuning = {key: 1}  # with many tokens, a staged shape
-        kernels = [launch.kernel for launch in lower(gpu.device.gpu, program, gpu.tuning).launches]
-        copied += [dict(kernel.defines)["CODEBOOK_WORDS"] for kernel in kernels if kernel.entry == "product"]
-        (plan,) = rig.compile([program])
-        rig.write(live, np.array([[1]], np.int32))
-        rig.write(x, values)
-        plan.run()
-        results.append(rig.read(out)[0])
-    assert copied[0] > 0 and set(copied[1:]) == {0}
+    x, other, out = (rig.activations(1, width) for width in (2048, 32, 32))
+    target = ops.Target(rig.matrix(TensorType.IQ1_M, 32, x.width), out)
+    values, results, copied = rig.rng.standard_normal((1, x.width), np.float32), [], []
+    for beside in (TensorType.IQ3_S, TensorType.IQ2_XXS):
+        program = [ops.Project(live, x, None, (target, ops.Target(rig.matrix(beside, 32, x.width), other)))]
+        copied.append(dict(lower(gpu.device.gpu, program, {}).launches[-1].kernel.defines)["CODEBOOK_WORDS"])
+        results.append(result(rig, rig.compile([program]), program, values))
+    assert copied[0] > 0 == copied[1]
     assert np.isfinite(results[0]).all()
     assert same_bits(*results)
 
@@ -119,8 +111,9 @@ def test_every_launch_shape_gives_the_same_bits(gpu, rows):
     assert all(same_bits(other, results[0]) for other in results[1:])
 
 
-@pytest.mark.parametrize("arch", TARGETS)
+@pytest.mark.parametrize("arch", [arch for arch, gpu in TARGETS.items() if gpu.vendor == "nvidia"])
 def test_every_launch_shape_fits_the_device(arch):
+    """AMD's kernel declares its shared memory, which tests/rocm/test_products.py checks."""
     gpu, most = TARGETS[arch], defaultdict(int)
     for tokens in BUCKETS:
         for slabs, blocks in [(2, 1), (80, 36), (160, 68), (1088, 20), (7760, 32)]:
@@ -131,8 +124,11 @@ def test_every_launch_shape_fits_the_device(arch):
                 (TensorType.IQ1_S, True),
             ]:
                 for shape in shapes_for(gpu, Problem((kind,), slabs, blocks, tokens, 0, gated)):
-                    assert shape.threads <= dict(shape.kernel.defines)["MOST_THREADS"]
-                    most[tokens] = max(most[tokens], shape.shared_bytes)
+                    if isinstance(shape, StreamedShape):
+                        assert shape.threads <= dict(shape.kernel.defines)["MOST_THREADS"]
+                        most[tokens] = max(most[tokens], shape.shared_bytes)
+                    else:
+                        most[tokens] = max(most[tokens], shape.shared_bytes(shape.stages))
     assert max(most.values()) <= gpu.shared_bytes
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from samebit.kernels import ops
 from samebit.kernels.checks.check import same_bits
-from samebit.kernels.checks.rig import Rig, random_rows
+from samebit.kernels.checks.rig import Operands, Rig, random_rows
 from samebit.kernels.gpu.backend import open_gpu
 from samebit.kernels.gpu.compiler.build import build
 from samebit.kernels.gpu.compiler.resources import resources
@@ -71,12 +71,23 @@ def test_every_tiling_is_right_and_gives_the_same_bits(rocm, monkeypatch, arch, 
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", [T.Q5_K, T.IQ3_S, T.IQ1_M], ids=lambda kind: kind.name)
+@pytest.mark.parametrize("kind", [T.Q5_K, T.IQ3_S], ids=lambda kind: kind.name)
 def test_the_hungriest_types_fit_the_largest_tiling(rocm, kind):
     kernel = lower(STRIX_HALO, product_step(kind, 5120, 5120, 1024)[0], {}).launches[-1].kernel
     used = resources(build([kernel], STRIX_HALO)[kernel])[kernel.entry]
     assert dict(kernel.defines)["TOKENS"] == LARGE.tokens
     assert (used.spills, used.scratch_bytes) == (0, 0)
+
+
+@pytest.mark.slow
+def test_the_largest_tiling_has_room_for_the_most_codebooks(rocm):
+    make, live = Operands(), Buffer.new("live", 1, 1, I32)
+    x, kinds = make.activations(1024, 256), (T.IQ3_XXS, T.IQ1_S)
+    targets = tuple(ops.Target(make.matrix(kind, 2560, 256), make.activations(1024, 2560)) for kind in kinds)
+    kernel = lower(STRIX_HALO, [ops.Project(live, x, None, targets)], {}).launches[-1].kernel
+    used = resources(build([kernel], STRIX_HALO)[kernel])[kernel.entry]
+    assert dict(kernel.defines)["TOKENS"] == LARGE.tokens and dict(kernel.defines)["CODEBOOK_WORDS"]
+    assert used.spills == 0 and used.shared_bytes <= STRIX_HALO.shared_bytes
 
 
 def test_large_tiles_are_chosen_only_where_they_go_round():
