@@ -135,7 +135,10 @@ def test_every_launch_shape_fits_the_device(arch):
 @pytest.mark.parametrize("kind", TENSOR_TYPES, ids=lambda kind: kind.name)
 def test_packed_weights_are_about_as_large_as_the_file(kind):
     matrix = Matrix("weight", kind, 1536, 576 if kind == TensorType.Q8_0 else 2560, read=None)
-    assert matrix.nbytes <= matmul.packed_bytes(TARGETS["gfx1151"], matrix) <= 1.04 * matrix.nbytes
+    exponents = matrix.rows  # a byte each
+    assert (
+        matrix.nbytes <= matmul.packed_bytes(TARGETS["gfx1151"], matrix) <= 1.04 * matrix.nbytes + exponents
+    )
 
 
 def test_too_many_experts_a_token_are_refused():

@@ -63,7 +63,7 @@ DEV void add_step(Sums (&sums)[TILES][BANDS], const BandWeights<Type> (&weights)
     }
     UNROLL for (int tile = 0; tile < TILES; tile++) {
       UNROLL for (int i = 0; i < HELD_HALVES && tile + 1 < TILES; i++) tokens[tile + 1][i] = tokens_at(tile + 1, i);
-      if (TILES > 2) keep_order();
+      if (TILES > 2) hold_schedule();
       UNROLL for (int i = 0; i < HELD_HALVES; i++)
         UNROLL for (int band = 0; band < BANDS; band++)
           add_products(sums[tile][band], tokens[tile][i], fragments[i][band]);
@@ -86,7 +86,7 @@ DEV void multiply(Sums (&sums)[TILES][BANDS], const Product& product, const Wave
     const u32 own_lane = unhoisted(lane) % (u32)WAVE;
     UNROLL for (int band = 0; band < BANDS; band++)
       weights[step % RING][band].load(rows.bands[band] + block * TILE_BYTES<Type>, own_lane);
-    keep_order();
+    hold_schedule();
   };
 
   UNROLL for (int step = 0; step < AHEAD; step++) load(0, step);

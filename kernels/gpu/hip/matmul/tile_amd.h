@@ -42,7 +42,7 @@ DEV Fragment fragment_of(QuarterPairs pairs) {
 #endif
 
 // The compiler moves no instruction across it, and so cannot put off a load until it is needed.
-DEV void keep_order() { __builtin_amdgcn_sched_barrier(0); }
+DEV void hold_schedule() { __builtin_amdgcn_sched_barrier(0); }
 
 DEV void add_products(Sums& sums, Fragment tokens, Fragment weights) {
   sums = pinned(WMMA(__builtin_bit_cast(Halves, tokens), __builtin_bit_cast(Halves, weights), sums));
