@@ -18,7 +18,7 @@ HANDED_BYTES = 2 * SIDE + 16  # a query's weights and factors
 
 def fits(gpu: Gpu, cache: KvCache) -> bool:
     """Part of the arithmetic."""
-    halves = cache.key_type == "f16" and (cache.latent > 0 or cache.value_type == "f16")
+    halves = cache.key_type == cache.value_type == "f16"
     return gpu.vendor == "nvidia" and halves and cache.head_dim % SIDE == 0
 
 

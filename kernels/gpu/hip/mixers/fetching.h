@@ -2,7 +2,7 @@
 // some tiles of the values' dimensions. No other wave needs them.
 //
 // They are requested a page ahead: into registers, or into shared memory where copies are asynchronous.
-// Registers cannot hold a whole page beside many sums, or of the widest heads. Then the fetching goes BY_BLOCKS:
+// Registers cannot hold a whole page beside many sums, or of the widest heads. Then it goes BY_BLOCKS:
 //
 //   key 0  key 1  key 2  key 3  value 0  value 1  value 2  value 3  next key 0 ...
 //   used   '------ on their way -------'                                            LEAD blocks

@@ -29,8 +29,10 @@ struct Sums { Floats4 run[2]; };
 
 typedef float Floats8 __attribute__((ext_vector_type(8)));
 
-// For results of power_of_two, which no conversion can merge with.
-DEV u32 paired_halves(float low, float high) { return __builtin_bit_cast(u32, Halves2{(_Float16)low, (_Float16)high}); }
+// A cheaper `to_halves` for results of power_of_two, which no conversion can merge with.
+DEV u32 paired_halves(float low, float high) {
+  return __builtin_bit_cast(u32, Halves2{(_Float16)low, (_Float16)high});
+}
 
 DEV int query_place(int query, int depth) { return (depth / PIECE * TILE + query) * PIECE + depth % PIECE; }
 DEV int run_query(int lane, int run) { return lane % 16; }
@@ -115,11 +117,7 @@ DEV void multiply_add_one(Sums& sums, u32 half, int depth, const CacheSide& cach
 
 typedef Pieces CacheSide;
 
-DEV u32 paired_halves(float low, float high) {
-  u32 word;
-  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
-  return word;
-}
+DEV u32 paired_halves(float low, float high) { return to_halves(low, high); }
 
 DEV int query_place(int query, int depth) {
   const int step = depth / 4 % 2, lane = query % 8 * 4 + depth / PIECE;

@@ -10,7 +10,8 @@
 #include "mixers/tasks.h"
 
 constexpr int KEY_SQUARES = DIM / SIDE, VALUE_SQUARES = VALUE_DIM / SIDE;
-static_assert(PAGE_TOKENS == SIDE && DIM % SIDE == 0 && !KEYS_Q8 && !VALUES_Q8, "a page is whole squares of f16");
+static_assert(PAGE_TOKENS == SIDE && DIM % SIDE == 0, "a page is whole squares");
+static_assert(!KEYS_Q8 && !VALUES_Q8, "they are copied as they are");
 
 typedef Square Side[KEY_SQUARES];
 
@@ -62,8 +63,8 @@ struct Copier {
   }
 };
 
-DEV void copy_pages(Side* slots, RingBarriers& ring, const AttendArguments& op, const Task& task, const int* pages,
-                    int opening, int kv_head) {
+DEV void copy_pages(Side* slots, RingBarriers& ring, const AttendArguments& op, const Task& task,
+                    const int* pages, int opening, int kv_head) {
   const Cache cache(op.cache);
   const int thread = threadIdx.x % TEAM_THREADS;
   const Copier copier = {thread / ROW_PIECES, thread % ROW_PIECES};

@@ -9,7 +9,7 @@
 constexpr int NEAR_SQUARES = HELD_SQUARES + SHARED_SQUARES;
 
 // A lane's share of its two queries' partials. Run 2 t + half is its four sums for one of them,
-// in dimensions 16 t to 16 t + 15 of a square. A latent's are two pairs that lie 8 apart, which merge.hip undoes.
+// in dimensions 16 t to 16 t + 15 of a square. A latent's are two pairs that lie 8 apart: see merge.hip.
 struct LanePartials {
   float* sums;
   u32 offsets[2];  // in bytes
@@ -36,7 +36,10 @@ struct Totals {
   DEV void take(const SquareSums (&sums)[OWN_SQUARES], const Factors (&factors)[2], const LanePartials& own,
                 const Ending& ending) {
     if (!ending.folds) {
-      UNROLL for (int i = 0; i < HELD_SQUARES * RUNS; i++) held[i / RUNS][i % RUNS] = {}, hold(held[i / RUNS][i % RUNS].at);
+      UNROLL for (int i = 0; i < HELD_SQUARES * RUNS; i++) {
+        held[i / RUNS][i % RUNS] = {};
+        hold(held[i / RUNS][i % RUNS].at);  // in place: as a choice of two values, it would spill
+      }
     }
     Floats4 totals[OWN_SQUARES][RUNS] = {};
     UNROLL for (int square = 0; square < OWN_SQUARES; square++) {
