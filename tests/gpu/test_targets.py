@@ -117,7 +117,7 @@ def test_a_vendors_instructions_stay_in_the_portability_header():
         "shortlist/tile.h",
         *(f"matmul/tile_{name}.h" for name in ("amd", "nvidia", "halves")),
     }
-    assert holders == {"port.h", *tiles}
+    assert holders == {"port.h", "hopper.h", *tiles}
 
 
 def test_a_step_needs_no_more_scratch_than_its_hungriest_op(tmp_path):

@@ -13,7 +13,8 @@ from samebit.kernels.gpu.compiler.source import HIP
 from samebit.kernels.gpu.report import launches_for
 
 WIDE_FENCE = re.compile(
-    r'__threadfence|membar|\bfence\.|"agent"|amdgcn_fence\([^)]*""|grid_sync|\.(acquire|release)\.'
+    r"(?<!wgmma\.)\bfence\.(?!proxy\.async\.shared::cta)|"  # those two stay within a workgroup
+    r'__threadfence|membar|"agent"|amdgcn_fence\([^)]*""|grid_sync|\.(acquire|release)\.'
 )
 
 
