@@ -60,7 +60,7 @@ struct Names {
 };
 
 // Only the name comes from the disassembler: an old one cannot print the 16-bit operands that a new
-// compiler uses, and then it is asked about the opcode with no operands.
+// compiler uses, and then it is asked about the opcode with no operands, or at last in its short form.
 const Names& names_of(const std::string& target, const Layout& layout, const u32* words) {
   static std::map<std::string, std::unordered_map<u32, Names>> known;
   u32 bare[4] = {words[0] & (layout.prefix_mask | layout.opcode_mask)};
@@ -68,6 +68,10 @@ const Names& names_of(const std::string& target, const Layout& layout, const u32
   if (names.first.empty()) {
     std::string assembly = disassemble(target, words, 4);
     if (assembly.empty()) assembly = disassemble(target, bare, 4);
+    if (const u32 opcode = field(bare[0], 25, 16); assembly.empty() && layout.format == Format::VOP3 && opcode / 128 == 3) {
+      const u32 short_form[4] = {0x7e000000 | opcode % 128 << 9};  // these opcodes are VOP1's
+      assembly = disassemble(target, short_form, 4);
+    }
     names.first = mnemonic(assembly);
     if (layout.format == Format::VOPD) names.second = mnemonic(assembly.substr(assembly.find(":: ") + 3));
   }

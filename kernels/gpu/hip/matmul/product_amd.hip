@@ -14,6 +14,9 @@ constexpr int TILES = (TOKENS + TILE_TOKENS - 1) / TILE_TOKENS, PASS_TOKENS = TO
 constexpr int SLAB_WAVES = SLAB_ROWS / BAND_ROWS / BANDS, SLABS = ROW_WAVES / SLAB_WAVES;
 // Halves that are widened together, so that a wave with little to multiply waits less often for shared memory.
 constexpr int HELD_HALVES = TILES * BANDS < STEP_HALVES ? STEP_HALVES / (TILES * BANDS) : 1;
+// The next tile of tokens is read while one is multiplied, unless a mix of types needs those registers.
+template <class... Types> constexpr bool MIXED = sizeof...(Types) > 1;
+constexpr int TILES_AHEAD = TOKENS > 64 && MIXED<TYPES> ? 0 : 1;
 constexpr int HALF_BYTES = STEP_BYTES / STEP_HALVES;
 constexpr int RING_BLOCKS = AHEAD / BLOCK_STEPS + 1, RING = RING_BLOCKS * BLOCK_STEPS;  // steps, in registers
 
@@ -62,7 +65,8 @@ DEV void add_step(Sums (&sums)[TILES][BANDS], const BandWeights<Type> (&weights)
             weights[band].fragment(step * STEP_HALVES + start + i, ramps[band][start + i], codebooks, lane);
     }
     UNROLL for (int tile = 0; tile < TILES; tile++) {
-      UNROLL for (int i = 0; i < HELD_HALVES && tile + 1 < TILES; i++) tokens[tile + 1][i] = tokens_at(tile + 1, i);
+      const int read = tile + TILES_AHEAD;
+      UNROLL for (int i = 0; i < HELD_HALVES && read > 0 && read < TILES; i++) tokens[read][i] = tokens_at(read, i);
       if (TILES > 2) hold_schedule();
       UNROLL for (int i = 0; i < HELD_HALVES; i++)
         UNROLL for (int band = 0; band < BANDS; band++)
