@@ -12,7 +12,9 @@ WMMA_CLOCKS, WIDENING_CLOCKS = 34, 18  # for 16 columns of a band: with each til
 FEWEST_TOKENS = 4
 
 NARROW, SMALL = WaveTiling(32, 4, 1, 3), WaveTiling(32, 4, 2, 2)
-MEDIUM, LARGE = WaveTiling(64, 8, 2, 1), WaveTiling(128, 8, 2, 1)
+MEDIUM = WaveTiling(64, 8, 2, 1)
+# Two of these keep a processor busy. With some compilers a third would fit, and make the last round ragged.
+LARGE = WaveTiling(128, 8, 2, 1, spare_bytes=8 << 10)
 
 
 def group_size(expected_tokens: float) -> int:

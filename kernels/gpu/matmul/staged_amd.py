@@ -19,6 +19,7 @@ class WaveTiling:
     waves: int
     bands: int
     ahead: int
+    spare_bytes: int = 0  # of shared memory, claimed so that fewer workgroups are resident
 
     @property
     def slabs(self) -> int:
@@ -64,4 +65,5 @@ class WaveShape:
             CODEBOOK_START=self.codebooks.start,
             CODEBOOK_WORDS=len(self.codebooks),
         ).with_options(**finishing)
-        return [Launch(kernel, self.grid, tiling.waves * WAVE, (product,))]
+        claim = max(0, tiling.spare_bytes - 4 * len(self.codebooks))
+        return [Launch(kernel, self.grid, tiling.waves * WAVE, (product,), claim)]
