@@ -145,7 +145,7 @@ def product_surveys(sizes, routing="even", **sampling):
 
 
 @slow
-@pytest.mark.parametrize("sizes", [(17408, 5120, 1), (9216, 2560, 256)])
+@pytest.mark.parametrize("sizes", [(69632, 2560, 1), (18432, 2560, 512)])
 def test_a_sample_of_workgroups_stands_for_all(rocm, sizes):
     (sample,), (whole,) = (product_surveys(sizes, sampled_rounds=rounds) for rounds in (2, EVERY_ROUND))
     assert sample.sampled_groups < whole.sampled_groups == whole.working_groups
@@ -243,7 +243,7 @@ def command(*arguments):
 @slow
 def test_the_command_shows_a_product_in_each_shape_and_one_kernel_of_a_case(rocm_env):
     product = command("--product", "q4_k", "2560", "2560", "1").stdout
-    assert product.count("us, predicted") == product.count(" product Q4_K slabs=80 blocks=10 ") > 1
+    assert product.count("us, predicted") == product.count(" product Q4_K f16 slabs=80 blocks=10 ") > 1
     kernel = command("-m", "4b", "-c", "decode", "--only", "delta_net").stdout
     assert " delta_net (32, 1, 1)" in kernel and "product" not in kernel
 

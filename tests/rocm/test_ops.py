@@ -95,6 +95,7 @@ ON_GFX12 = ["project-Q4_K", "project-BF16", "attention-9over3x64-f16-f16", "enco
 
 # Macros that set a size or a mix of types, where the others choose between different code.
 SIZES = {
+    "COLUMNS",
     "TAP_COUNT",
     "PICKS_IN_FLIGHT",
     "GROUP",
