@@ -93,6 +93,8 @@ BY_CLANG = [
 ]
 ON_GFX12 = ["project-Q4_K", "project-BF16", "attention-9over3x64-f16-f16", "encoder-attention-4x72-huge"]
 
+NVIDIA_ALONE = ("arrange", "staged_product", "join")
+
 # Macros that set a size or a mix of types, where the others choose between different code.
 SIZES = {
     "COLUMNS",
@@ -156,7 +158,8 @@ def test_the_chosen_checks_reach_every_kernel_and_route():
     chosen = set().union(*(kernels[name] for names in BY_HIPRTC + SLOW_BY_HIPRTC for name in names))
     assert routes(set().union(*kernels.values())) - routes(chosen) == set()
 
-    assert entries() - {kernel.entry for kernel in chosen} == {"repack"}  # which every load runs
+    unreached = entries() - {kernel.entry for kernel in chosen}
+    assert unreached == {"repack", *NVIDIA_ALONE}  # every load runs the first
 
 
 def test_the_sanitizers_cases_reach_every_kernel():
