@@ -46,8 +46,8 @@ def test_a_check_passes_with_equal_bits_in_two_launch_shapes(name):
     [
         (
             MAMBA,
-            "  await_inputs();\n\n  UNROLL for (int stage",
-            "UNROLL for (int stage",
+            "strip.resume();\n  await_inputs();",
+            "strip.resume();",
             "before await_inputs",
         ),
         (MAMBA, "<STAGES - 2>();\n    __syncthreads();", "<STAGES - 2>();", "a race"),

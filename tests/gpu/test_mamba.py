@@ -25,7 +25,7 @@ def test_every_cut_gives_the_same_bits_when_a_chunk_follows_drafts_and_ends_in_t
     ]
     use_schedules(monkeypatch, at_once(LENGTHS), steps)
     digests = digests_of_every_shape(monkeypatch, lambda: mamba.mamba(2, 1, 3, gpu))
-    assert len(digests) >= 3
+    assert len(digests) >= 2
     assert len(set(digests)) == 1
 
 

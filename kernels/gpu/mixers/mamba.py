@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 from ...mamba_ops import MAMBA_HEAD_DIM, Mamba
@@ -14,71 +14,79 @@ from ..matmul.products import scratch_rows
 from .common import COLUMN_LANES, WAVE, divide_up, store_period
 
 PREPARE_THREADS = 256
-FUSED_BUCKET = 32  # up to here, the recurrence prepares its own rows
-DECODING_BUCKET = 128  # up to here, moving the states takes longer than the rows do
+SCAN_BUCKET = 64  # steps up to this size do not repay the scan's launches
+SCAN_ROWS = 16  # nor do sequences with fewer repay its start
+STRIP_THREADS = 128
 
 
 @dataclass(frozen=True)
 class MambaArguments:
     op: Annotated[Mamba, SPLICED]
     prepared: Buffer
+    long_rows: int  # a sequence with this many goes through the scan
 
 
 @dataclass(frozen=True)
-class ScanShape:
-    """How hip/mamba/strip.h cuts a head."""
+class MambaScan:
+    """The shape of hip/mamba/scan.hip."""
 
-    threads: int
     columns: int  # for each thread
     overlap: int
-    prepares: bool = False  # hip/mamba/decode.hip, in place of scan.hip
-
-    @property
-    def strips(self) -> int:
-        return MAMBA_HEAD_DIM * COLUMN_LANES // (self.threads * self.columns)
 
 
 def lower_mamba(lowering: Lowering, op: Mamba) -> None:
     rows, sequences = op.out.rows, min(op.table.sequences.rows, op.out.rows)
-    layer = MambaArguments(op, scratch_rows(lowering, "prepared", rows, op.prepared_width))
+    scans = rows > SCAN_BUCKET
+    prepared = scratch_rows(lowering, "prepared", rows, op.prepared_width)
+    layer = MambaArguments(op, prepared, SCAN_ROWS if scans else rows + 1)
     choice = f"mamba {op.heads} {rows}"
-    shape = lowering.choose(choice, _shapes(op.heads, rows, lowering.gpu))
-
-    period = {"STORE_PERIOD": store_period(op.state.max_drafts)}
-    macros = {"BLOCK_THREADS": shape.threads, "COLUMNS": shape.columns, **period}
-    if shape.prepares:
-        scan = Kernel.of("mamba/decode.hip", "mamba_decode", **macros)
-    else:
-        scan = Kernel.of("mamba/scan.hip", "mamba_scan", OVERLAP=shape.overlap, **macros)
-        prepare = Kernel.of("mamba/rows.hip", "mamba_prepare", BLOCK_THREADS=PREPARE_THREADS, **period)
-        grid = divide_up(op.vbc.width, 4 * PREPARE_THREADS), rows, 1
-        lowering.emit(Launch(prepare, grid, PREPARE_THREADS, (layer,), choice=choice))
-    lowering.emit(
-        Launch(
-            scan,
-            (op.heads * shape.strips, sequences, 1),
-            shape.threads,
-            (layer,),
-            nbytes=2 * sequences * op.state.matrices.row_nbytes,
-            operations=op.operations,
-            choice=choice,
-            # A large step's few long workgroups would crowd onto the units that fall free first.
-            early=rows <= DECODING_BUCKET,
-        )
+    # More columns for a thread mean fewer copies of B and C, but a few sequences must reach every unit.
+    columns = 4 if scans else lowering.choose(choice, [4, 2] if sequences > 8 else [2, 4])
+    decode = Launch(
+        _kernel(op, "decode.hip", "mamba_decode", BLOCK_THREADS=STRIP_THREADS, COLUMNS=columns),
+        (_strips(op, columns), sequences, 1),
+        STRIP_THREADS,
+        (layer,),
     )
+    if scans:
+        prepare = _kernel(op, "rows.hip", "mamba_prepare", BLOCK_THREADS=PREPARE_THREADS)
+        grid = divide_up(op.vbc.width, 4 * PREPARE_THREADS), rows, 1
+        lowering.emit(Launch(prepare, grid, PREPARE_THREADS, (layer,)))
+        lowering.emit(decode)
+        shape = lowering.choose(choice, _scans(op, lowering.gpu))
+        lowering.emit(replace(_scan(op, shape, layer), choice=choice))
+    else:
+        nbytes = 2 * sequences * op.state.matrices.row_nbytes
+        lowering.emit(replace(decode, nbytes=nbytes, operations=op.operations, choice=choice))
     threads = max(WAVE, 1 << (op.group_heads * MAMBA_HEAD_DIM // 4 - 1).bit_length())
-    finish = Kernel.of("mamba/rows.hip", "mamba_finish", BLOCK_THREADS=threads, **period)
-    grid = op.groups, rows, 3 if rows <= FUSED_BUCKET else 1
+    finish = _kernel(op, "rows.hip", "mamba_finish", BLOCK_THREADS=threads)
+    grid = op.groups, rows, 1 if scans else 3
     lowering.emit(Launch(finish, grid, threads, (layer, operand_for_next(lowering, op.out))))
 
 
-def _shapes(heads: int, rows: int, gpu: Gpu) -> list[ScanShape]:
-    """More columns for a thread mean fewer reads of B and C, but one sequence must reach every unit."""
-    overlap = 1 if rows <= DECODING_BUCKET else 2 if gpu.vendor == "amd" else 8
-    halves, whole = ScanShape(128, 2, overlap), ScanShape(128, 4, min(overlap, 4))
-    if rows <= FUSED_BUCKET:
-        return [ScanShape(128, 2, 1, prepares=True), ScanShape(128, 4, 1, prepares=True), halves]
-    if rows <= DECODING_BUCKET:
-        return [halves, ScanShape(256, 2, overlap)]
-    first = whole if gpu.vendor == "nvidia" and heads * halves.strips > gpu.units else halves
-    return list(dict.fromkeys([first, halves, whole, ScanShape(256, 1, overlap)]))
+def _kernel(op: Mamba, source: str, entry: str, **macros: int) -> Kernel:
+    return Kernel.of(f"mamba/{source}", entry, STORE_PERIOD=store_period(op.state.max_drafts), **macros)
+
+
+def _strips(op: Mamba, columns: int) -> int:
+    return op.heads * MAMBA_HEAD_DIM * COLUMN_LANES // (STRIP_THREADS * columns)
+
+
+def _scans(op: Mamba, gpu: Gpu) -> list[MambaScan]:
+    """On NVIDIA, the finest cut that gives each strip a unit."""
+    if gpu.vendor == "amd":
+        return [MambaScan(2, 2), MambaScan(4, 2)]
+    halves, whole = MambaScan(2, 8), MambaScan(4, 4)
+    return [halves, whole] if _strips(op, halves.columns) <= gpu.units else [whole, halves]
+
+
+def _scan(op: Mamba, shape: MambaScan, layer: MambaArguments) -> Launch:
+    macros = {"BLOCK_THREADS": STRIP_THREADS, "COLUMNS": shape.columns, "OVERLAP": shape.overlap}
+    return Launch(
+        _kernel(op, "scan.hip", "mamba_scan", **macros),
+        (_strips(op, shape.columns), 1, 1),
+        STRIP_THREADS,
+        (layer,),
+        operations=op.operations,
+        early=False,  # or its few long workgroups crowd onto the units that fall free first
+    )

@@ -1,4 +1,4 @@
-// mamba_prepare and mamba_scan in one kernel, for small steps, where a launch costs more than their rows do.
+// mamba_prepare and mamba_scan in one kernel, for sequences with few rows, which cost less than a launch.
 // Each workgroup prepares what its strip needs, a row at a time. The threads lie along a StripRow:
 //
 //   | a wave for B | a wave for C | a few for v | one for the time step |
@@ -12,11 +12,13 @@ static_assert(STEP_THREAD < BLOCK_THREADS, "each thread prepares four values");
 KERNEL(BLOCK_THREADS) mamba_decode(const MambaLayer layer) {
   __shared__ StripRow rows[2];
   const Sequence sequence = layer.table.sequences[blockIdx.y];
-  if ((int)blockIdx.y >= layer.table.counts->sequences) return leave_idle();
+  if ((int)blockIdx.y >= layer.table.counts->sequences || layer.is_long(sequence)) return leave_idle();
   Strip strip = Strip::of(layer, sequence);
   const StripPlaces& places = strip.places;
   const int thread = threadIdx.x, head = strip.head, four = thread % WAVE * 4;
-  const int place = thread < WAVE ? places.b + four : thread < 2 * WAVE ? places.c + four : places.v + four % STRIP_COLUMNS;
+  const int place = thread < WAVE ? places.b + four
+                    : thread < 2 * WAVE ? places.c + four
+                                        : places.v + four % STRIP_COLUMNS;
   const int channel = place - layer.channel_place(0);
   // What goes into a record: a group's first strip gives B, and a head's first its time step.
   const bool records = thread < WAVE           ? blockIdx.x % (layer.group_heads * STRIPS) == 0

@@ -4,7 +4,7 @@
 //   mamba_scan      reads the log      prepared ->  y, in `out`; the state goes in and out of registers
 //   mamba_finish    writes them both   y, z     ->  out, and the next product's operand
 //
-// In small steps, mamba_decode does the work of the first two.
+// The first two are for long sequences. For the others, mamba_decode does the work of both.
 // Macros: STORE_PERIOD.
 #pragma once
 #include "mixers/state_log.h"
@@ -27,6 +27,7 @@ struct MambaLayer : MambaArguments {
   DEV float* record(const Sequence& sequence, int token) const {
     return state.log[sequence.slot] + (u32)(sequence.start + token) % log_length * record_width;
   }
+  DEV bool is_long(const Sequence& sequence) const { return sequence.rows >= long_rows; }
   DEV LogSpan span(const Sequence& sequence) const { return log_span<STORE_PERIOD>(state, sequence); }
 
   // Only an earlier step wrote the ring, so it can be read ahead of the inputs.
@@ -54,7 +55,8 @@ struct Convolution {
 
   DEV static Convolution load(const MambaLayer& layer, int channel) {
     Convolution own = {load4(layer.conv_bias + channel)};
-    UNROLL for (int tap = 0; tap < CONV_TAPS; tap++) own.taps[tap] = load4(layer.conv + tap * layer.vbc.width + channel);
+    UNROLL for (int tap = 0; tap < CONV_TAPS; tap++)
+      own.taps[tap] = load4(layer.conv + tap * layer.vbc.width + channel);
     return own;
   }
   DEV Floats4 operator()(const Floats4 (&window)[CONV_TAPS]) const {

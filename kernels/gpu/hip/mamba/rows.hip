@@ -7,7 +7,7 @@
 KERNEL(BLOCK_THREADS) mamba_prepare(const MambaLayer layer) {
   const int row = blockIdx.y, width = layer.vbc.width;
   const Sequence sequence = layer.sequence_with(row);
-  if (!sequence.rows) return leave_idle();
+  if (!layer.is_long(sequence)) return leave_idle();
   const int token = row - sequence.first_row, column = (blockIdx.x * BLOCK_THREADS + threadIdx.x) * 4;
   const int channel = smaller(column, width - 4), head = smaller(channel / MAMBA_HEAD_DIM, layer.heads - 1);
 
@@ -72,5 +72,6 @@ KERNEL(BLOCK_THREADS) mamba_finish(const MambaLayer layer, const Operand operand
   if (token >= span.end) return;
   if (has_job(1) && token >= sequence.rows - sequence.drafts - HISTORY)
     copy_row(layer.ring_row(sequence, token), layer.vbc[row], layer.vbc.width);
-  if (has_job(2) && token >= span.stored) copy_row(layer.record(sequence, token), layer.prepared[row], layer.record_width);
+  if (has_job(2) && token >= span.stored)
+    copy_row(layer.record(sequence, token), layer.prepared[row], layer.record_width);
 }

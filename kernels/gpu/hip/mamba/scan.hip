@@ -26,18 +26,13 @@ DEV void request(StripRow (&tile)[TILE_ROWS], const MambaLayer& layer, const Seq
   end_copy_group();
 }
 
-// Grid: (heads * STRIPS, sequences).
-BOUNDED_KERNEL(BLOCK_THREADS, 1) mamba_scan(const MambaLayer layer) {
+DEV void scan(const MambaLayer& layer, const Sequence& sequence) {
   __shared__ StripRow tiles[STAGES][TILE_ROWS];
-  const Sequence sequence = layer.table.sequences[blockIdx.y];
-  if ((int)blockIdx.y >= layer.table.counts->sequences) return leave_idle();
   Strip strip = Strip::of(layer, sequence);
   const StripPlaces& places = strip.places;
-  strip.resume();
-  await_inputs();
-
   UNROLL for (int stage = 0; stage < STAGES - 1; stage++)
     request(tiles[stage], layer, sequence, places, stage * TILE_ROWS);
+  strip.resume();
   NO_UNROLL for (int first = 0; first < sequence.rows; first += TILE_ROWS) {
     const u32 stage = (u32)first / TILE_ROWS % STAGES;
     await_copies<STAGES - 2>();
@@ -51,5 +46,15 @@ BOUNDED_KERNEL(BLOCK_THREADS, 1) mamba_scan(const MambaLayer layer) {
       strip.recur<1>(tiles[stage] + t, first + t);
       strip.store_if_due(first + t);
     }
+  }
+  __syncthreads();  // the next sequence overwrites the tiles
+}
+
+// Grid: (heads * STRIPS). In a grid with idle workgroups, the busy ones would not spread over all units.
+BOUNDED_KERNEL(BLOCK_THREADS, 1) mamba_scan(const MambaLayer layer) {
+  await_inputs();
+  NO_UNROLL for (int index = 0; index < layer.table.counts->sequences; index++) {
+    const Sequence sequence = layer.table.sequences[index];
+    if (layer.is_long(sequence)) scan(layer, sequence);
   }
 }

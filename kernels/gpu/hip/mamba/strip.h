@@ -14,7 +14,7 @@ constexpr int STRIP_COLUMNS = BLOCK_THREADS * COLUMNS / COLUMN_LANES;
 constexpr int STRIPS = MAMBA_HEAD_DIM / STRIP_COLUMNS;
 
 // What a strip needs of a prepared row.
-struct StripRow {
+struct alignas(128) StripRow {
   float b[MAMBA_STATE_DIM], c[MAMBA_STATE_DIM], v[STRIP_COLUMNS];
   TimeStep step;
 };
@@ -31,7 +31,7 @@ struct Strip {
   const float skip;
   StateColumns state;
 
-  // The workgroup's own, in a grid of (heads * STRIPS, sequences).
+  // The workgroup's own, in a grid that is heads * STRIPS wide.
   DEV static Strip of(const MambaLayer& layer, const Sequence& sequence) {
     const int head = blockIdx.x / STRIPS, strip = blockIdx.x % STRIPS;
     const int v = layer.channel_place(head * MAMBA_HEAD_DIM + strip * STRIP_COLUMNS);
