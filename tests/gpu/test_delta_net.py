@@ -47,6 +47,14 @@ def test_a_scan_may_start_and_end_anywhere_in_a_run_of_decays(gpu, monkeypatch, 
 
 
 @pytest.mark.slow
+def test_a_lone_row_may_follow_the_longest_replay_or_none(gpu, monkeypatch):
+    lone, drafting = [SequenceRows(0, 1)], [SequenceRows(0, 1, 3)]
+    steps = [*[lone] * 7, drafting, lone, lone, drafting, *[lone] * 7]
+    use_schedules(monkeypatch, [[SequenceRows(0, 4)]] * 6, steps)
+    passing_digest(mixers._delta_net(1, 2, 3, gpu, (24,)))
+
+
+@pytest.mark.slow
 def test_decays_may_be_too_small_for_a_float_row_after_row(gpu, monkeypatch):
     """Values are divided by the decays that a run has gathered."""
 

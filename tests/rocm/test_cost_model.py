@@ -244,8 +244,8 @@ def command(*arguments):
 def test_the_command_shows_a_product_in_each_shape_and_one_kernel_of_a_case(rocm_env):
     product = command("--product", "q4_k", "2560", "2560", "1").stdout
     assert product.count("us, predicted") == product.count(" product Q4_K f16 slabs=80 blocks=10 ") > 1
-    kernel = command("-m", "4b", "-c", "decode", "--only", "delta_net").stdout
-    assert " delta_net (32, 1, 1)" in kernel and "product" not in kernel
+    kernel = command("-m", "4b", "-c", "decode", "--only", "delta_token").stdout
+    assert " delta_token (32, 1, 1)" in kernel and "product" not in kernel
 
 
 def test_the_command_says_what_is_wrong_with_a_product():

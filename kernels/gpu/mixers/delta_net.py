@@ -65,8 +65,10 @@ def lower_delta_net(lowering: Lowering, op: DeltaNet) -> None:
         ]
     elif rows > op.state.max_drafts + 1:
         launches = [heads, _tail(op, "delta_ring", op.qkv.width, _sequences(op), (net,))]
-    else:
+    elif rows > 1:
         launches = [heads]
+    else:
+        launches = [replace(heads, kernel=Kernel.of("mixers/delta_token.hip", "delta_token", **_macros(op)))]
     for launch in launches:
         lowering.emit(replace(launch, choice=choice))
 
@@ -78,23 +80,24 @@ def _sequences(op: DeltaNet) -> int:
 def _scans(op: DeltaNet, gpu: Gpu) -> list[Scan | None]:
     """A scan's extra passes through memory pay only if whole heads would leave half the units idle."""
     heads = max(count for count in (1, 2, 3, 4) if op.value_heads // op.key_heads % count == 0)
-    scans = (
-        [Scan(heads, 32, 2), Scan(heads, 16, 1)] if heads <= 2 else [Scan(heads, 16, 1), Scan(heads, 32, 1)]
-    )
     if gpu.vendor == "amd":
         scans = [Scan(heads, 8, 1)]
-    fitting = [scan for scan in scans if scan.shared_bytes <= gpu.shared_bytes]
+    elif heads <= 2:
+        scans = [Scan(heads, 32, 2), Scan(heads, 16, 1)]
+    else:
+        scans = [Scan(heads, 16, 1)]
     processors = gpu.units // 2 if gpu.vendor == "amd" else gpu.units  # a workgroup spreads over two CUs
-    return [*fitting, None] if 2 * op.value_heads <= processors else [None, *fitting]
+    return [*scans, None] if 2 * op.value_heads <= processors else [None, *scans]
 
 
 def _whole_heads(op: DeltaNet, gpu: Gpu, arguments: tuple[Argument, ...]) -> Launch:
-    ahead = gpu.units if gpu.vendor == "nvidia" and op.value_heads * _sequences(op) > 2 * gpu.units else 0
-    ahead *= op.out.rows <= SCAN_BUCKET
+    takes_turns = op.out.rows <= SCAN_BUCKET and op.value_heads * _sequences(op) > 2 * gpu.units
+    macros = {
+        "AHEAD": gpu.units * (takes_turns and gpu.vendor == "nvidia"),
+        "STAGED_ROWS": _staged_rows(op, gpu),
+    }
     return Launch(
-        Kernel.of(
-            "mixers/delta_net.hip", "delta_net", AHEAD=ahead, STAGED_ROWS=_staged_rows(op, gpu), **_macros(op)
-        ),
+        Kernel.of("mixers/delta_net.hip", "delta_net", **macros, **_macros(op)),
         (op.value_heads, _sequences(op), 1),
         HEAD_THREADS,
         arguments,

@@ -8,7 +8,8 @@
 //   update = weight * v + feedback * M' k;   M = rescale * M + k update';   output = scale * M' q
 // Runs lie at absolute positions, so how the rows fall into steps changes nothing.
 //
-// Most sequences need only delta_net.hip. A long one goes through four kernels:
+// Most sequences need only delta_net.hip, and a step of one row only delta_token.hip.
+// A long sequence goes through four kernels:
 //   delta_prepare   its queries, keys and gates
 //   delta_scan      the recurrence on every unit, up to where the matrices are stored
 //   delta_net       the few rows that go to the log
@@ -54,7 +55,9 @@ struct DeltaNet : DeltaArguments {
     const u32 entry = (u32)(sequence.start + row) % LOG_LENGTH;
     return ((Record*)state.log[sequence.slot])[entry * value_heads + head];
   }
-  DEV QueryAndKey& query_and_key(int step_row, int key) const { return ((QueryAndKey*)queries_and_keys[key])[step_row]; }
+  DEV QueryAndKey& query_and_key(int step_row, int key) const {
+    return ((QueryAndKey*)queries_and_keys[key])[step_row];
+  }
   DEV Gates& gates(int step_row, int head) const { return ((Gates*)row_gates[step_row])[head]; }
 };
 

@@ -75,6 +75,12 @@ template <int ROWS> DEV void set_lengths(int part, Floats4 (&mixed)[ROWS]) {
   }
 }
 
+// `gathered` is the product of a run's decays, up to this `place` in it.
+DEV Gates gates_of(float beta, float gathered, int place) {
+  if (place == DECAY_RUN - 1) return {-beta * gathered, beta, gathered, 1.f};
+  return {-beta, beta * reciprocal(gathered), 1.f, gathered};
+}
+
 // What a head's gates need beside the step's inputs.
 struct GateSource {
   float decay_rate, time_bias, earlier_scale;
@@ -84,17 +90,20 @@ struct GateSource {
     return {net.decay_rate[head], net.time_bias[head], larger(scale, LEAST_SCALE)};
   }
 
+  DEV float decay(float alpha) const {
+    const float exact = exponential(decay_rate * softplus(alpha + time_bias));
+    return exact < LEAST_DECAY ? LEAST_DECAY : exact;
+  }
+
   // Each DECAY_RUN lanes ask about one row, and each of them finds one decay of its run.
   DEV Gates gates(const DeltaNet& net, const Sequence& sequence, int head, int row, int lane) const {
     const int place = (u32)(sequence.start + row) % DECAY_RUN, other = row - place + lane % DECAY_RUN;
     const float alpha = net.alpha[step_row(sequence, other)][head];
     const float beta = sigmoid(net.beta[step_row(sequence, row)][head]);
-    float factor = exponential(decay_rate * softplus(alpha + time_bias));
-    factor = factor < LEAST_DECAY ? LEAST_DECAY : factor;
+    float factor = decay(alpha);
     if (other < 0 || other > row) factor = other == -1 ? earlier_scale : 1.f;
     float gathered = 1;
     UNROLL for (int i = 0; i < DECAY_RUN; i++) gathered *= shuffle(factor, lane / DECAY_RUN * DECAY_RUN + i);
-    if (place == DECAY_RUN - 1) return {-beta * gathered, beta, gathered, 1.f};
-    return {-beta, beta * reciprocal(gathered), 1.f, gathered};
+    return gates_of(beta, gathered, place);
   }
 };

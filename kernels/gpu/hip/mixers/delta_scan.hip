@@ -116,7 +116,9 @@ struct Columns {
   KeyVector heads[HEADS];
 
   struct Row { KeyVector q, k; };
-  DEV Row load_row(const QueryAndKey& row) const { return {KeyVector::load(row.q, member), KeyVector::load(row.k, member)}; }
+  DEV Row load_row(const QueryAndKey& row) const {
+    return {KeyVector::load(row.q, member), KeyVector::load(row.k, member)};
+  }
 
   DEV float* stored(const Task& task, int h) const {
     return stored_column(task.net.matrix(task.sequence.slot, task.head(h)), task.first_column + column, member);
@@ -142,7 +144,10 @@ struct Columns {
   // and leave the waits empty, so each update seems to need them, through a `zero` that it cannot see.
   DEV void recur_run(Tile& tile, u32 run, Row& row, u32 zero) {
     Floats4 feedback[HEADS], weighted[HEADS];
-    UNROLL for (int h = 0; h < HEADS; h++) feedback[h] = tile.feedback[h][run], weighted[h] = tile.weighted[h][column][run];
+    UNROLL for (int h = 0; h < HEADS; h++) {
+      feedback[h] = tile.feedback[h][run];
+      weighted[h] = tile.weighted[h][column][run];
+    }
     const Floats4 rescale = tile.rescale[run];
     UNROLL for (int i = 0; i < DECAY_RUN; i++) {
       const u32 t = run * DECAY_RUN + i;
@@ -203,6 +208,7 @@ BOUNDED_KERNEL((RECURRING_WAVES + HEADS + 1) * WAVE, 1) delta_scan(const DeltaNe
   await_inputs();
   NO_UNROLL for (int index = 0; index < sequences; index++) {
     const Sequence sequence = net.table.sequences[index];
-    if (net.is_long(sequence)) scan({net, sequence, net.span(sequence), key, first_nth, first_column}, (Tile*)memory, wave);
+    if (net.is_long(sequence))
+      scan({net, sequence, net.span(sequence), key, first_nth, first_column}, (Tile*)memory, wave);
   }
 }
