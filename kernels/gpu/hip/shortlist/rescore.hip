@@ -92,7 +92,9 @@ KERNEL(THREADS) rescore_best(const DraftArguments given) {
       }
       // It was drawn because its noise beat the first that was left, and that chance is Gumbel's tail.
       const float rate = noise.odds(from_half(estimates[picked & PLACE_BITS]), value_at(floor & ~PLACE_BITS));
-      count = smaller(reciprocal(larger(1.f - exponential(-rate), 0.f)), CLASS_ROWS * 1.f);
+      // A short top-k lies almost wholly among the candidates, and there such guesses only add noise.
+      if (!has_top_k(sample) || sample.top_k > CLASSES * sure / 2)
+        count = smaller(reciprocal(larger(1.f - exponential(-rate), 0.f)), CLASS_ROWS * 1.f);
     }
   }
 
