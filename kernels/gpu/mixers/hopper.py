@@ -30,7 +30,6 @@ class Crews:
     slots: int
     resident: int = 1
     keeps_totals: bool = True  # in what registers and shared memory are left, which only a prefill needs
-    prefetch: int = 1
 
     @property
     def queries(self) -> int:
@@ -60,7 +59,6 @@ class Crews:
             "COPIER_REGISTERS": COPIER_REGISTERS * trades,
             "HELD_SQUARES": held,
             "SHARED_SQUARES": shared,
-            "PREFETCH": self.prefetch,
         }
 
 
@@ -72,5 +70,6 @@ def shapes(cache: KvCache, prefill: bool) -> list[Crews]:
     if prefill:  # a slot is worth less than the totals that it would push out to memory
         counts, slots = {64: ((1, 2, 4), 8), 128: ((1, 2, 3), 4), 256: ((1, 2), 3)}[dim]
         return [Crews(count, slots) for count in counts]
-    lone, paired = Crews(1, 4, keeps_totals=False), Crews(1, 2 if dim == 256 else 4, 2, keeps_totals=False)
-    return [*((paired, lone) if dim == 64 else (lone, paired)), Crews(2, 4, keeps_totals=False)]
+    # A deeper ring only leaves more pages to multiply after the last has arrived.
+    lone, paired = Crews(1, 3, keeps_totals=False), Crews(1, 2 if dim == 256 else 4, 2, keeps_totals=False)
+    return [*((lone, paired) if dim == 256 else (paired, lone)), Crews(2, 4, keeps_totals=False)]

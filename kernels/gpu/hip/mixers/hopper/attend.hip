@@ -203,10 +203,6 @@ BOUNDED_KERNEL(BLOCK_THREADS, RESIDENT) attend(const AttendArguments op) {
   if (task.first_page == task.end_page) return leave_idle();
   const int* pages = op.table.pages + task.sequence.first_page;
   const int opening = pages[task.first_page];
-  if (const Cache cache(op.cache); PREFETCH && threadIdx.x == 0) {
-    prefetch(cache.keys.head(opening, kv_head), cache.keys.HEAD_BYTES);
-    if (!LATENT) prefetch(cache.values.head(opening, kv_head), cache.values.HEAD_BYTES);
-  }
   prefetch_norms(op);
   if (threadIdx.x == BLOCK_THREADS - 1) init_barriers(shared);
   __syncthreads();
