@@ -14,11 +14,14 @@ def lower_add_rows(lowering: Lowering, op: ops.AddRows) -> None:
     assert op.run % 4 == 0 and op.y.width % op.run == 0
     fours, paired = ceil_div(op.run, 4 * ROW_THREADS), int(bool(op.pair))
     mix: Mix = lowering.handoffs.pop(("mix", lowering.index), NO_MIX)
-    kernel = Kernel.of("pointwise.hip", "add_rows", FOURS=fours, PAIRED=paired).with_options(**mix.macros)
-    operands = NO_OPERAND, NO_OPERAND
+    operands = []
     if op.run % ops.ACTIVATION_BLOCK == 0:
-        operands = operand_for_next(lowering, op.out), operand_for_experts_beside(lowering, op.out)
-    lowering.emit(Launch(kernel, (op.out.rows, op.y.width // op.run, 1), ROW_THREADS, (op, *operands, mix)))
+        found = operand_for_next(lowering, op.out), operand_for_experts_beside(lowering, op.out)
+        operands = [operand for operand in found if operand.blocks]
+    kernel = Kernel.of("pointwise.hip", "add_rows", FOURS=fours, PAIRED=paired, OPERANDS=len(operands))
+    arguments = (op, *[*operands, NO_OPERAND, NO_OPERAND][:2], mix)
+    grid = (op.out.rows, op.y.width // op.run, 1)
+    lowering.emit(Launch(kernel.with_options(**mix.macros), grid, ROW_THREADS, arguments))
 
 
 def lower_cap_logits(lowering: Lowering, op: ops.CapLogits) -> None:

@@ -11,8 +11,8 @@ from .mixers.common import divide_up
 
 
 def lower(lowering: Lowering, op: StreamOp) -> None:
-    def emit(entry: str, parts: int, rows: int, *others: Argument) -> None:
-        kernel = Kernel("streams.hip", entry)
+    def emit(entry: str, parts: int, rows: int, *others: Argument, stream_width: int = 0) -> None:
+        kernel = Kernel("streams.hip", entry).with_options(FOURS=_parts(stream_width))
         lowering.emit(Launch(kernel, (parts, rows, 1), ROW_THREADS, (op, *others)))
 
     match op:
@@ -27,13 +27,13 @@ def lower(lowering: Lowering, op: StreamOp) -> None:
             ):
                 lowering.handoffs["add to streams", lowering.index + 1] = op
             else:
-                emit("add_to_streams", op.gates.width, op.x.rows)
+                emit("add_to_streams", op.gates.width, op.x.rows, stream_width=op.y.width)
         case stream_ops.NormalizeStreams():
-            operand = operand_for_next(lowering, op.out)
+            operand, width = operand_for_next(lowering, op.out), op.x.width // op.streams
             if added := lowering.handoffs.pop(("add to streams", lowering.index), None):
-                emit("add_and_normalize_streams", op.streams, op.x.rows, operand, added)
+                emit("add_and_normalize_streams", op.streams, op.x.rows, operand, added, stream_width=width)
             else:
-                emit("normalize_streams", op.streams, op.x.rows, operand)
+                emit("normalize_streams", op.streams, op.x.rows, operand, stream_width=width)
         case stream_ops.GateStreams():
             emit("gate_streams", op.out.width // op.value.width, op.out.rows)
 

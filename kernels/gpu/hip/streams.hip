@@ -35,19 +35,7 @@ KERNEL(ROW_THREADS) mix_streams(const MixStreams op, const Operand operand) {
   store_result(op.out, operand, column, sum, wanted);
 }
 
-// In the kernels below, blockIdx.x is the stream. A thread meets the same columns in every pass.
-DEV void add_to_stream(const AddToStreams& op) {
-  const int row = blockIdx.y;
-  const float gate = 2.f * sigmoid(op.gates[row][blockIdx.x]);
-  float* stream = op.x[row] + blockIdx.x * op.y.width;
-  _Pragma("unroll 4") for (int column = threadIdx.x * 4; column < op.y.width; column += PASS_COLUMNS) {
-    Floats4 x = load4(stream + column);
-    const Floats4 y = load4(op.y[row] + column);
-    UNROLL for (int i = 0; i < 4; i++) x.at[i] = fused(gate, y.at[i], x.at[i]);
-    *(Floats4*)(stream + column) = x;
-  }
-}
-
+// In the kernels below, blockIdx.x is the stream.
 DEV float stream_dot(const float* a, const float* b, int width) {
   float sum = 0;
   _Pragma("unroll 4") for (int column = threadIdx.x * 4; column < width; column += PASS_COLUMNS) {
@@ -55,39 +43,6 @@ DEV float stream_dot(const float* a, const float* b, int width) {
     UNROLL for (int i = 0; i < 4; i++) sum = fused(left.at[i], right.at[i], sum);
   }
   return group_sum<ROW_THREADS>(sum);
-}
-
-DEV void normalize_stream(const NormalizeStreams& op, const Operand& operand) {
-  const int width = op.x.width / op.streams, start = blockIdx.x * width;
-  const float* row = op.x[blockIdx.y];
-  const float scale = rms_scale(stream_dot(row + start, row + start, width), width, op.norm.eps);
-  for (int first = 0; first < width; first += PASS_COLUMNS) {
-    const int own = first + threadIdx.x * 4, column = start + own;
-    Floats4 x = {};
-    if (own < width) {
-      const Floats4 given = load4(row + column), weights = load4(op.norm.weight + column);
-      UNROLL for (int i = 0; i < 4; i++) x.at[i] = given.at[i] * scale * weights.at[i];
-    }
-    store_result(op.out, operand, column, x, own < width);
-  }
-}
-
-KERNEL(ROW_THREADS) add_to_streams(const AddToStreams op) {
-  await_inputs();
-  if ((int)blockIdx.y < *op.live) add_to_stream(op);
-}
-
-KERNEL(ROW_THREADS) normalize_streams(const NormalizeStreams op, const Operand operand) {
-  await_inputs();
-  if ((int)blockIdx.y < *op.live) normalize_stream(op, operand);
-}
-
-KERNEL(ROW_THREADS)
-add_and_normalize_streams(const NormalizeStreams op, const Operand operand, const AddToStreams added) {
-  await_inputs();
-  if ((int)blockIdx.y >= *op.live) return;
-  add_to_stream(added);
-  normalize_stream(op, operand);
 }
 
 KERNEL(ROW_THREADS) gate_streams(const GateStreams op) {
@@ -103,3 +58,46 @@ KERNEL(ROW_THREADS) gate_streams(const GateStreams op) {
     store4(op.out[row] + start + column, value);
   }
 }
+
+#ifdef FOURS
+#include "run.h"
+
+// Leaves the sum both in memory and in `x`.
+DEV void add_to_stream(const AddToStreams& op, Run& x) {
+  const int row = blockIdx.y, width = op.y.width;
+  const Run y(op.y[row], width);
+  const float gate = 2.f * sigmoid(op.gates[row][blockIdx.x]);
+  UNROLL for (int four = 0; four < FOURS; four++)
+    UNROLL for (int i = 0; i < 4; i++) x.fours[four].at[i] = fused(gate, y.fours[four].at[i], x.fours[four].at[i]);
+  x.store(op.x[row] + blockIdx.x * width, width);
+}
+
+template <class Add> DEV void normalize_stream(const NormalizeStreams& op, const Operand& operand, Add add) {
+  const int row = blockIdx.y, width = op.x.width / op.streams, start = blockIdx.x * width;
+  const Run weights(op.norm.weight + start, width), gains(operand.gain ? operand.gain + start : nullptr, width);
+  await_inputs();
+  if (row >= *op.live) return;
+  Run x(op.x[row] + start, width);
+  add(x);
+  x.normalize(weights, width, op.norm.eps);
+  x.store(op.out[row] + start, width);
+  if (operand.blocks) x.store(operand, gains, row, start, width, true);
+}
+
+KERNEL(ROW_THREADS) add_to_streams(const AddToStreams op) {
+  await_inputs();
+  if ((int)blockIdx.y >= *op.live) return;
+  Run x(op.x[blockIdx.y] + blockIdx.x * op.y.width, op.y.width);
+  add_to_stream(op, x);
+}
+
+KERNEL(ROW_THREADS) normalize_streams(const NormalizeStreams op, const Operand operand) {
+  normalize_stream(op, operand, [](Run&) {});
+}
+
+KERNEL(ROW_THREADS)
+add_and_normalize_streams(const NormalizeStreams op, const Operand operand, const AddToStreams added) {
+  normalize_stream(op, operand, [&](Run& x) { add_to_stream(added, x); });
+}
+
+#endif

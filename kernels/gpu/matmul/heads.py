@@ -22,7 +22,7 @@ from .operand import (
     operand_for_next,
 )
 from .parts import Activations, ProductPart, RowSet, quantised
-from .products import multiply
+from .products import ROW_THREADS, multiply
 from .routing import GROUP_HEAD
 from .shapes import NEVER_STAGED_TOKENS
 
@@ -34,6 +34,7 @@ class SpreadArguments:
     out: Buffer
     operand: Operand
     groups: Annotated[Buffer, Pointer("int")]
+    rows: int
     heads: int
     passed: int
     group_size: int
@@ -51,11 +52,12 @@ def lower_project_heads(lowering: Lowering, op: ProjectHeads) -> None:
         operand = new_operand(lowering.scratch, x.rows, weight.columns, None)
     unrecorded = handed is not None and size == rows <= NEVER_STAGED_TOKENS
     if not unrecorded:
-        stored, passed = (NO_OPERAND, 0) if handed else (operand or NO_OPERAND, op.passed)
-        spread = SpreadArguments(op.live, x, out, stored, groups, heads, passed, size, count // heads)
-        lowering.emit(
-            Launch(Kernel.of("matmul/spread.hip", "spread_heads"), (rows, heads, 1), WAVE, (spread,))
+        spread = SpreadArguments(
+            op.live, x, out, operand or NO_OPERAND, groups, rows, heads, op.passed, size, count // heads
         )
+        lanes = 1 if handed else WAVE
+        kernel = Kernel.of("matmul/spread.hip", "spread_heads", SPREAD_LANES=lanes)
+        lowering.emit(Launch(kernel, (ceil_div(rows * lanes, ROW_THREADS), heads, 1), ROW_THREADS, (spread,)))
     # With WAVE picks a token, a choice is its own pick, however many heads there are.
     batch = RowSet(op.live, rows, groups, size, heads, picks_per_token=WAVE, used=heads, by_head=unrecorded)
     source = Activations(x.columns(weight.columns), operand, by_pick=True)
