@@ -19,9 +19,9 @@ def lower_add_rows(lowering: Lowering, op: ops.AddRows) -> None:
         found = operand_for_next(lowering, op.out), operand_for_experts_beside(lowering, op.out)
         operands = [operand for operand in found if operand.blocks]
     kernel = Kernel.of("pointwise.hip", "add_rows", FOURS=fours, PAIRED=paired, OPERANDS=len(operands))
-    arguments = (op, *[*operands, NO_OPERAND, NO_OPERAND][:2], mix)
+    first, second, *_ = *operands, NO_OPERAND, NO_OPERAND
     grid = (op.out.rows, op.y.width // op.run, 1)
-    lowering.emit(Launch(kernel.with_options(**mix.macros), grid, ROW_THREADS, arguments))
+    lowering.emit(Launch(kernel.with_options(**mix.macros), grid, ROW_THREADS, (op, first, second, mix)))
 
 
 def lower_cap_logits(lowering: Lowering, op: ops.CapLogits) -> None:
