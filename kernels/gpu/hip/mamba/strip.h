@@ -13,8 +13,8 @@ static_assert(MAMBA_STATE_DIM == COLUMN_LENGTH, "B and C are keys and queries");
 constexpr int STRIP_COLUMNS = BLOCK_THREADS * COLUMNS / COLUMN_LANES;
 constexpr int STRIPS = MAMBA_HEAD_DIM / STRIP_COLUMNS;
 
-// What a strip needs of a prepared row.
-struct alignas(128) StripRow {
+// What a strip needs of a prepared row. Asynchronous copies fill whole lines; elsewhere padding costs residency.
+struct alignas(ASYNC_COPIES ? 128 : 16) StripRow {
   float b[MAMBA_STATE_DIM], c[MAMBA_STATE_DIM], v[STRIP_COLUMNS];
   TimeStep step;
 };
