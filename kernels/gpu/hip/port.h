@@ -225,6 +225,12 @@ DEV void copy_async(void* shared, const void* global) {
                "l"(global)
                : "memory");
 }
+// For bytes that many workgroups want at once. Past the first-level cache, they would queue for one line.
+DEV void copy_popular(void* shared, const void* global) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 16;" ::"r"((u32)__cvta_generic_to_shared(shared)),
+               "l"(global)
+               : "memory");
+}
 DEV void end_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 template <int PENDING> DEV void await_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
@@ -258,7 +264,7 @@ DEV int unhoisted(int value) {
   return value;
 }
 
-// A byte permutation has room for one constant. This leaves that room to its selector.
+// An instruction has room for one constant. This keeps another in a register, and not made anew for each use.
 DEV u32 in_register(u32 constant) { return constant + (threadIdx.z); }
 
 DEV u16 rounded_half(float value) { return to_half(value); }
@@ -303,8 +309,11 @@ DEV int index_shift(int half, int member) { return 4 * member + 16 * half; }
 // the table gives its entry or else a sign, and that is zero for all but the table's first word.
 DEV u32 look_up(const Words4& table, u32 word, int half) {
   const u32 indices = word >> 16 * half;
-  return select_bytes(table.at[0], table.at[1], indices) ^
-         select_bytes(~table.at[2], table.at[3], indices ^ 0x8888) ^ 0x80808080;
+  const u32 low = select_bytes(in_register(table.at[0]), table.at[1], indices);
+  const u32 high = select_bytes(in_register(~table.at[2]), table.at[3], indices ^ 0x8888);
+  u32 bytes;  // low ^ high ^ 0x80808080, which the compiler would make two instructions
+  asm("lop3.b32 %0, %1, %2, %3, %4;" : "=r"(bytes) : "r"(low), "r"(high), "r"(0x80808080), "n"(0x96));
+  return bytes;
 }
 
 #endif

@@ -9,23 +9,24 @@ from ...memory import TensorType
 from ..launch import Gpu
 from .layout import CODEBOOK_TYPES, ceil_div, tile_row_bytes
 from .shapes import SLAB_ROWS, LaunchShape, Problem, StreamedShape, Tiling, segment_blocks, streamed
-from .staged_nvidia import RESERVED_SHARED_BYTES, TeamShape, TeamTiling
+from .staged_nvidia import TeamShape, TeamTiling
 
 # A block of these takes so many registers that a wave has room for just one band.
 BULKY_TYPES = (TensorType.Q8_0, TensorType.Q5_1, *CODEBOOK_TYPES)
 MOST_STREAMED_TOKENS = 8
 MOST_SPLIT_TOKENS, MOST_SPLIT_BYTES = 512, 48 << 20
-TEAM_CANDIDATES = 5
+TEAM_CANDIDATES = 4
+RESERVED_SHARED_BYTES = 1024  # what a workgroup takes beyond its own
 
 # Microseconds for a team's block, by its tokens: among enough other teams, and alone.
 BLOCK_TIMES = {
     16: (0.42, 0.85),
-    32: (0.5, 0.87),
-    64: (0.58, 1.05),
-    96: (0.64, 1.1),
+    32: (0.47, 0.85),
+    64: (0.56, 1.05),
+    96: (0.68, 1.1),
     128: (0.7, 1.15),
-    160: (0.87, 1.4),
-    176: (0.96, 1.5),
+    160: (0.88, 1.4),
+    176: (1.02, 1.6),
 }
 
 
@@ -46,17 +47,15 @@ def _streamed_shapes(gpu: Gpu, problem: Problem) -> list[StreamedShape]:
     room = 24 if tokens == 4 else 20  # waves that a unit's registers hold
     if bulky or (tokens == 8 and len(problem.kinds) > 1):
         room = 16
-    narrow, wide = Tiling(tokens, 16, room), Tiling(tokens, 32, 16)
-    fitted = streamed(problem, narrow, 0 if problem.groups else 2, max(4, room // load))
-    shapes = [_spread(gpu, fitted, load), fitted, streamed(problem, narrow)]
-    if bulky:
-        return shapes
-    wide_shapes = [streamed(problem, wide, waves=waves) for waves in (16, 4)]
-    if load > 8 and (problem.groups or tokens == 8):
-        return wide_shapes[::-1] + shapes
-    if not problem.gated and (load > 6 or (load % 2 == 0 and problem.blocks >= 16)):  # two fit in a unit
-        return wide_shapes + shapes
-    return shapes + wide_shapes
+    crowd = streamed(problem, Tiling(tokens, 16, room), not problem.groups, max(4, room // load))
+    slotted = streamed(problem, Tiling(tokens, 16, room, with_slot=True), waves=max(4, room // load))
+    few = streamed(problem, Tiling(tokens, 16, 16, with_slot=True), waves=max(4, 16 // load))
+    wide = [] if bulky else [streamed(problem, Tiling(tokens, 32, 16), waves=waves) for waves in (4, 16)]
+    if problem.groups:
+        return [*wide, crowd] if load > 8 else [_spread(gpu, crowd, load), crowd, *wide]
+    if load <= 2:
+        return [few, _spread(gpu, crowd, load), *wide[1:]]
+    return [slotted, crowd, *wide] if load > 6 else [_spread(gpu, crowd, load), slotted, crowd, *wide[1:]]
 
 
 def _spread(gpu: Gpu, shape: StreamedShape, load: int) -> StreamedShape:
@@ -90,12 +89,12 @@ def _fitted(gpu: Gpu, problem: Problem, tiling: TeamTiling) -> TeamShape:
         tiling = replace(tiling, held_halves=16)
     if problem.groups and tiling.tokens > 128:
         tiling = replace(tiling, step_halves=2)
-    if 64 < tiling.tokens <= 128:
-        for passes in (32, 16):
-            longer = TeamShape(gpu, problem, replace(tiling, chunks=2, passes=passes), ahead=4)
-            if longer.stages >= 4:
-                return longer
-    return TeamShape(gpu, problem, tiling, ahead=4)
+    chunks = 4 if tiling.tokens <= 32 else 2 if tiling.tokens <= 128 else 1
+    for tokens in (32, 16) if tiling.tokens % 32 == 0 else (16,):
+        shape = TeamShape(gpu, problem, replace(tiling, stage_chunks=chunks, pass_tokens=tokens))
+        if shape.stages >= (4 if tiling.tokens > 64 else 2):
+            return shape
+    return TeamShape(gpu, problem, replace(tiling, pass_tokens=16 if tiling.tokens % 32 else 32))
 
 
 def _microseconds(shape: TeamShape) -> float:

@@ -63,10 +63,10 @@ class ColumnCut:
     segments: int
     splits: int  # how many waves share a row's segments
     split_segments: int  # and how many each takes
-    ahead: int  # blocks to prefetch, while the kernel waits for its inputs
+    ahead: bool  # whether a wave with no slot prefetches its next blocks
 
     @staticmethod
-    def of(problem: Problem, most_splits: int = 1, ahead: int = 0) -> ColumnCut:
+    def of(problem: Problem, most_splits: int = 1, ahead: bool = False) -> ColumnCut:
         segments = problem.segments
         each = ceil_div(segments, max(1, most_splits))
         return ColumnCut(segment_blocks(problem.blocks), segments, ceil_div(segments, each), each, ahead)
@@ -99,8 +99,7 @@ class Tiling:
     tokens: int
     wave_rows: int
     waves: int  # the most in a workgroup, which caps each one's registers
-    slots: int = 0
-    rolling: int = 0
+    with_slot: bool = False
 
 
 @dataclass(frozen=True)
@@ -122,8 +121,8 @@ def _copied_codebooks(problem: Problem) -> range:
     return span if problem.blocks >= 8 and 4 * len(span) <= MAX_CODEBOOK_BYTES else range(0)
 
 
-def streamed(problem: Problem, tiling: Tiling, ahead: int = 0, waves: int = 0) -> StreamedShape:
-    """The tiling fitted to a problem with at most `waves` waves, which prefetch `ahead` blocks."""
+def streamed(problem: Problem, tiling: Tiling, ahead: bool = False, waves: int = 0) -> StreamedShape:
+    """The tiling fitted to a problem with at most `waves` waves."""
     slabs, codebooks = 1 + problem.gated, _copied_codebooks(problem)
     row_waves = slabs * SLAB_ROWS // tiling.wave_rows
     cut = ColumnCut.of(problem, (waves or tiling.waves) // row_waves, ahead)
@@ -135,12 +134,11 @@ def streamed(problem: Problem, tiling: Tiling, ahead: int = 0, waves: int = 0) -
         CODEBOOK_WORDS=len(codebooks),
         TOKENS=tiling.tokens,
         WAVE_ROWS=tiling.wave_rows,
-        SLOTS=tiling.slots,
-        ROLLING=tiling.rolling,
+        WITH_SLOT=int(tiling.with_slot),
         MOST_THREADS=tiling.waves * WAVE,
     )
     token_words = 2 * SLAB_ROWS + 1 + cut.segments * slabs * TOKEN_STRIDE + problem.blocks * BLOCK // GROUP
-    slot_bytes = tiling.slots * (tiling.wave_rows * max(map(tile_row_bytes, problem.kinds)) + 16)
+    slot_bytes = tiling.with_slot * (tiling.wave_rows * max(map(tile_row_bytes, problem.kinds)) + 16)
     return StreamedShape(
         kernel,
         (ceil_div(problem.tokens, tiling.tokens), ceil_div(problem.slabs, slabs), max(1, problem.groups)),

@@ -21,7 +21,7 @@ JOINED_TOKENS = 4
 TEAM_ROWS, TEAM_THREADS = 64, 128
 BLOCK_CHUNKS = 4
 MOST_STAGES = 9
-RESERVED_SHARED_BYTES = 1024  # what a workgroup takes beyond its own
+ROW_TILES_TOGETHER = 8
 
 
 @dataclass(frozen=True)
@@ -62,27 +62,18 @@ class TeamTiling:
     teams: int
     tokens: int
     split: bool = False
-    resident: int = 1
+    stage_chunks: int = 1
     step_halves: int = 4
     held_halves: int = 4
-    passes: int = 0
-    chunks: int = 0
-
-    @property
-    def stage_chunks(self) -> int:
-        return self.chunks or (4 if self.tokens <= 32 else 2 if self.tokens <= 64 else 1)
-
-    @property
-    def pass_tokens(self) -> int:
-        return self.passes or (16 if self.tokens % 32 else 32)
+    pass_tokens: int = 16
 
     @property
     def registers(self) -> tuple[int, int]:
         """For a team's threads and the feeder's, where the teams need more than an equal share."""
         sums = self.tokens // (1 + self.split)
-        if self.resident > 1 or sums <= {1: 176, 2: 64, 3: 48, 4: 32, 5: 32}[self.teams]:
+        if self.teams == 1 or sums <= (64 if self.teams == 2 else 48):
             return 0, 0
-        return {2: (232, 40), 3: (160, 32), 4: (112, 32), 5: (88, 40)}[self.teams]
+        return (232, 40) if self.teams == 2 else (160, 32)
 
 
 @dataclass(frozen=True)
@@ -90,12 +81,10 @@ class TeamShape:
     gpu: Gpu
     problem: Problem
     tiling: TeamTiling
-    ahead: int = 0
-    run: int = 8
 
     @property
     def cut(self) -> ColumnCut:
-        return ColumnCut.of(self.problem, ahead=self.ahead)
+        return ColumnCut.of(self.problem)
 
     @property
     def row_tiles(self) -> int:
@@ -122,7 +111,7 @@ class TeamShape:
     @cached_property
     def stages(self) -> int:
         """As many as fit. The kernel needs two."""
-        room = (self.gpu.shared_bytes + RESERVED_SHARED_BYTES) // self.tiling.resident - RESERVED_SHARED_BYTES
+        room = self.gpu.shared_bytes
         return max((count for count in range(MOST_STAGES + 1) if self.shared_bytes(count) <= room), default=0)
 
     def launches(self, lowering: Lowering, product: Product, finishing: dict[str, int | str]) -> list[Launch]:
@@ -135,12 +124,12 @@ class TeamShape:
         )
         rows = self.row_tiles * tiling.teams * TEAM_ROWS
         sums = scratch.take("segment sums", 4 * problem.segments * places * rows) if tiling.split else None
-        run = self.row_tiles if problem.groups else self.run
+        run = self.row_tiles if problem.groups else ROW_TILES_TOGETHER
         tasks = TaskList(tiles, SegmentSums(sums, rows, places * rows), problem.groups, self.row_tiles, run)
         registers = tiling.registers[0]
         multiplying = Launch(
             self._kernel().with_options(**({} if tiling.split else finishing)),
-            (min(self.tasks, self.gpu.units * tiling.resident), 1, 1),
+            (min(self.tasks, self.gpu.units), 1, 1),
             tiling.teams * TEAM_THREADS + (TEAM_THREADS if registers else WAVE),
             (product, tasks),
             self.shared_bytes(self.stages),
@@ -158,7 +147,6 @@ class TeamShape:
             TEAMS=tiling.teams,
             TOKENS=tiling.tokens,
             SPLIT=int(tiling.split),
-            RESIDENT=tiling.resident,
             STAGES=self.stages,
             STAGE_CHUNKS=tiling.stage_chunks,
             STEP_HALVES=tiling.step_halves,

@@ -13,15 +13,11 @@
 //          | tile | tile | tile | tile |   a tile is a band's BLOCK columns (layout.h)
 //   slab   |  wave 0     |  wave 1     |
 #include "finish.h"
-#include "hopper.h"
-#include "tile_nvidia.h"
-#include "types/all.h"
+#include "lookahead_nvidia.h"
 
 constexpr int SLAB_WAVES = SLAB_ROWS / WAVE_ROWS;
 constexpr int SLAB_SUMS = TOKENS * TOKEN_STRIDE;  // in shared memory
 constexpr int SHIFT_LANES = WAVE / TOKENS;
-
-constexpr int SLOT_BYTES = SLOTS ? BANDS * LARGEST_TILE<TYPES> + 16 : 0;
 
 // What finishing needs from memory. The lanes that will read it fetch it at the start, so that they need not wait.
 struct Fetched {
@@ -62,17 +58,17 @@ template <class Visit> DEV void each_finishing_place(const Tokens& tokens, const
 }
 
 DEV void fetch_for_finishing(const Product& product, const Tokens& tokens, const Work& work) {
-  static_assert(NORM_LANES == TOKEN_LANES, "a lane reads only what it has fetched");
+  static_assert(NORM_LANES == TOKEN_LANES, "a wave reads only what it has fetched");
   const Finisher finisher(product, tokens, work.slab, work.lane);
   const bool inside = finisher.row < finisher.target().matrix.rows;
   each_finishing_place(tokens, work, [&](int place, int token) INLINED {
-    const int runs = product.input.gain ? square_runs(product.input) : 0;
+    const int runs = product.input.gain && place / TOKEN_LANES == token ? square_runs(product.input) : 0;
     const Floats4* squares = squares_of(product.input, tokens.input_row(token));
     NO_UNROLL for (int run = place % NORM_LANES; run < runs; run += NORM_LANES)
-      copy_async(work.squares + (place / NORM_LANES * runs + run), squares + run);
+      copy_popular(work.squares + (token * runs + run), squares + run);
     if (inside && product.targets.accumulate)
-      copy_async(work.fetched->before + place, finisher.out(tokens.output_row(token)));
-    if (inside && finisher.needs_gain()) copy_async(work.fetched->gains + place, product.output.gain + finisher.row);
+      copy_popular(work.fetched->before + place, finisher.out(tokens.output_row(token)));
+    if (inside && finisher.needs_gain()) copy_popular(work.fetched->gains + place, product.output.gain + finisher.row);
   });
   end_copy_group();
 }
@@ -90,26 +86,12 @@ DEV void multiply(const Product& product, const PackedMatrix& matrix, const Toke
   const int start = segment * product.segment_blocks;
   const int end = smaller(start + product.split_segments * product.segment_blocks, product.input.block_count);
   const auto tile = [&](u32 block) { return band_at(matrix, band) + block * TILE_BYTES<Type>; };
-  const auto prefetch_blocks = [&](int first, int count) INLINED {
-    if (count > 0 && lane == 0)
-      UNROLL for (int i = 0; i < BANDS; i++) prefetch(tile(first) + i * next_band, count * TILE_BYTES<Type>);
-  };
-  const PhasedBarrier filled = {SLOTS ? shared_address(work.slot) + SLOT_BYTES - 16 : 0};
-  const auto fill_slot = [&](int block) INLINED {
-    if (!SLOTS || block >= end) return;
-    if (lane > 0) return;
-    filled.arrive_expecting(BANDS * TILE_BYTES<Type>);
-    UNROLL for (int i = 0; i < BANDS; i++)
-      copy_bulk(shared_address(work.slot) + i * TILE_BYTES<Type>, tile(block) + i * next_band, TILE_BYTES<Type>, filled);
-  };
 
-  if (SLOTS && lane == 0) filled.start(1), publish_shared();
-  if (SLOTS) wave_barrier();
   WaveWeights<Type> weights;
   weights.load(tile(start), next_band, lane, Streamed());
   const WaveRows rows(matrix.exponents + band * BAND_ROWS, has_next, lane);
-  fill_slot(start + 1);
-  prefetch_blocks(start + 1 + SLOTS, smaller(product.ahead, end - start - 1) - SLOTS);
+  Lookahead<Type> lookahead(work.slot, next_band, lane);
+  if (start + 1 < end && (WITH_SLOT || product.ahead)) lookahead.request(tile(start + 1));
   await_inputs();
 
   WaveTokens feed(product.input, tokens, lane);
@@ -122,18 +104,17 @@ DEV void multiply(const Product& product, const PackedMatrix& matrix, const Toke
   float* kept = work.sums + (work.row_wave / SLAB_WAVES * work.slab_stride + work.row_wave % SLAB_WAVES * WAVE_ROWS);
   WaveSums sums = {};
   NO_UNROLL for (int block = start; block < end; block++) {
-    if (ROLLING && block + 1 + product.ahead < end) prefetch_blocks(block + 1 + product.ahead, 1);
+    if (!WITH_SLOT && product.ahead && block + 2 < end) lookahead.request(tile(block + 2));
     if (shifts.uneven) feed.level(block, shifts);
     sums.add_block(weights, rows, feed, product.input.columns - block * BLOCK, work.codebooks, lane);
     const bool last = block + 1 == end;
     if (!last) {
+      if constexpr (WITH_SLOT) {
+        lookahead.take(weights, block - start);
+        if (block + 2 < end) lookahead.request(tile(block + 2));
+      }
       feed.load(block + 1);
-      if constexpr (SLOTS) {
-        filled.await((block - start) % 2);
-        weights.load(work.slot, TILE_BYTES<Type>, lane, Staged());
-        wave_barrier();
-        fill_slot(block + 2);
-      } else weights.load(tile(block + 1), next_band, lane, Streamed());
+      if (!WITH_SLOT) weights.load(tile(block + 1), next_band, lane, Streamed());
     }
     if (last || block + 1 == segment_end) {
       sums.move_to(kept + segment++ * SLAB_SUMS, rows, lane);
@@ -145,13 +126,14 @@ DEV void multiply(const Product& product, const PackedMatrix& matrix, const Toke
 DEV void finish(const Product& product, const Tokens& tokens, const Work& work, int live_count) {
   const Finisher finisher(product, tokens, work.slab, work.lane);
   await_copies<0>();
+  wave_barrier();
   if (work.slab.first_row >= finisher.target().matrix.rows) return;
   each_finishing_place(tokens, work, [&](int place, int token) INLINED {
     const int wanted = place / TOKEN_LANES, segments = product.segments;
     const float* sums = work.sums + (token * TOKEN_STRIDE + place % TOKEN_LANES * 4);
     const Floats4 values = total_of(sums, SLAB_SUMS, segments);
     const Floats4 up = product.targets.gated ? total_of(sums + work.slab_stride, SLAB_SUMS, segments) : values;
-    const Floats4* squares = work.squares + wanted * square_runs(product.input);
+    const Floats4* squares = work.squares + token * square_runs(product.input);
     const float factor = norm_scale(product.input, squares, product.eps, work.lane) * work.fetched->powers[token];
     Summed summed[] = {{tokens.output_row(token), values, up, factor, work.fetched->before[place],
                         wanted < live_count, wanted < tokens.most}};

@@ -15,15 +15,6 @@ constexpr int SUMS = TOKENS / 2, STAGE_HALVES = STAGE_CHUNKS * CHUNK_COLUMNS / 1
 // With TEAM_REGISTERS, the feeder comes with three idle waves, and all four hand their registers over.
 constexpr int THREADS = TEAMS * TEAM_THREADS + (TEAM_REGISTERS ? TEAM_THREADS : WAVE);
 
-// The first task's first weights are on their way while the kernels ahead of this one end.
-DEV void prefetch_weights(const Product& product, const TaskList& tasks, u32 lane) {
-  if (GROUPED || !product.ahead || lane >= BANDS) return;
-  const Task task(product, tasks, tasks.tiles.per_group, blockIdx.x);
-  const TaskBand band(product, task, false, 0, lane);
-  prefetch(band_at(band.target.matrix, band.index) + task.start * band.tile_bytes(),
-           smaller(product.ahead, task.end - task.start) * band.tile_bytes());
-}
-
 // A lane copies a band's weights, and the last lanes a chunk of the tokens each.
 DEV void feed(const Product& product, const TaskList& tasks, Ring ring, u32 lane) {
   for_each_task(product, tasks, [&](const Task& task, const Tokens& tokens) INLINED {
@@ -197,11 +188,10 @@ DEV void work(const Product& product, const TaskList& tasks, Ring ring, u32 wave
   });
 }
 
-BOUNDED_KERNEL(THREADS, RESIDENT) staged_product(const Product product, const TaskList tasks) {
+BOUNDED_KERNEL(THREADS, 1) staged_product(const Product product, const TaskList tasks) {
   extern __shared__ __align__(1024) Words4 shared[];
   const Ring ring = {*(SharedMemory*)shared};
   const u32 wave = wave_index(), lane = threadIdx.x % WAVE;
-  if (wave == BANDS) prefetch_weights(product, tasks, lane);
   if (threadIdx.x < STAGES) {
     PhasedBarrier{shared_address(ring.shared.filled + threadIdx.x)}.start(1);
     ring.emptied(threadIdx.x).start(BANDS);

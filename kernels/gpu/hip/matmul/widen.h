@@ -34,6 +34,10 @@ template <class Type> DEV float bound_of(const u32* header) {
 
 template <class Type> DEV Ramp ramp_of(const u32* header, int half, float unit) {
   if constexpr (Type::OWN_RAMPS) return Type::ramp(header, half, unit);
+  if constexpr (Type::FLOAT_CODES) {
+    const float step = Type::scale(header, half) * (unit * (0x1p14f * SUBNORMAL));
+    return {to_halves(step, step), 0};
+  }
   const float scale = Type::scale(header, half), step = scale * (unit * (1.f / (1 << Type::place(half))));
   float base = scale * (unit * (-Type::ZERO * SUBNORMAL));
   if constexpr (Type::MINIMA) base = Type::minimum(header, half) * (unit * SUBNORMAL);
@@ -46,7 +50,8 @@ template <class Type> DEV Words2 widened(const Quarter& quarter, int half, Ramp 
   Words2 pairs;
   UNROLL for (int odd = 0; odd < 2; odd++) {
     u32 codes;
-    if constexpr (Type::IN_PLACE)
+    if constexpr (Type::FLOAT_CODES) codes = Type::floats(quarter, half, odd);
+    else if constexpr (Type::IN_PLACE)
       codes = Type::word(quarter, half) >> 8 * odd & 0x10001 * ((1 << Type::BITS) - 1) << Type::place(half);
     else codes = odd ? permute_bytes(Type::codes(quarter, half), 0, 0x4341) : Type::codes(quarter, half) & 0xff00ff;
     pairs.at[odd] = fused_halves(codes, ramp.step, ramp.base);

@@ -9,6 +9,13 @@ template <int ZERO> DEV u32 whole_bytes(u32 word, int pair) {
   return add_halves(plus_1024, (0xe400 + ZERO) * 0x10001u);
 }
 
+// One of two neighbouring halves' ramps, from their small scales, for codes that count from -ZERO.
+template <int ZERO> DEV Ramp centred_ramp(u32 small_scales, int half, float step) {
+  const u32 steps = multiply_halves(small_scales, to_halves(step, step));
+  const u32 bases = multiply_halves(steps, (0x8000 + ZERO) * 0x10001u);  // -ZERO * 2^-24
+  return {twice(steps, half % 2), twice(bases, half % 2)};
+}
+
 // Header: the two f16 scales, then eight 6-bit scales and eight 6-bit minima as the file packs them.
 template <int EXTRA> struct WithMinima : Planes<4, EXTRA, false> {
   static constexpr int HEADER = 4, FILE_BYTES = 144 + 32 * EXTRA;
@@ -62,12 +69,8 @@ struct Q6_K : Planes<4, 2, true> {
   }
 
   static DEV float bound(const u32* header) { return 128 * magnitude(half_at(header, 8)); }
-  // Two halves' at once.
   static DEV Ramp ramp(const u32* header, int half, float unit) {
-    const float step = half_at(header, 8) * unit;
-    const u32 steps = multiply_halves(whole_bytes<128>(header[half / 4], half / 2 % 2), to_halves(step, step));
-    const u32 bases = multiply_halves(steps, 0x8020 * 0x10001u);  // -32 * 2^-24
-    return {twice(steps, half % 2), twice(bases, half % 2)};
+    return centred_ramp<32>(whole_bytes<128>(header[half / 4], half / 2 % 2), half, half_at(header, 8) * unit);
   }
 
   static DEV u32 header_byte(FileBytes file, int at) {
@@ -82,12 +85,20 @@ struct Q6_K : Planes<4, 2, true> {
 // Header: the low nibbles of sixteen scales, their high two bits, then the f16 scale.
 struct Q3_K : Planes<2, 1, true> {
   static constexpr int HEADER = 4, FILE_BYTES = 110;
+  static constexpr bool OWN_RAMPS = true;
 
-  static DEV float scale(const u32* header, int half) {
-    const u32 four =
-        move_bits(header[half / 4 % 2], half / 8 * 4, 0, 4) | move_bits(header[2], half / 4 * 2, 4, 2);
-    return scaled_byte(four, half % 4, half_at(header, 6), 32);
+  static DEV u32 four_scales(const u32* header, int half) {
+    return move_bits(header[half / 4 % 2], half / 8 * 4, 0, 4) | move_bits(header[2], half / 4 * 2, 4, 2);
   }
+  static DEV float scale(const u32* header, int half) {
+    return scaled_byte(four_scales(header, half), half % 4, half_at(header, 6), 32);
+  }
+
+  static DEV float bound(const u32* header) { return 32 * magnitude(half_at(header, 6)); }
+  static DEV Ramp ramp(const u32* header, int half, float unit) {
+    return centred_ramp<4>(whole_bytes<32>(four_scales(header, half), half / 2 % 2), half, half_at(header, 6) * unit);
+  }
+
   static DEV u32 header_byte(FileBytes file, int at) { return at < 14 ? file[96 + at] : 0; }
   static DEV u32 file_code(FileBytes file, int column) {
     return (file[column % 32] >> column / 32 & 1) << 2 | file_two_bits(file, 32, column);
@@ -97,7 +108,7 @@ struct Q3_K : Planes<2, 1, true> {
 // Header: a 4-bit scale and minimum for each half, then their f16 scales.
 struct Q2_K : Planes<2, 0, false> {
   static constexpr int HEADER = 5, FILE_BYTES = 84;
-  static constexpr bool MINIMA = true;
+  static constexpr bool MINIMA = true, OWN_RAMPS = true;
 
   static DEV float scale(const u32* header, int half) {
     return scaled_byte(header[half / 4] & in_each_byte(15), half % 4, half_at(header, 8));
@@ -105,6 +116,18 @@ struct Q2_K : Planes<2, 0, false> {
   static DEV float minimum(const u32* header, int half) {
     return scaled_byte(header[half / 4] >> 4 & in_each_byte(15), half % 4, -half_at(header, 9));
   }
+
+  static DEV float bound(const u32* header) {
+    return larger(15 * magnitude(half_at(header, 8)), magnitude(half_at(header, 9)));
+  }
+  static DEV Ramp ramp(const u32* header, int half, float unit) {
+    const float step = half_at(header, 8) * unit * (1.f / (1 << place(half))), base = -half_at(header, 9) * unit;
+    const u32 four = header[half / 4], pair = half / 2 % 2;
+    const u32 steps = multiply_halves(whole_bytes<0>(four & in_each_byte(15), pair), to_halves(step, step));
+    const u32 bases = multiply_halves(subnormal_bytes(four >> 4 & in_each_byte(15), pair), to_halves(base, base));
+    return {twice(steps, half % 2), twice(bases, half % 2)};
+  }
+
   static DEV u32 header_byte(FileBytes file, int at) { return file[at < 16 ? at : 64 + at]; }
   static DEV u32 file_code(FileBytes file, int column) { return file_two_bits(file, 16, column); }
 };

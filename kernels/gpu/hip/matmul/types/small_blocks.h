@@ -45,15 +45,29 @@ struct IQ4_NL : SmallBlocks<NonLinear, 18> {
   static DEV u32 file_code(FileBytes file, int column) { return nibble(file, column); }
 };
 
-// The table is twice the 4-bit float's value: unused -1 -2 -3, 0 1 2 3, -4 -6 -8 -12, 4 6 8 12.
-typedef Indexed<0xba983214fedc7654, 0xfdfeffff, 0x03020100, 0xf4f8fafc, 0x0c080604> FourBitFloats;
+// Each half of a word has four 4-bit floats, laid so that few steps bring one's bits to their places in an f16.
+struct FourBitFloats : TypeDefaults {
+  static constexpr int OWN = 8;
+  static constexpr bool FLOAT_CODES = true;
+
+  static DEV u32 floats(const Quarter& quarter, int half, int odd) {
+    const u32 word = quarter.own[half / 2], places = 0x8e008e00;
+    if (half % 2 == 0) return word << 3 * odd & places;
+    return (odd ? (word & 0x20072007) * (512 + 4) : (word & 0x40384038) * (64 + 2)) & places;
+  }
+
+  static DEV void pack(u32* own, int half, int member, u32 code) {
+    const int turn = half % 2 * 2 + member % 2, sign = 0xdecf >> 4 * turn & 15;
+    own[half / 2] |= (code >> 3 << sign | (code & 7) << (9 - 3 * turn)) << member / 2 * 16;
+  }
+};
 
 struct MXFP4 : FourBitFloats {
   static constexpr int HEADER = 2, FILE_BYTES = 8 * 17;
 
-  // An exponent of 0 gives zero in place of 2^-128.
+  // An exponent of 0 gives zero in place of 2^-127.
   static DEV float scale(const u32* header, int half) {
-    return as_float(bits_at(header, half / 2 * 8, 8) << 23) * 0.5f;
+    return as_float(bits_at(header, half / 2 * 8, 8) << 23);
   }
   static DEV u32 header_byte(FileBytes file, int at) { return file[at * 17]; }
   static DEV u32 file_code(FileBytes file, int column) {
@@ -67,7 +81,7 @@ struct NVFP4 : FourBitFloats {
 
   // Moved into an f16, a scale is 256 times too small.
   static DEV float scale(const u32* header, int half) {
-    return from_half(bits_at(header, half * 8, 7) << 7) * 128.f;
+    return from_half(bits_at(header, half * 8, 7) << 7) * 256.f;
   }
   static DEV u32 header_byte(FileBytes file, int at) {
     const u32 bits = file[at / 4 * 36 + at % 4];

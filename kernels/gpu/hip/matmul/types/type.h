@@ -31,6 +31,7 @@ struct TypeDefaults {
   static constexpr float ZERO = 128;
   static constexpr bool MINIMA = false;
   static constexpr bool IN_PLACE = false;   // whether it has `word`, whose codes start at bit `place`
+  static constexpr bool FLOAT_CODES = false;  // whether it has `floats`, f16s 2^14 too small, in place of `codes`
   static constexpr bool OWN_RAMPS = false;  // whether it has `ramp` and `bound`, which are quicker
   static constexpr int SIGN_BITS = 0;       // if it has `magnitudes` and `signs` (codebooks.h)
 
@@ -38,10 +39,12 @@ struct TypeDefaults {
 };
 
 template <class Type> DEV Floats4 dequantised(const Quarter& quarter, int half) {
-  const u32 codes = Type::codes(quarter, half);
   Floats4 values;
   UNROLL for (int i = 0; i < 4; i++) {
-    values.at[i] = 0.f + Type::scale(quarter.header, half) * ((float)(codes >> 8 * i & 255) - Type::ZERO);
+    float level;
+    if constexpr (Type::FLOAT_CODES) level = from_half(Type::floats(quarter, half, i % 2) >> i / 2 * 16) * 0x1p14f;
+    else level = (float)(Type::codes(quarter, half) >> 8 * i & 255) - Type::ZERO;
+    values.at[i] = 0.f + Type::scale(quarter.header, half) * level;
     if constexpr (Type::MINIMA) values.at[i] += Type::minimum(quarter.header, half);
   }
   return values;
