@@ -23,7 +23,6 @@ LAUNCHES_FOR_A_LAYER = {
     "nemotron-nano": 4.5,
 }
 OUTSIDE_THE_LAYERS = 12
-TIGHT_TYPES = ("MXFP4", "Q5_0")  # with 24 waves on an SM, their products spill two registers
 
 
 def step(shape, rows, folder):
@@ -40,10 +39,20 @@ def test_decoding_spends_no_launch_on_what_a_neighbour_can_do(shape, tmp_path):
     assert entries.total() <= LAUNCHES_FOR_A_LAYER[shape] * SHAPES[shape].layers + OUTSIDE_THE_LAYERS, entries
 
 
+def staged_products(shape, rows, folder):
+    launches = lower(H100, step(shape, rows, folder), {}).launches
+    return [launch for launch in launches if launch.kernel.entry == "staged_product"]
+
+
 def test_busy_experts_take_the_largest_tiles(tmp_path):
-    launches = lower(H100, step("gpt-oss-20b", 2048, tmp_path), {}).launches
-    products = [dict(launch.kernel.defines) for launch in launches if launch.kernel.entry == "product"]
-    assert {macros["TOKENS"] for macros in products if macros["GROUPED"]} == {64}
+    products = [dict(launch.kernel.defines) for launch in staged_products("gpt-oss-20b", 2048, tmp_path)]
+    assert {macros["TOKENS"] for macros in products if macros["GROUPED"]} == {160}
+
+
+@pytest.mark.parametrize("rows", [16, 32, 128, 2048])
+def test_a_large_models_products_have_work_for_most_of_the_card(rows, tmp_path):
+    """With few tokens, its narrow matrices get there only by splitting their segments."""
+    assert min(launch.grid[0] for launch in staged_products("27b", rows, tmp_path)) > 0.8 * H100.units
 
 
 @pytest.mark.slow
@@ -51,7 +60,5 @@ def test_busy_experts_take_the_largest_tiles(tmp_path):
 def test_decoding_compiles_and_fits(shape, tmp_path):
     pytest.importorskip("cuda.bindings")
     reports = compile_programs(H100, [step(shape, 1, tmp_path)])
-    for each in reports:
-        allowed = 16 if dict(each.kernel.defines).get("TYPES") in TIGHT_TYPES else 0
-        assert each.resources.scratch_bytes <= allowed, each.kernel.label
+    assert [each.kernel.label for each in reports if each.resources.scratch_bytes] == []
     assert max(each.shared_bytes for each in reports) <= H100.shared_bytes

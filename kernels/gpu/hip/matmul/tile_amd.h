@@ -48,16 +48,6 @@ DEV void add_products(Sums& sums, Fragment tokens, Fragment weights) {
   sums = pinned(WMMA(__builtin_bit_cast(Halves, tokens), __builtin_bit_cast(Halves, weights), sums));
 }
 
-// As `widened`, with signs that go straight into the f16s. A lane's quarters are one run, and so share `spread`.
-template <class Type> DEV Words2 widened_with_signs(const Quarter& quarter, int half, Ramp ramp) {
-  const u32 signs = Type::signs(quarter, half), seven = signs & 127;
-  const u32 eighth = Type::SIGN_BITS == 7 ? count_bits(seven) : signs >> 7;
-  const u32 spread = seven * 0x00204081 | eighth << 28;  // byte i has signs i and 4 + i, at bits 0 and 4
-  const u32 tops = spread << (quarter.index % 2 ? 3 : 7) & in_each_byte(128), bytes = Type::magnitudes(quarter, half);
-  return {{multiply_halves(permute_bytes(bytes, tops, 0x6240), ramp.step),
-           multiply_halves(permute_bytes(bytes, tops, 0x7351), ramp.step)}};
-}
-
 // A lane's share of a tile. The compiler loads only the words that the halves which are asked for need.
 template <class Type> struct BandWeights {
   u32 header[Type::HEADER], own[LANE_QUARTERS][Type::OWN + 1];
@@ -74,9 +64,7 @@ template <class Type> struct BandWeights {
     QuarterPairs pairs;
     UNROLL for (int i = 0; i < LANE_QUARTERS; i++) {
       const Quarter quarter = {header, own[i], int(lane / 8 & 2) | i, codebooks};
-      Words2 two;
-      if constexpr (Type::SIGN_BITS > 0) two = widened_with_signs<Type>(quarter, half, ramp);
-      else two = widened<Type>(quarter, half, ramp);
+      const Words2 two = widened<Type>(quarter, half, ramp);
       pairs[2 * i] = two.at[0], pairs[2 * i + 1] = two.at[1];
     }
     return fragment_of(pairs);

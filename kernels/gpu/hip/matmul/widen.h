@@ -41,12 +41,24 @@ template <class Type> DEV Ramp ramp_of(const u32* header, int half, float unit) 
   const float scale = Type::scale(header, half), step = scale * (unit * (1.f / (1 << Type::place(half))));
   float base = scale * (unit * (-Type::ZERO * SUBNORMAL));
   if constexpr (Type::MINIMA) base = Type::minimum(header, half) * (unit * SUBNORMAL);
+  if constexpr (Type::SIGN_BITS > 0) return {to_halves(step, step), 0};
   const u32 both = to_halves(step, base);
   return {twice(both, 0), twice(both, 1)};
 }
 
+// A codebook's signs go straight into the f16s. The two quarters of a run share `spread`.
+template <class Type> DEV Words2 widened_with_signs(const Quarter& quarter, int half, Ramp ramp) {
+  const u32 signs = Type::signs(quarter, half), seven = signs & 127;
+  const u32 eighth = Type::SIGN_BITS == 7 ? count_bits(seven) : signs >> 7;
+  const u32 spread = seven * 0x00204081 | eighth << 28;  // byte i has signs i and 4 + i, at bits 0 and 4
+  const u32 tops = spread << (quarter.index % 2 ? 3 : 7) & in_each_byte(128), bytes = Type::magnitudes(quarter, half);
+  return {{multiply_halves(permute_bytes(bytes, tops, 0x6240), ramp.step),
+           multiply_halves(permute_bytes(bytes, tops, 0x7351), ramp.step)}};
+}
+
 // A quarter's weights in one half: its columns 0 and 2, then 1 and 3. operand.h pairs them alike.
 template <class Type> DEV Words2 widened(const Quarter& quarter, int half, Ramp ramp) {
+  if constexpr (Type::SIGN_BITS > 0) return widened_with_signs<Type>(quarter, half, ramp);
   Words2 pairs;
   UNROLL for (int odd = 0; odd < 2; odd++) {
     u32 codes;
