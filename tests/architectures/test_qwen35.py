@@ -11,7 +11,7 @@ from samebit.engine.options import EngineOptions
 from samebit.engine.protocol import Job, Sampling
 from samebit.engine.verify.probes import all_logits, complete
 from samebit.kernels.devices import open_backend
-from samebit.kernels.ops import Gather
+from samebit.kernels.ops import Experts, Gather
 from tests.architectures.qwen35_gguf import arrays, merged, write
 from tests.architectures.running import mean_error, outcome, recorded, started
 from tests.engine.wrapping import Intercepted
@@ -25,13 +25,28 @@ def trunk_error(path, name, device):
     return mean_error(outcome(path, device, record["tokens"]).prompt_logprobs, record["logprobs"])
 
 
+NEAR_TIE = 2e-4
+
+
+def routing_margin(backend, op):
+    """How far the first row's last chosen expert leads the next."""
+    merits = backend.fetch(op.scores.take(1).whole_rows)()[0, : op.scores.width]
+    if op.gating == "sigmoid":
+        merits = 1 / (1 + np.exp(-merits)) + (op.selection_bias.values if op.selection_bias else 0)
+    return -np.diff(np.sort(merits)[::-1])[op.used - 1]
+
+
 def head_errors(path, name, device, **files):
-    """The mean error of the first draft's logprobs, and of the second's, made from the head's state."""
-    record, logits, errors = recorded(name), [], []
+    """The mean error of the first draft's logprobs, and of the second's, made from the head's state.
+
+    A case is left out if two of the head's experts tie so nearly that rounding to f16 may swap them.
+    """
+    record, logits, margins, errors = recorded(name), [], [], []
 
     def note_draft(backend, program):
         if len(program) > 1 and not any(isinstance(op, Gather) for op in program):
             logits.append(backend.fetch(program[-1].logits.take(1))()[0].astype(np.float64))
+            margins.extend(routing_margin(backend, op) for op in program if isinstance(op, Experts))
 
     options = EngineOptions(
         model=str(path), draft="mtp", draft_max=2, context=256, parallel=1, batch_tokens=32, **files
@@ -40,13 +55,17 @@ def head_errors(path, name, device, **files):
         for case in record["drafts"]:
             *prompt, forced = record["tokens"][: case["position"] + 1]
             logits.clear()
+            margins.clear()
             complete(
                 engine, [Job(prompt=prompt, max_tokens=4, sampling=Sampling(logit_bias=((forced, 1e3),)))]
             )
+            if min(margins[:2], default=1) < NEAR_TIE:
+                continue
             logprobs = [row - np.logaddexp.reduce(row) for row in logits[:2]]
             errors.append(
                 np.abs(np.take_along_axis(np.array(logprobs), np.array(case["ids"]), 1) - case["logprobs"])
             )
+    assert len(errors) >= len(record["drafts"]) - 1
     return np.mean(errors, axis=(0, 2))
 
 

@@ -12,6 +12,7 @@ from samebit.kernels.checks.rig import Operands, Rig
 from samebit.kernels.devices import open_backend
 from samebit.kernels.memory import I32, TENSOR_TYPES, Buffer, Matrix, TensorType, row_bytes
 from samebit.kernels.reference.backend import ReferenceBackend
+from samebit.kernels.table import HostTable, StepTable
 from samebit.kernels.tensor_types import BLOCK_SIZES, dequantize
 
 T = TensorType
@@ -45,6 +46,13 @@ def counting(rows):
     return live, {live: np.array([[rows]])}
 
 
+def every_token(count):
+    whole = Buffer.new("table", 1, StepTable.size(count, 1, 1, 1), I32)
+    host = HostTable(StepTable.within(whole, count, 1, 1))
+    host.rows["token"], host.counts[0] = np.arange(count), (count, 1, 0, 0)
+    return host
+
+
 @pytest.mark.parametrize("kind", BY_GGML, ids=lambda kind: kind.name)
 def test_weights_have_the_values_that_ggml_gives_them(kind, device):
     data = arbitrary_rows(kind)
@@ -53,9 +61,19 @@ def test_weights_have_the_values_that_ggml_gives_them(kind, device):
 
     weight = Matrix("arbitrary", kind, 256, 256, lambda first, count: data[first : first + count])
     (live, inputs), x, out = counting(256), Operands.activations(256, 256), Operands.activations(256, 256)
-    program = [ops.Project(live, x, None, (ops.Target(weight, out),))]
-    (columns,) = results(open_backend(device), program, inputs | {x: np.eye(256)}, [out])
-    np.testing.assert_allclose(columns.T, values, rtol=1e-6)
+    table, rows = every_token(256), Operands.activations(256, 256)
+    program = [
+        ops.Project(live, x, None, (ops.Target(weight, out),)),
+        ops.Embed(table.table, Buffer.new("sampled", 1, 1, I32), weight, rows),
+    ]
+    inputs |= {x: np.eye(256), table.table.whole: table.words.reshape(1, -1)}
+    backend = open_backend(device)
+    columns, embedded = results(backend, program, inputs, [out, rows])
+    np.testing.assert_allclose(embedded, values, rtol=1e-6)
+    if backend.int8_products:
+        np.testing.assert_allclose(columns.T, values, rtol=1e-6)
+    else:  # widen.h puts a row's largest weight at 2^-11 or more, and rounds twice to steps of 2^-24
+        assert (np.abs(columns.T - values) <= 2**-13 * np.abs(values).max(1, keepdims=True)).all()
 
 
 @pytest.mark.slow

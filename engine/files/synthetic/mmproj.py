@@ -141,6 +141,8 @@ def _values(name: str, kind: Quant, dims: tuple[int, ...], seed: int) -> Iterato
         yield (noise * math.sqrt(3 / math.prod(dims[1:]))).astype(np.float16)
     elif name.endswith(("_min", "_max")):
         yield 0.2 * noise + (3 if name.endswith("_max") else -3)
+    elif name.endswith(("q_norm.weight", "k_norm.weight")):  # Gemma 4 has no other scale for its scores
+        yield (0.2 * noise + 1) * dims[0] ** -0.25
     else:
         is_gain = len(dims) == 1 and name.endswith((".weight", "_scale"))
         yield 0.2 * noise + is_gain

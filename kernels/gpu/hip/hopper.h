@@ -31,7 +31,7 @@ struct PhasedBarrier {
   }
 };
 
-// Puts this thread's loads and stores of shared memory, new barriers included, before later bulk copies and wgmma.
+// Lets bulk copies and wgmma see this thread's stores to shared memory, new barriers included.
 DEV void publish_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // Both addresses and the length are multiples of 16.

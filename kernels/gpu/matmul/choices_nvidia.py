@@ -47,15 +47,19 @@ def _streamed_shapes(gpu: Gpu, problem: Problem) -> list[StreamedShape]:
     room = 24 if tokens == 4 else 20  # waves that a unit's registers hold
     if bulky or (tokens == 8 and len(problem.kinds) > 1):
         room = 16
-    crowd = streamed(problem, Tiling(tokens, 16, room), not problem.groups, max(4, room // load))
-    slotted = streamed(problem, Tiling(tokens, 16, room, with_slot=True), waves=max(4, room // load))
-    few = streamed(problem, Tiling(tokens, 16, 16, with_slot=True), waves=max(4, 16 // load))
-    wide = [] if bulky else [streamed(problem, Tiling(tokens, 32, 16), waves=waves) for waves in (4, 16)]
+    narrow, waves = Tiling(tokens, 16, room), max(4, room // load)
+    plain, ahead = (streamed(problem, narrow, wanted, waves) for wanted in (False, True))
+    slotted = streamed(problem, replace(narrow, with_slot=True), waves=waves)
+    wide = [] if bulky else [streamed(problem, Tiling(tokens, 32, 16), waves=count) for count in (2, 16)]
     if problem.groups:
-        return [*wide, crowd] if load > 8 else [_spread(gpu, crowd, load), crowd, *wide]
-    if load <= 2:
-        return [few, _spread(gpu, crowd, load), *wide[1:]]
-    return [slotted, crowd, *wide] if load > 6 else [_spread(gpu, crowd, load), slotted, crowd, *wide[1:]]
+        return [*wide, plain] if load >= 8 else [_spread(gpu, plain, load), plain, *wide]
+    if load <= 2:  # too few waves to cover each other's waits
+        few = streamed(problem, Tiling(tokens, 16, 16, with_slot=True), waves=16 // load)
+        return [few, _spread(gpu, ahead, load), *wide[1:]]
+    if load > 6:
+        return [plain, slotted, *wide] if bulky or tokens == 8 else [slotted, plain, *wide]
+    first = ahead if problem.blocks > 8 else plain
+    return [_spread(gpu, first, load), slotted, ahead, plain, *wide[1:]]
 
 
 def _spread(gpu: Gpu, shape: StreamedShape, load: int) -> StreamedShape:

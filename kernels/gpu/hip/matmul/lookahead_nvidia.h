@@ -13,7 +13,7 @@ template <class Type> struct Lookahead {
 
   DEV Lookahead(u8* slot, u32 next_band, u32 lane) : slot(slot), next_band(next_band), lane(lane) {
     if constexpr (WITH_SLOT) {
-      if (lane == 0) filled().start(1), publish_shared();
+      if (lane == 0) filled().start(1), emptied().start(1), publish_shared();
       wave_barrier();
     }
   }
@@ -33,10 +33,12 @@ template <class Type> struct Lookahead {
   DEV void take(WaveWeights<Type>& weights, u32 taken) const {
     filled().await(taken % 2);
     weights.load(slot + BARRIER_BYTES, TILE_BYTES<Type>, lane, Staged());
-    publish_shared();  // without this, the next copy has been seen to overtake these loads
     wave_barrier();
+    // The next copy can overtake loads that are still queued. This waits behind them, and costs less than a fence.
+    if (lane == 0) emptied().arrive(), emptied().await(taken % 2);
   }
 
  private:
   DEV PhasedBarrier filled() const { return {shared_address(slot)}; }
+  DEV PhasedBarrier emptied() const { return {shared_address(slot) + 8}; }
 };

@@ -109,12 +109,11 @@ DEV void multiply(const Product& product, const PackedMatrix& matrix, const Toke
     sums.add_block(weights, rows, feed, product.input.columns - block * BLOCK, work.codebooks, lane);
     const bool last = block + 1 == end;
     if (!last) {
+      feed.load(block + 1);
       if constexpr (WITH_SLOT) {
         lookahead.take(weights, block - start);
         if (block + 2 < end) lookahead.request(tile(block + 2));
-      }
-      feed.load(block + 1);
-      if (!WITH_SLOT) weights.load(tile(block + 1), next_band, lane, Streamed());
+      } else weights.load(tile(block + 1), next_band, lane, Streamed());
     }
     if (last || block + 1 == segment_end) {
       sums.move_to(kept + segment++ * SLAB_SUMS, rows, lane);

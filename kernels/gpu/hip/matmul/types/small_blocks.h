@@ -4,10 +4,29 @@
 
 template <class Codes, int BYTES, bool HAS_MINIMA = false> struct SmallBlocks : Codes {
   static constexpr int HEADER = HAS_MINIMA ? 8 : 4, FILE_BYTES = 8 * BYTES;
-  static constexpr bool MINIMA = HAS_MINIMA;
+  static constexpr bool MINIMA = HAS_MINIMA, OWN_RAMPS = true;
 
   static DEV float scale(const u32* header, int half) { return half_at(header, half / 2); }
   static DEV float minimum(const u32* header, int half) { return half_at(header + 4, half / 2); }
+
+  // The floor keeps `unit` within the product of two f16s.
+  static DEV float bound(const u32* header) {
+    float bound = 0x1p-16f;
+    UNROLL for (int at = 0; at < 2 * HEADER; at++)
+      bound = larger(bound, magnitude(half_at(header, at)) * (at < 8 ? 1.f : 0x1p-20f));
+    return bound;
+  }
+  // Two groups' at once.
+  static DEV Ramp ramp(const u32* header, int half, float unit) {
+    constexpr int ODD_PLACE = 1 << Codes::place(2), ZERO = Codes::ZERO;
+    const float first = smaller(unit, 0x1p15f), second = larger(unit * 0x1p-15f, 1.f);
+    const auto times = [](u32 pair, float even, float odd) { return multiply_halves(pair, to_halves(even, odd)); };
+    const u32 steps = times(times(header[half / 4], first, first), second, second * (1.f / ODD_PLACE));
+    u32 bases = multiply_halves(steps, 0x80008000 | ZERO * ODD_PLACE << 16 | ZERO);
+    if constexpr (MINIMA)
+      bases = times(times(header[4 + half / 4], first * 0x1p-12f, first * 0x1p-12f), second * 0x1p-12f, second * 0x1p-12f);
+    return {twice(steps, half / 2 % 2), twice(bases, half / 2 % 2)};
+  }
 
   static DEV u32 header_byte(FileBytes file, int at) {
     return file[at % 16 / 2 * BYTES + at / 16 * 2 + at % 2];
