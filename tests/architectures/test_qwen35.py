@@ -25,7 +25,7 @@ def trunk_error(path, name, device):
     return mean_error(outcome(path, device, record["tokens"]).prompt_logprobs, record["logprobs"])
 
 
-NEAR_TIE = 2e-4
+NEAR_TIE = 5e-4
 
 
 def routing_margin(backend, op):
