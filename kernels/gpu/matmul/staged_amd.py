@@ -33,7 +33,7 @@ class WaveShape:
 
     @property
     def cut(self) -> ColumnCut:
-        return ColumnCut(self.problem.blocks, segments=1, splits=1, split_segments=1, ahead=0)
+        return ColumnCut(self.problem.blocks, segments=1, splits=1, split_segments=1, ahead=False)
 
     @property
     def grid(self) -> tuple[int, int, int]:
