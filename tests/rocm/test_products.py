@@ -71,7 +71,7 @@ def test_every_tiling_is_right_and_gives_the_same_bits(rocm, monkeypatch, arch, 
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", [T.Q5_K, T.IQ3_S], ids=lambda kind: kind.name)
+@pytest.mark.parametrize("kind", [T.Q5_K, T.Q5_1, T.IQ3_S], ids=lambda kind: kind.name)
 def test_the_hungriest_types_fit_the_largest_tiling(rocm, kind):
     kernel = lower(STRIX_HALO, product_step(kind, 5120, 5120, 1024)[0], {}).launches[-1].kernel
     used = resources(build([kernel], STRIX_HALO)[kernel])[kernel.entry]

@@ -50,9 +50,13 @@ DEV void add_step(Sums (&sums)[TILES][BANDS], const BandWeights<Type> (&weights)
                   const Stage& stage, int step, int count, const u32* codebooks, u32 lane) {
   const u8* first = (const u8*)stage.tokens[lane % PASS_TOKENS] + fragment_offset(lane);
   Ramp ramps[BANDS][STEP_HALVES];  // made together, since they share most of their work
-  UNROLL for (int band = 0; band < BANDS; band++)
+  UNROLL for (int band = 0; band < BANDS; band++) {
+    RowScale scale = rows.scales[band];
+    // Small blocks with minima make so many factors of it that the largest tile has no room to keep them.
+    if constexpr (TOKENS > 64 && Type::MINIMA && Type::HEADER == 8) scale.exponent = unhoisted(scale.exponent);
     UNROLL for (int half = 0; half < STEP_HALVES; half++)
-      ramps[band][half] = ramp_of<Type>(weights[band].header, step * STEP_HALVES + half, rows.scales[band].unit());
+      ramps[band][half] = ramp_of<Type>(weights[band].header, step * STEP_HALVES + half, scale.unit());
+  }
   UNROLL for (int start = 0; start < STEP_HALVES; start += HELD_HALVES) {
     const auto tokens_at = [&](int tile, int i) INLINED {
       return *(const Fragment*)(first + tile * TILE_TOKENS * sizeof stage.tokens[0] + (start + i) * HALF_BYTES);
