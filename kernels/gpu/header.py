@@ -45,6 +45,7 @@ STRUCTS = (
     heads.SpreadArguments,
     parts.FloatInput,
     shapes.Product,
+    shapes.Prefetches,
     staged_nvidia.ArrangeArguments,
     staged_nvidia.TaskList,
     products.QuantiseArguments,

@@ -8,7 +8,16 @@ from dataclasses import replace
 from ...memory import TensorType
 from ..launch import Gpu
 from .layout import CODEBOOK_TYPES, ceil_div, tile_row_bytes
-from .shapes import SLAB_ROWS, LaunchShape, Problem, StreamedShape, Tiling, segment_blocks, streamed
+from .shapes import (
+    SLAB_ROWS,
+    LaunchShape,
+    Prefetches,
+    Problem,
+    StreamedShape,
+    Tiling,
+    segment_blocks,
+    streamed,
+)
 from .staged_nvidia import TeamShape, TeamTiling
 
 # A block of these takes so many registers that a wave has room for just one band.
@@ -48,18 +57,23 @@ def _streamed_shapes(gpu: Gpu, problem: Problem) -> list[StreamedShape]:
     if bulky or (tokens == 8 and len(problem.kinds) > 1):
         room = 16
     narrow, waves = Tiling(tokens, 16, room), max(4, room // load)
-    plain, ahead = (streamed(problem, narrow, wanted, waves) for wanted in (False, True))
-    slotted = streamed(problem, replace(narrow, with_slot=True), waves=waves)
-    wide = [] if bulky else [streamed(problem, Tiling(tokens, 32, 16), waves=count) for count in (2, 16)]
+    plain = streamed(problem, narrow, waves)
+    ahead = replace(plain, prefetches=Prefetches(early=2, ahead=2))
+    slotted = streamed(problem, replace(narrow, with_slot=True), waves)
+    # Fewer waves leave a unit room for the next kernel to start, and with slots they need no others' cover.
+    few = streamed(problem, Tiling(tokens, 16, 16, with_slot=True), max(4, 16 // load))
+    wide = [] if bulky else [streamed(problem, Tiling(tokens, 32, 16), count) for count in (2, 16)]
     if problem.groups:
-        return [*wide, plain] if load >= 8 else [_spread(gpu, plain, load), plain, *wide]
-    if load <= 2:  # too few waves to cover each other's waits
-        few = streamed(problem, Tiling(tokens, 16, 16, with_slot=True), waves=16 // load)
-        return [few, _spread(gpu, ahead, load), *wide[1:]]
+        return [*wide, plain] if load >= 8 else [_spread(gpu, plain, load), few, plain, *wide]
+    if load <= 2:
+        early = Prefetches(early=2 if problem.blocks <= 36 else 0)
+        return [replace(few, prefetches=early), _spread(gpu, ahead, load), *wide[1:]]
     if load > 6:
         return [plain, slotted, *wide] if bulky or tokens == 8 else [slotted, plain, *wide]
-    first = ahead if problem.blocks > 8 else plain
-    return [_spread(gpu, first, load), slotted, ahead, plain, *wide[1:]]
+    if problem.blocks <= 8:
+        crowd = _spread(gpu, plain, load)
+        return [few, crowd, ahead] if tokens == 4 and load <= 4 and not problem.gated else [crowd, few, ahead]
+    return [_spread(gpu, ahead, load), ahead, few, plain]
 
 
 def _spread(gpu: Gpu, shape: StreamedShape, load: int) -> StreamedShape:

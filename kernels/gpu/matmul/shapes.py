@@ -63,13 +63,12 @@ class ColumnCut:
     segments: int
     splits: int  # how many waves share a row's segments
     split_segments: int  # and how many each takes
-    ahead: bool  # whether a wave with no slot prefetches its next blocks
 
     @staticmethod
-    def of(problem: Problem, most_splits: int = 1, ahead: bool = False) -> ColumnCut:
+    def of(problem: Problem, most_splits: int = 1) -> ColumnCut:
         segments = problem.segments
         each = ceil_div(segments, max(1, most_splits))
-        return ColumnCut(segment_blocks(problem.blocks), segments, ceil_div(segments, each), each, ahead)
+        return ColumnCut(segment_blocks(problem.blocks), segments, ceil_div(segments, each), each)
 
 
 @dataclass(frozen=True)
@@ -103,16 +102,25 @@ class Tiling:
 
 
 @dataclass(frozen=True)
+class Prefetches:
+    """What a wave brings to the second-level cache."""
+
+    early: int = 0  # blocks after its first, while it waits for its inputs
+    ahead: int = 0  # and later, the block that is so far on
+
+
+@dataclass(frozen=True)
 class StreamedShape:
     kernel: Kernel
     grid: tuple[int, int, int]
     threads: int
     shared_bytes: int
     cut: ColumnCut
+    prefetches: Prefetches = Prefetches()
 
     def launches(self, lowering: Lowering, product: Product, finishing: dict[str, int | str]) -> list[Launch]:
         kernel = self.kernel.with_options(**finishing)
-        return [Launch(kernel, self.grid, self.threads, (product,), self.shared_bytes)]
+        return [Launch(kernel, self.grid, self.threads, (product, self.prefetches), self.shared_bytes)]
 
 
 def _copied_codebooks(problem: Problem) -> range:
@@ -121,11 +129,11 @@ def _copied_codebooks(problem: Problem) -> range:
     return span if problem.blocks >= 8 and 4 * len(span) <= MAX_CODEBOOK_BYTES else range(0)
 
 
-def streamed(problem: Problem, tiling: Tiling, ahead: bool = False, waves: int = 0) -> StreamedShape:
+def streamed(problem: Problem, tiling: Tiling, waves: int = 0) -> StreamedShape:
     """The tiling fitted to a problem with at most `waves` waves."""
     slabs, codebooks = 1 + problem.gated, _copied_codebooks(problem)
     row_waves = slabs * SLAB_ROWS // tiling.wave_rows
-    cut = ColumnCut.of(problem, (waves or tiling.waves) // row_waves, ahead)
+    cut = ColumnCut.of(problem, (waves or tiling.waves) // row_waves)
     kernel = Kernel.of(
         "matmul/product.hip",
         "product",

@@ -33,7 +33,7 @@ class WaveShape:
 
     @property
     def cut(self) -> ColumnCut:
-        return ColumnCut(self.problem.blocks, segments=1, splits=1, split_segments=1, ahead=False)
+        return ColumnCut(self.problem.blocks, segments=1, splits=1, split_segments=1)
 
     @property
     def grid(self) -> tuple[int, int, int]:

@@ -1,5 +1,5 @@
-// Keeps a wave's next block of weights on its way while product.hip multiplies the present one.
-// WITH_SLOT, it goes to a slot of the wave's own in shared memory. If not, it goes to the second-level cache.
+// Keeps weights on their way while product.hip multiplies: in the second-level cache and, WITH_SLOT, a wave's
+// next block in a slot of its own in shared memory.
 #pragma once
 #include "hopper.h"
 #include "tile_nvidia.h"
@@ -18,15 +18,17 @@ template <class Type> struct Lookahead {
     }
   }
 
-  DEV void request(const u8* tile) const {
+  DEV void cache(const u8* tile, int blocks) const {
+    if (blocks > 0 && lane == 0)
+      UNROLL for (int band = 0; band < BANDS; band++) prefetch(tile + band * next_band, blocks * TILE_BYTES<Type>);
+  }
+
+  DEV void fill_slot(const u8* tile) const {
     if (lane > 0) return;
-    if constexpr (WITH_SLOT) filled().arrive_expecting(BANDS * TILE_BYTES<Type>);
-    UNROLL for (int band = 0; band < BANDS; band++) {
-      const u8* from = tile + band * next_band;
-      if constexpr (WITH_SLOT)
-        copy_bulk(shared_address(slot) + BARRIER_BYTES + band * TILE_BYTES<Type>, from, TILE_BYTES<Type>, filled());
-      else prefetch(from, TILE_BYTES<Type>);
-    }
+    filled().arrive_expecting(BANDS * TILE_BYTES<Type>);
+    UNROLL for (int band = 0; band < BANDS; band++)
+      copy_bulk(shared_address(slot) + BARRIER_BYTES + band * TILE_BYTES<Type>, tile + band * next_band,
+                TILE_BYTES<Type>, filled());
   }
 
   // Empties the slot, which has been emptied `taken` times before.
@@ -34,7 +36,7 @@ template <class Type> struct Lookahead {
     filled().await(taken % 2);
     weights.load(slot + BARRIER_BYTES, TILE_BYTES<Type>, lane, Staged());
     wave_barrier();
-    // The next copy can overtake loads that are still queued. This waits behind them, and costs less than a fence.
+    // The next copy can overtake loads that are still queued. This waits behind them.
     if (lane == 0) emptied().arrive(), emptied().await(taken % 2);
   }
 

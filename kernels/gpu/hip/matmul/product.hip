@@ -74,7 +74,7 @@ DEV void fetch_for_finishing(const Product& product, const Tokens& tokens, const
 }
 
 template <class Type>
-DEV void multiply(const Product& product, const PackedMatrix& matrix, const Tokens& tokens,
+DEV void multiply(const Product& product, const Prefetches& prefetches, const PackedMatrix& matrix, const Tokens& tokens,
                   const Work& work, int& live_count) {
   const u32 lane = work.lane;
   const int first_row = work.slab.first_row + work.row_wave % SLAB_WAVES * WAVE_ROWS;
@@ -91,7 +91,9 @@ DEV void multiply(const Product& product, const PackedMatrix& matrix, const Toke
   weights.load(tile(start), next_band, lane, Streamed());
   const WaveRows rows(matrix.exponents + band * BAND_ROWS, has_next, lane);
   Lookahead<Type> lookahead(work.slot, next_band, lane);
-  if (start + 1 < end && (WITH_SLOT || product.ahead)) lookahead.request(tile(start + 1));
+  if constexpr (WITH_SLOT)
+    if (start + 1 < end) lookahead.fill_slot(tile(start + 1));
+  lookahead.cache(tile(start + 1 + WITH_SLOT), smaller(prefetches.early, end - start - 1) - WITH_SLOT);
   await_inputs();
 
   WaveTokens feed(product.input, tokens, lane);
@@ -104,7 +106,7 @@ DEV void multiply(const Product& product, const PackedMatrix& matrix, const Toke
   float* kept = work.sums + (work.row_wave / SLAB_WAVES * work.slab_stride + work.row_wave % SLAB_WAVES * WAVE_ROWS);
   WaveSums sums = {};
   NO_UNROLL for (int block = start; block < end; block++) {
-    if (!WITH_SLOT && product.ahead && block + 2 < end) lookahead.request(tile(block + 2));
+    if (prefetches.ahead && block + prefetches.ahead < end) lookahead.cache(tile(block + prefetches.ahead), 1);
     if (shifts.uneven) feed.level(block, shifts);
     sums.add_block(weights, rows, feed, product.input.columns - block * BLOCK, work.codebooks, lane);
     const bool last = block + 1 == end;
@@ -112,7 +114,7 @@ DEV void multiply(const Product& product, const PackedMatrix& matrix, const Toke
       feed.load(block + 1);
       if constexpr (WITH_SLOT) {
         lookahead.take(weights, block - start);
-        if (block + 2 < end) lookahead.request(tile(block + 2));
+        if (block + 2 < end) lookahead.fill_slot(tile(block + 2));
       } else weights.load(tile(block + 1), next_band, lane, Streamed());
     }
     if (last || block + 1 == segment_end) {
@@ -140,7 +142,7 @@ DEV void finish(const Product& product, const Tokens& tokens, const Work& work, 
   });
 }
 
-BOUNDED_KERNEL(MOST_THREADS, 1) product(const Product product) {
+BOUNDED_KERNEL(MOST_THREADS, 1) product(const Product product, const Prefetches prefetches) {
   extern __shared__ Words4 shared[];
   // A step's first tokens are always live, so their workgroups can fetch weights before they wait.
   const bool may_be_idle = (GROUPED && !HEAD_GROUPS) || blockIdx.x > 0;
@@ -158,7 +160,7 @@ BOUNDED_KERNEL(MOST_THREADS, 1) product(const Product product) {
   }
   int live_count;
   with_type<TYPES>(target.type, [&](auto type) INLINED {
-    multiply<decltype(type)>(product, target.matrix, tokens, work, live_count);
+    multiply<decltype(type)>(product, prefetches, target.matrix, tokens, work, live_count);
   });
   __syncthreads();
   finish(product, tokens, Work(product, tokens, (u8*)shared), live_count);  // made again, to spare the loop's registers
