@@ -5,7 +5,7 @@ import pytest
 from tests.docs import chart
 
 
-@pytest.mark.parametrize("heading", ["NVIDIA H100", "CPU", "An older CPU"])
+@pytest.mark.parametrize("heading", ["NVIDIA H100", "Other families, and images", "CPU", "An older CPU"])
 def test_each_ratio_is_our_speed_over_the_peers(heading):
     rows = chart.table(heading)
     assert rows

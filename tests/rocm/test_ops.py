@@ -98,6 +98,7 @@ NVIDIA_ALONE = ("arrange", "staged_product", "join")
 # Macros that set a size or a mix of types, where the others choose between different code.
 SIZES = {
     "COLUMNS",
+    "FOURS",
     "TAP_COUNT",
     "PICKS_IN_FLIGHT",
     "GROUP",
