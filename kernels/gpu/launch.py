@@ -42,7 +42,7 @@ class Kernel:
     def with_options(self, **options: int | str) -> Kernel:
         """For macros that the source gives a default: zeros and empty values are left to it."""
         chosen = {name: int(value) if value is True else value for name, value in options.items() if value}
-        return Kernel.of(self.source, self.entry, **dict(self.defines), **chosen)
+        return Kernel.of(self.source, self.entry, **dict(self.defines), **chosen) if chosen else self
 
     @property
     def macros(self) -> str:

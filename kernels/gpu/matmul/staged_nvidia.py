@@ -82,11 +82,11 @@ class TeamShape:
     problem: Problem
     tiling: TeamTiling
 
-    @property
+    @cached_property
     def cut(self) -> ColumnCut:
         return ColumnCut.of(self.problem)
 
-    @property
+    @cached_property
     def row_tiles(self) -> int:
         return ceil_div(self.problem.slabs * SLAB_ROWS, self.tiling.teams * TEAM_ROWS)
 
@@ -128,7 +128,7 @@ class TeamShape:
         tasks = TaskList(tiles, SegmentSums(sums, rows, places * rows), problem.groups, self.row_tiles, run)
         registers = tiling.registers[0]
         multiplying = Launch(
-            self._kernel().with_options(**({} if tiling.split else finishing)),
+            self._kernel.with_options(**({} if tiling.split else finishing)),
             (min(self.tasks, self.gpu.units), 1, 1),
             tiling.teams * TEAM_THREADS + (TEAM_THREADS if registers else WAVE),
             (product, tasks),
@@ -137,6 +137,7 @@ class TeamShape:
         joining = [self._joining(product, tasks, finishing)] if tiling.split else []
         return [self._arranging(product, tiles, finishing), multiplying, *joining]
 
+    @cached_property
     def _kernel(self) -> Kernel:
         tiling = self.tiling
         return Kernel.of(
