@@ -37,7 +37,7 @@ from .table import MAX_DRAFTS, MAX_LOGGED_ROWS, MAX_TOP_LOGPROBS, PAGE_TOKENS, S
 # max(g, 0) v; or gpt-oss's h sigmoid(1.702 h) (clamp(v, -7, 7) + 1), with h = min(g, 7).
 Activation = Literal["silu", "gelu", "sigmoid", "clamped", "relu"]
 Gating = Literal["softmax", "sigmoid"]
-ACTIVATION_BLOCK = 32  # values that share one int8 scale
+ACTIVATION_BLOCK = 32  # values that share one scale, or on a GPU one power of two
 DELTA_DIM = 128
 DELTA_RECORD = 2 * DELTA_DIM + 4  # floats, padded to 16 bytes
 HEAD_DIMS = (32, 64, 96, 128, 256, 512)

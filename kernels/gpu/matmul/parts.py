@@ -16,7 +16,7 @@ from .routing import Routing
 MAX_TARGETS = 4
 SHARED = 2  # the first of the shared expert's targets
 NEVER = 2**31 - 1
-# A staged kernel's waves meet in their type's loop, so this many slabs in a row must have one type.
+# Waves that share a stage meet in their type's loop, so this many slabs in a row must have one type.
 MOST_STAGED_SLABS = 8
 
 
@@ -118,7 +118,7 @@ class FloatInput:
 
 
 def quantised(matrix: Matrix) -> bool:
-    """The product of such a matrix can also be scaled, gated and quantised for the next op, in one launch."""
+    """One launch can also scale and gate such a matrix's product, and store it as the next op's operand."""
     return matrix.type not in FLOAT_TYPES
 
 

@@ -89,7 +89,7 @@ def emit_gate(lowering: Lowering, activation: Activation, arguments: GateArgumen
 def source_for(
     lowering: Lowering, live: Buffer, x: Buffer, norm: RmsNorm | None, matrices: Sequence[Matrix]
 ) -> Activations:
-    """The op's input, quantised now unless nothing needs that or an earlier op has done it."""
+    """The op's input, made into an operand now unless nothing needs that or an earlier op has done it."""
     operand = handed_operand(lowering)
     if operand is None and any(map(quantised, matrices)):
         operand = new_operand(lowering.next_operand_area(), x.rows, x.width, norm)

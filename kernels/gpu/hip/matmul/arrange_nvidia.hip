@@ -2,7 +2,7 @@
 // shift, and laid out as wgmma reads it, so that a tile's columns are copied without a look at them.
 //
 // A tile is a run of chunks of 64 columns, and a chunk has a swizzled row for each token.
-// A wave takes WAVE_COLUMNS of one token. The rows of tokens that are not live stay as they were.
+// A wave takes ARRANGED_WAVE_COLUMNS of one token. The rows of tokens that are not live stay as they were.
 #include "batch.h"
 #include "hopper.h"
 #include "operand.h"
@@ -38,6 +38,7 @@ KERNEL(ARRANGE_THREADS) arrange(const ArrangeArguments given) {
       const u32 factor = shifts.leveller(sizes_of(input, row)[piece / 4]);
       UNROLL for (int word = 0; word < 4; word++) words[i].at[word] = multiply_halves(words[i].at[word], factor);
     }
-    *(Words4*)(chunks + piece / 8 * (TOKENS * SWIZZLED_ROW_BYTES) + swizzled_offset(token % TOKENS, piece % 8)) = words[i];
+    *(Words4*)(chunks + piece / 8 * (TOKENS * SWIZZLED_ROW_BYTES) + swizzled_offset(token % TOKENS, piece % 8)) =
+        words[i];
   }
 }

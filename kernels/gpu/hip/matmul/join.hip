@@ -3,7 +3,8 @@
 #include "finish.h"
 
 KERNEL(JOIN_THREADS) join(const Product product, const TaskList tasks) {
-  const u32 lane = threadIdx.x % WAVE, index = (blockIdx.x * (JOIN_THREADS / WAVE) + wave_index()) << product.targets.gated;
+  const u32 lane = threadIdx.x % WAVE,
+            index = (blockIdx.x * (JOIN_THREADS / WAVE) + wave_index()) << product.targets.gated;
   const Tokens tokens(product.batch, 0, blockIdx.y * TOKENS_AT_ONCE, TOKENS_AT_ONCE);
   const Slab slab(product.targets, index, SLAB_ROWS, false);
   const Finisher finisher(product, tokens, slab, lane);
@@ -19,7 +20,8 @@ KERNEL(JOIN_THREADS) join(const Product product, const TaskList tasks) {
   const float factor = tasks.tiles.factors[row];
   const bool live = token < tokens.live_count();
   const Floats4 values = total_of(sums, partials.segment_stride, product.segments);
-  const Floats4 up = product.targets.gated ? total_of(sums + SLAB_ROWS, partials.segment_stride, product.segments) : values;
+  const Floats4 up =
+      product.targets.gated ? total_of(sums + SLAB_ROWS, partials.segment_stride, product.segments) : values;
   Summed summed[] = {{row, values, up, factor, before, live, live}};
   finisher.store(summed, gain);
 }

@@ -16,7 +16,8 @@ struct Term {
   u32 size;
 
   DEV void load(const Mix& mix, int pick, u32 column) {
-    halves = *(const Words2*)(values_of(mix.halves, pick) + (column / 32 * GROUP_BYTES + member_offset(column / 4 % 8)));
+    halves =
+        *(const Words2*)(values_of(mix.halves, pick) + (column / 32 * GROUP_BYTES + member_offset(column / 4 % 8)));
     size = sizes_of(mix.halves, pick)[column / 32];
   }
   DEV float at(int i) const { return from_half(halves.at[i % 2] >> i / 2 * 16); }

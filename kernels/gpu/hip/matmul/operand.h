@@ -91,7 +91,8 @@ DEV void store_operands(const Operand& operand, int column, OperandPart (&parts)
     const bool wanted = parts[part].wanted;
     if (wanted) *(Words2*)(values_of(operand, row) + (group * GROUP_BYTES + member_offset(member))) = halves[part];
     if (wanted && member == 0) sizes_of(operand, row)[group] = sizes[part];
-    if (wanted && member == 0 && operand.gain) operand.squares[row * operand.block_count * BLOCK_GROUPS + group] = squares[part];
+    if (wanted && member == 0 && operand.gain)
+      operand.squares[row * operand.block_count * BLOCK_GROUPS + group] = squares[part];
   }
   if (group + 1 == (u32)operand.columns / 32)
     UNROLL for (int part = 0; part < COUNT; part++)
@@ -151,7 +152,8 @@ DEV float norm_scale(const Operand& operand, const Floats4* squares, float eps, 
   float sum = 0;
   NO_UNROLL for (int start = lane % NORM_LANES; start < count; start += 5 * NORM_LANES) {
     Floats4 runs[5];  // all in flight together, which covers 5,120 columns
-    UNROLL for (int i = 0; i < 5; i++) runs[i] = squares[start + i * NORM_LANES < count ? start + i * NORM_LANES : start];
+    UNROLL for (int i = 0; i < 5; i++)
+      runs[i] = squares[start + i * NORM_LANES < count ? start + i * NORM_LANES : start];
     UNROLL for (int i = 0; i < 5; i++)
       if (start + i * NORM_LANES < count) sum += (runs[i].at[0] + runs[i].at[1]) + (runs[i].at[2] + runs[i].at[3]);
   }

@@ -19,7 +19,7 @@ struct TeamMemory {
   int out_rows[TOKENS];
 };
 
-// staged_shapes.py adds this up.
+// staged_nvidia.py adds this up.
 struct SharedMemory {
   u8 stages[STAGES][STAGE_BYTES];
   u8 weights[WEIGHT_SLOTS][BANDS][BAND_BYTES];
@@ -93,7 +93,8 @@ struct TaskBand {
   DEV TaskBand(const Product& product, const Task& task, bool shared, u32 expert, u32 band)
       : slab(product.targets, task.first_slab + band / 2, SLAB_ROWS, shared),
         target(product.targets.at[slab.target]),
-        index(band_index(target.matrix, expert, smaller(slab.first_row + (int)(band % 2 * BAND_ROWS), target.matrix.rows - 1))) {}
+        index(band_index(target.matrix, expert,
+                         smaller(slab.first_row + (int)(band % 2 * BAND_ROWS), target.matrix.rows - 1))) {}
 
   DEV u32 tile_bytes() const {
     u32 bytes;

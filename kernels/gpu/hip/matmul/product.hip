@@ -1,6 +1,6 @@
-// Quantised weights times the operand, for few tokens: each wave streams its weights into registers.
+// Quantised weights times the operand on NVIDIA, for few tokens: each wave streams its weights into registers.
 //
-// The arithmetic, which the staged kernels share, for one row and token: the columns are cut into segments
+// The arithmetic, which staged_nvidia.hip shares, for one row and token: the columns are cut into segments
 // whose length depends on the matrix's width alone. Within a segment, the f16 matrix instruction adds
 // 16 columns at a time to a float32 sum, in ascending order, from zero. Each segment's sum is multiplied
 // by the row's restorer (widen.h), and they are added in ascending order.
@@ -53,7 +53,8 @@ struct Work {
 // Calls visit(a place among the tokens' lanes, its token). The last waves share them out, since theirs is the
 // short segment if there is one. Past the last token, lanes repeat it.
 template <class Visit> DEV void each_finishing_place(const Tokens& tokens, const Work& work, Visit visit) {
-  NO_UNROLL for (int first = blockDim.x - (work.wave + 1) * WAVE; first < tokens.most * TOKEN_LANES; first += blockDim.x)
+  NO_UNROLL for (int first = blockDim.x - (work.wave + 1) * WAVE; first < tokens.most * TOKEN_LANES;
+                 first += blockDim.x)
     visit(first + work.lane, smaller((int)((first + work.lane) / TOKEN_LANES), tokens.most - 1));
 }
 
@@ -74,8 +75,8 @@ DEV void fetch_for_finishing(const Product& product, const Tokens& tokens, const
 }
 
 template <class Type>
-DEV void multiply(const Product& product, const Prefetches& prefetches, const PackedMatrix& matrix, const Tokens& tokens,
-                  const Work& work, int& live_count) {
+DEV void multiply(const Product& product, const Prefetches& prefetches, const PackedMatrix& matrix,
+                  const Tokens& tokens, const Work& work, int& live_count) {
   const u32 lane = work.lane;
   const int first_row = work.slab.first_row + work.row_wave % SLAB_WAVES * WAVE_ROWS;
   // Rows past the matrix's end repeat its last band, and are never stored.

@@ -3,7 +3,7 @@
 //   picks, by token    t0: e5 e2   t1: e2 e7   t2: e5 e2      a pick is one token's use of one expert
 //   groups, by expert  e2: t0 t1 t2   e5: t0 t2   e7: t1      empty groups come last
 //
-// product.hip multiplies each group with one read of its expert's weights, and writes a row for each
+// A product multiplies each group with one read of its expert's weights, and writes a row for each
 // pick. mix_experts (rows.hip) adds a token's rows in order of rank, so the grouping changes no bit.
 // The fewest tokens need none of these launches: see own_group.h.
 #include "choice.h"

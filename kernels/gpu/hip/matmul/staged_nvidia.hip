@@ -34,7 +34,8 @@ DEV void feed(const Product& product, const TaskList& tasks, Ring ring, u32 lane
       wave_barrier();
       const bool of_tokens = chunk < STAGE_CHUNKS;
       if (of_tokens || (opens_block && lane < BANDS)) {
-        const u8* to = of_tokens ? ring.shared.stages[ring.stage] + chunk * CHUNK_BYTES : ring.shared.weights[ring.slot][lane];
+        const u8* to = of_tokens ? ring.shared.stages[ring.stage] + chunk * CHUNK_BYTES
+                                 : ring.shared.weights[ring.slot][lane];
         copy_bulk(shared_address(to), source, of_tokens ? token_bytes : tile_bytes, ring.filled());
         source += of_tokens ? STAGE_BYTES : tile_bytes;
       }
@@ -114,7 +115,9 @@ DEV void finish(const float (&totals)[COUNT], const Product& product, const Toke
   const int count = tokens.live_count(), own = wave / 2;
   const int first_token = (GATED ? wave : wave % 2) * TURNS * TOKENS_AT_ONCE + lane / TOKEN_LANES;
   const bool has_rows = slab.first_row < finisher.target().matrix.rows;
-  const auto token_at = [&](int pass, int turn) INLINED { return pass * PASS_TOKENS + first_token + turn * TOKENS_AT_ONCE; };
+  const auto token_at = [&](int pass, int turn) INLINED {
+    return pass * PASS_TOKENS + first_token + turn * TOKENS_AT_ONCE;
+  };
 
   Floats4 next[TURNS] = {};
   const auto fetch = [&](int pass) INLINED {
@@ -136,7 +139,8 @@ DEV void finish(const float (&totals)[COUNT], const Product& product, const Toke
       const int token = token_at(pass, turn), within = token_at(0, turn), row = lane % TOKEN_LANES * 4;
       const Floats4 values = *(const Floats4*)&memory.sums[GATED ? 0 : own][within][row];
       const Floats4 up = GATED ? *(const Floats4*)&memory.sums[1][within][row] : values;
-      summed[turn] = {memory.out_rows[token], values, up, memory.factors[token], next[turn], token < count, token < count};
+      summed[turn] = {memory.out_rows[token], values, up, memory.factors[token], next[turn],
+                      token < count, token < count};
     }
     team_barrier(team);
     if ((pass + 1) * PASS_TOKENS < count) fetch(pass + 1);
@@ -149,7 +153,8 @@ template <int WIDTH>
 DEV void multiply_and_finish(const Product& product, const Tokens& tokens, const TaskBand& band, const BandRows& rows,
                              Ring& ring, u32 wave, u32 lane) {
   if constexpr (GROUPED && WIDTH >= 96) {
-    if (tokens.most <= WIDTH - 32) return multiply_and_finish<WIDTH - 32>(product, tokens, band, rows, ring, wave, lane);
+    if (tokens.most <= WIDTH - 32)
+      return multiply_and_finish<WIDTH - 32>(product, tokens, band, rows, ring, wave, lane);
   }
   float totals[WIDTH / 2];
   UNROLL for (float& total : totals) total = -0.f;  // which changes no sum, not even a zero
@@ -160,7 +165,8 @@ DEV void multiply_and_finish(const Product& product, const Tokens& tokens, const
     });
     UNROLL for (int i = 0; i < WIDTH / 2; i++) totals[i] += sums[i] * rows.restorer(i / 2 % 2);
   }
-  finish(totals, product, tokens, band.slab, ring.shared.teams[wave / TEAM_WAVES], wave / TEAM_WAVES, wave % TEAM_WAVES, lane);
+  finish(totals, product, tokens, band.slab, ring.shared.teams[wave / TEAM_WAVES], wave / TEAM_WAVES,
+         wave % TEAM_WAVES, lane);
 }
 
 #endif

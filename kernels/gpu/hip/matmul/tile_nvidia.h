@@ -47,7 +47,8 @@ struct WaveTokens {
 
   DEV void load(u32 block) {
     const u8* first = operand.blocks + (block * OPERAND_BLOCK_BYTES + offset);
-    UNROLL for (int group = 0; group < LANE_GROUPS; group++) groups[group] = *(const Words4*)(first + group * GROUP_BYTES);
+    UNROLL for (int group = 0; group < LANE_GROUPS; group++)
+      groups[group] = *(const Words4*)(first + group * GROUP_BYTES);
   }
 
   // `shifts` has this lane's own token.

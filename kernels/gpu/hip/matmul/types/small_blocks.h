@@ -24,7 +24,8 @@ template <class Codes, int BYTES, bool HAS_MINIMA = false> struct SmallBlocks : 
     const u32 steps = times(times(header[half / 4], first, first), second, second * (1.f / ODD_PLACE));
     u32 bases = multiply_halves(steps, 0x80008000 | ZERO * ODD_PLACE << 16 | ZERO);
     if constexpr (MINIMA)
-      bases = times(times(header[4 + half / 4], first * 0x1p-12f, first * 0x1p-12f), second * 0x1p-12f, second * 0x1p-12f);
+      bases = times(times(header[4 + half / 4], first * 0x1p-12f, first * 0x1p-12f),
+                    second * 0x1p-12f, second * 0x1p-12f);
     return {twice(steps, half / 2 % 2), twice(bases, half / 2 % 2)};
   }
 
