@@ -48,7 +48,7 @@ STRUCTS = (
     shapes.Prefetches,
     staged_nvidia.ArrangeArguments,
     staged_nvidia.TaskList,
-    products.QuantiseArguments,
+    products.OperandArguments,
     products.GateArguments,
     products.RescaleArguments,
     *encoder.STRUCTS,

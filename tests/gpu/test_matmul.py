@@ -56,10 +56,10 @@ def test_handing_operands_on_changes_no_bit(gpu):
     together, *apart = rig.compile([program, *([op] for op in program)])
     values = rig.rng.standard_normal((3, WIDTH), np.float32)
 
-    def quantise_launches(plans):
-        return sum(call.kernel == "quantise" for plan in plans for call in plan.calls)
+    def operand_launches(plans):
+        return sum(call.kernel == "make_operand" for plan in plans for call in plan.calls)
 
-    assert (quantise_launches([together]), quantise_launches(apart)) == (1, 4)
+    assert (operand_launches([together]), operand_launches(apart)) == (1, 4)
     expected = result(rig, apart, program, values)
     assert np.isfinite(expected).all()
     assert same_bits(result(rig, [together], program, values), expected)

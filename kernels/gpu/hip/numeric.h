@@ -49,7 +49,6 @@ template <int LANES, class T, class Combine> DEV T wave_reduce(T value, Combine 
 }
 template <int LANES = WAVE, class T> DEV T wave_sum(T value) { return wave_reduce<LANES>(value, Add()); }
 template <int LANES = WAVE, class T> DEV T wave_max(T value) { return wave_reduce<LANES>(value, Larger()); }
-template <int LANES = WAVE, class T> DEV T wave_min(T value) { return wave_reduce<LANES>(value, Smaller()); }
 
 // Combines a workgroup of THREADS, a power of two, whose threads all call this and get the result.
 template <int THREADS, class T, class Combine> DEV T group_reduce(T value, Combine combine) {

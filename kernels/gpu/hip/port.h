@@ -8,7 +8,6 @@
 // the same lane in every lane, and lets the compiler know that all agree.
 #pragma once
 
-typedef signed char i8;
 typedef unsigned char u8;
 typedef short i16;
 typedef unsigned short u16;

@@ -31,7 +31,7 @@ ROW_THREADS = 256
 
 
 @dataclass(frozen=True)
-class QuantiseArguments:
+class OperandArguments:
     live: LiveCount
     x: Buffer
     operand: Operand
@@ -93,7 +93,7 @@ def source_for(
     operand = handed_operand(lowering)
     if operand is None and any(map(quantised, matrices)):
         operand = new_operand(lowering.next_operand_area(), x.rows, x.width, norm)
-        emit_row_pass(lowering, "quantise", x.rows, x.width, QuantiseArguments(live, x, operand))
+        emit_row_pass(lowering, "make_operand", x.rows, x.width, OperandArguments(live, x, operand))
     return Activations(x, operand, norm)
 
 

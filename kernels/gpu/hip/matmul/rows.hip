@@ -22,7 +22,7 @@ struct Place {
   }
 };
 
-KERNEL(ROW_THREADS) quantise(const QuantiseArguments given) {
+KERNEL(ROW_THREADS) make_operand(const OperandArguments given) {
   await_inputs();
   const Place place(given.operand.columns);
   if (place.idle) return;
