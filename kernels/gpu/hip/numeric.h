@@ -14,6 +14,7 @@ DEV u64 larger(u64 a, u64 b) { return a > b ? a : b; }
 DEV u64 smaller(u64 a, u64 b) { return a < b ? a : b; }
 DEV bool is_finite(float x) { return (as_bits(x) & 0x7f800000u) != 0x7f800000u; }
 
+DEV float two_to(int power) { return as_float((u32)(127 + power) << 23); }
 DEV float exponential(float x) { return power_of_two(x * LOG2_E); }
 DEV float logarithm(float x) { return log_two(x) * LN_2; }
 DEV float sigmoid(float x) { return reciprocal(1.0f + exponential(-x)); }

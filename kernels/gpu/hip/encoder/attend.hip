@@ -35,8 +35,6 @@ struct StagedBlock {
 };
 static_assert(sizeof(StagedBlock) == STAGED_BLOCK_BYTES, "encoder.py reserves this much");
 
-DEV float two_to(int exponent) { return as_float((u32)(127 + exponent) << 23); }
-
 DEV float rotated(const AttendWithinArguments& op, const float* head, int row, int dim) {
   const int distance = op.pair_distance, span = dim / (2 * distance), within = dim - 2 * distance * span;
   const bool second = within >= distance;

@@ -24,7 +24,6 @@ DEV u32 size_of(u32 top_bits) {
 
 // A group is stored divided by 2^shift: a small one then reaches 1, and a large one 2^14.
 DEV int shift_of(u32 size) { return size <= ORDINARY ? 0 : (int)size - (size < 127 ? 127 : 127 + 14); }
-DEV float two_to(int power) { return as_float((u32)(127 + power) << 23); }
 
 // Where a group keeps the four values of its member'th lane: in the order that the matrix instructions take.
 DEV int member_offset(int member) {
