@@ -119,7 +119,10 @@ def _awaited(piece: Piece, drafting: DraftPolicy) -> Awaited:
 
 
 def _goes_on(piece: Piece) -> bool:
-    """A copy is likely to be followed by another, and the commit decides a closing token by token."""
+    """A copy is likely to be followed by another, and the commit decides a closing token by token.
+
+    The commit also takes checkpoints, which must find the state as this step leaves it.
+    """
     sequence = piece.sequence
     plain = piece.source != "copy" and not isinstance(sequence.constraint, Closing)
-    return plain and sequence.decoding and piece.end + 1 < sequence.limit
+    return plain and sequence.decoding and not sequence.checkpoints and piece.end + 1 < sequence.limit

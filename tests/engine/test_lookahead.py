@@ -248,3 +248,15 @@ def test_a_step_that_is_not_launched_gives_back_its_sliding_pages(generated, dev
             engine.handle(Cancel(0))
             engine.step()
     assert held[0] == held[1] > 0
+
+
+def test_a_checkpoint_that_a_decoder_owes_is_taken_before_its_state_moves_on(engine):
+    """A resumed reply's last token is decoded, and another prompt has asked for the state after it."""
+    tokens = np.random.default_rng(9).integers(300, 900, 129).tolist()
+    engine.handle(Submit(0, Job(prompt=tokens[:65], max_tokens=80), resumed=tokens[65:]))
+    engine.handle(Submit(1, Job(prompt=[*tokens, *range(400, 500)], max_tokens=1)))
+    while engine.busy:
+        engine.step(undisturbed=quiet)
+    job = Job(prompt=[*tokens, 5, 6], max_tokens=3)
+    cached, cold = (complete(engine, [replace(job, use_cache=use)])[0] for use in (True, False))
+    assert cached.cached == len(tokens) and cached.tokens == cold.tokens
