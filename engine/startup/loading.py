@@ -31,6 +31,7 @@ from .sharing import DECENT_CONTEXT, AskForPool, fit_shared
 from .vision import Vision, open_vision
 
 CUDA_CONTEXT = 520 * 2**20  # measured on an H100
+DECENT_CHECKPOINTS = 16  # enough for a few chats to go on from where they were
 
 log = logging.getLogger(__name__)
 
@@ -112,13 +113,14 @@ def _choose_vision(
         return replace(limits, stateful=footprint.state > 0), footprint
 
     def measure(vision: Vision | None) -> tuple[Limits, Footprint]:
-        """Large steps' buffers may cost neither context nor sequences."""
+        """Large steps' buffers may cost neither context nor sequences, nor the last few checkpoints."""
         if wanted.batch_tokens > wanted.shared_rows:
-            large = measure_with(wanted, vision)
+            limits, footprint = measure_with(wanted, vision)
             with suppress(SamebitError):
-                limits = fitted(*large)
-                if (limits.context, limits.parallel) == (wanted.context, wanted.parallel):
-                    return large
+                left, at_best = fitted(limits, footprint), fitted(limits, replace(footprint, working=0))
+                caches = left.checkpoints >= min(at_best.checkpoints, DECENT_CHECKPOINTS)
+                if caches and (left.context, left.parallel) == (wanted.context, wanted.parallel):
+                    return limits, footprint
         return measure_with(wanted.without_large_steps(), vision)
 
     def fitted(limits: Limits, footprint: Footprint) -> Limits:

@@ -7,6 +7,7 @@ from samebit.engine.files.synthetic import write_header_only
 from samebit.engine.options import EngineOptions
 from samebit.engine.startup.limits import wanted_limits
 from samebit.engine.startup.loading import load
+from samebit.engine.startup.memory_plan import RESERVE
 from samebit.engine.startup.opening import open_model
 from samebit.engine.step.batcher import LARGE_STEPS_UNTIL
 from samebit.kernels.table import BUCKETS
@@ -66,6 +67,18 @@ def test_large_steps_give_way_before_the_context_does(tmp_path):
     between = (sum(each.memory.values()) - each.memory["runtime"] for each in (large, usual))
     tight = loaded(device_memory=sum(between) // 2).limits
     assert large.limits.batch_tokens == 4096 and (tight.batch_tokens, tight.context) == (2048, 8192)
+
+
+def test_large_steps_give_way_before_the_prefix_cache_does(tmp_path):
+    model, options = opened("tiny-moe", tmp_path, context=8192, parallel=1, draft="none")
+
+    def loaded(**settings):
+        return load(model, replace(options, **settings), IdleDevice(), lambda _: None)
+
+    bare = loaded(checkpoints=0, cache_tokens=8192).memory
+    just_enough = int((sum(bare.values()) - bare["runtime"]) / (1 - RESERVE)) + bare["states"] // 2
+    usual, default = (loaded(device_memory=just_enough, batch_tokens=rows).limits for rows in (2048, None))
+    assert default.checkpoints == usual.checkpoints > 0
 
 
 def test_a_lone_prompt_takes_large_steps_until_attention_outweighs_them():
