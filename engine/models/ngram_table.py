@@ -26,6 +26,8 @@ from .workspace import Workspace
 
 INPUT = "n-gram rows"
 LONGEST = 8
+# So many are decoded as one row, which stays in cache. The gguf package is slow on many short rows.
+RUN_VALUES = 2**17
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,9 +71,12 @@ class NgramTable:
         if not len(rows):
             return np.empty((0, self.width), np.float32)
         distinct, places = np.unique(rows, return_inverse=True)
-        values = dequantize(self.tensor.gather(distinct.tolist()), self.tensor.type)
-        scaled = values * np.float32(self.scale)
-        return scaled[places].reshape(len(rows), self.width)
+        stored = self.tensor.gather(distinct.tolist())[places].reshape(len(rows), -1)
+        values, step = np.empty((len(rows), self.width), np.float32), -(-RUN_VALUES // self.width)
+        for first in range(0, len(rows), step):
+            run = dequantize(stored[first : first + step].reshape(1, -1), self.tensor.type)
+            np.multiply(run.reshape(-1, self.width), np.float32(self.scale), out=values[first : first + step])
+        return values
 
     def ops(self, block: Block, x: Buffer) -> Iterator[Op]:
         run, streams, dilation = block.run, x.width // block.width, len(self.multipliers)

@@ -142,7 +142,7 @@ def test_the_real_table_stays_on_disk_and_is_read_past_4_gib(tmp_path):
 
 
 @pytest.mark.parametrize("kind", TENSOR_TYPES, ids=lambda kind: kind.name)
-def test_the_table_may_have_any_type(kind, tmp_path):
+def test_the_table_may_have_any_type(kind, tmp_path, monkeypatch):
     metadata, tensors = contents(write(tmp_path / "model.gguf", "qwen4exp"))
     data = random_rows(kind, 272, 256, np.random.default_rng(0))
     tensors[TABLE] = stored(TABLE, kind, (272, 256), data)
@@ -150,6 +150,7 @@ def test_the_table_may_have_any_type(kind, tmp_path):
         tmp_path / "typed.gguf", metadata | {"qwen4exp.embedding_length_per_layer_input": 256}, tensors
     )
     table = read_ngram_table(Source(ModelFile(path)))
+    monkeypatch.setattr("samebit.engine.models.ngram_table.RUN_VALUES", 4 * table.width)  # one and a half
     rows = table.rows([4, 9, 4, 9, 313, 2], 0, 6)
     assert np.array_equal(table.values(rows), dequantize(data, kind)[rows].reshape(6, -1))
 
