@@ -7,7 +7,18 @@ from functools import cache
 from .. import ops, sparse_ops, stream_ops, table
 from . import encoder, shortlist, small_ops, sparse
 from .arguments import HIP
-from .matmul import experts, heads, layout, operand, parts, products, routing, shapes, staged_nvidia
+from .matmul import (
+    experts,
+    heads,
+    layout,
+    operand,
+    parts,
+    products,
+    routing,
+    shapes,
+    staged_nvidia,
+    streamed_nvidia,
+)
 from .mixers import attention, common, delta_net, mamba, segments
 
 # The structs that kernels take. Those that they contain come with them.
@@ -45,7 +56,7 @@ STRUCTS = (
     heads.SpreadArguments,
     parts.FloatInput,
     shapes.Product,
-    shapes.Prefetches,
+    streamed_nvidia.Prefetches,
     staged_nvidia.ArrangeArguments,
     staged_nvidia.TaskList,
     products.OperandArguments,

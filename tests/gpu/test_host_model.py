@@ -28,7 +28,7 @@ def plant(monkeypatch):
     )
 
 
-@pytest.mark.parametrize("name", ["embed-Q4_K", "project-Q6_K", "convolve"])
+@pytest.mark.parametrize("name", ["embed-Q4_K", "embed-Q6_K", "convolve"])
 def test_it_gives_the_bits_that_an_h100_recorded(name):
     assert has_h100_bits(name, run_check(name))
 

@@ -12,7 +12,8 @@ from samebit.kernels.errors import SamebitError
 from samebit.kernels.gpu import matmul
 from samebit.kernels.gpu.lowering import lower
 from samebit.kernels.gpu.matmul.choices import shapes_for
-from samebit.kernels.gpu.matmul.shapes import Problem, StreamedShape
+from samebit.kernels.gpu.matmul.shapes import Problem
+from samebit.kernels.gpu.matmul.streamed_nvidia import StreamedShape
 from samebit.kernels.gpu.targets import TARGETS
 from samebit.kernels.memory import I32, TENSOR_TYPES, Buffer, Matrix, TensorType
 from samebit.kernels.table import BUCKETS

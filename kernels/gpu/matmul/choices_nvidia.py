@@ -8,17 +8,9 @@ from dataclasses import replace
 from ...memory import TensorType
 from ..launch import Gpu
 from .layout import CODEBOOK_TYPES, ceil_div, tile_row_bytes
-from .shapes import (
-    SLAB_ROWS,
-    LaunchShape,
-    Prefetches,
-    Problem,
-    StreamedShape,
-    Tiling,
-    segment_blocks,
-    streamed,
-)
+from .shapes import SLAB_ROWS, LaunchShape, Problem, segment_blocks
 from .staged_nvidia import TeamShape, TeamTiling
+from .streamed_nvidia import Prefetches, StreamedShape, Tiling, streamed
 
 # A block of these takes so many registers that a wave has room for just one band.
 BULKY_TYPES = (TensorType.Q8_0, TensorType.Q5_1, *CODEBOOK_TYPES)
@@ -49,10 +41,14 @@ def shapes_for(gpu: Gpu, problem: Problem) -> list[LaunchShape]:
     return [*_team_shapes(gpu, problem)]
 
 
+def _bulky(problem: Problem) -> bool:
+    return any(kind in BULKY_TYPES for kind in problem.kinds)
+
+
 def _streamed_shapes(gpu: Gpu, problem: Problem) -> list[StreamedShape]:
     """Memory sets the pace, and it is busiest when all the workgroups are resident at once."""
     tokens = 4 if problem.tokens <= 4 else 8
-    load, bulky = problem.slabs_per_unit(gpu, tokens), any(kind in BULKY_TYPES for kind in problem.kinds)
+    load, bulky = problem.slabs_per_unit(gpu, tokens), _bulky(problem)
     room = 24 if tokens == 4 else 20  # waves that a unit's registers hold
     if bulky or (tokens == 8 and len(problem.kinds) > 1):
         room = 16
@@ -91,7 +87,10 @@ def _team_shapes(gpu: Gpu, problem: Problem) -> list[TeamShape]:
 
 def _team_tilings(problem: Problem) -> Iterator[TeamTiling]:
     covering = next((size for size in BLOCK_TIMES if size >= problem.tokens), 128)
-    sizes = [covering] if problem.groups else [size for size in BLOCK_TIMES if size <= 2 * problem.tokens]
+    # The widest tiles leave no registers for several types' loops, or for a bulky type beside another.
+    crowded = len(problem.kinds) > (1 if _bulky(problem) else 2)
+    most = min(2 * problem.tokens, 128) if crowded else 2 * problem.tokens
+    sizes = [covering] if problem.groups else [size for size in BLOCK_TIMES if size <= most]
     sum_bytes = 4 * problem.segments * problem.tokens * problem.slabs * SLAB_ROWS
     may_split = not problem.groups and problem.tokens <= MOST_SPLIT_TOKENS and sum_bytes <= MOST_SPLIT_BYTES
     for size in sizes:
@@ -103,16 +102,17 @@ def _team_tilings(problem: Problem) -> Iterator[TeamTiling]:
 def _fitted(gpu: Gpu, problem: Problem, tiling: TeamTiling) -> TeamShape:
     """Holds as many weights as the registers can, and takes longer stages wherever four fit."""
     most_tokens = (64 if tiling.split else 0) if tiling.teams > 2 else 64 if problem.groups else 128
-    if tiling.tokens <= most_tokens and not any(kind in BULKY_TYPES for kind in problem.kinds):
+    if tiling.tokens <= most_tokens and not _bulky(problem):
         tiling = replace(tiling, held_halves=16)
     if problem.groups and tiling.tokens > 128:
         tiling = replace(tiling, step_halves=2)
     chunks = 4 if tiling.tokens <= 32 else 2 if tiling.tokens <= 128 else 1
-    for tokens in (32, 16) if tiling.tokens % 32 == 0 else (16,):
+    passes = (32, 16) if tiling.tokens % 32 == 0 and tiling.teams < 3 else (16,)
+    for tokens in passes:
         shape = TeamShape(gpu, problem, replace(tiling, stage_chunks=chunks, pass_tokens=tokens))
         if shape.stages >= (4 if tiling.tokens > 64 else 2):
             return shape
-    return TeamShape(gpu, problem, replace(tiling, pass_tokens=16 if tiling.tokens % 32 else 32))
+    return TeamShape(gpu, problem, replace(tiling, pass_tokens=passes[0]))
 
 
 def _microseconds(shape: TeamShape) -> float:

@@ -73,7 +73,7 @@ def float_tiling(gpu: Gpu, tokens: int, columns: int, stageable: bool) -> FloatT
     if tokens == 1:
         return FloatTiling(1, 1, evenly(8 if amd else 16))
     if tokens <= (64 if amd else 16):
-        return FloatTiling(2, 1 if tokens <= 8 else 2, evenly(8))
+        return FloatTiling(2, 1 if amd or tokens <= 8 else 2, evenly(8))
     if amd and tokens <= 384:
         return FloatTiling(4, 2, 4) if tokens <= 128 else FloatTiling(4, 4, 2)
     if tokens <= 512 and not amd:

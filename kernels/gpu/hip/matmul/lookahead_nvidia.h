@@ -1,4 +1,4 @@
-// Keeps weights on their way while product.hip multiplies: in the second-level cache and, WITH_SLOT, a wave's
+// Keeps weights on their way while streamed_nvidia.hip multiplies: in the second-level cache and, WITH_SLOT, a wave's
 // next block in a slot of its own in shared memory.
 #pragma once
 #include "hopper.h"

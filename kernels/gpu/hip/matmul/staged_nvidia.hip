@@ -1,4 +1,4 @@
-// Quantised weights times the operand, for many tokens, with wgmma. The arithmetic is product.hip's.
+// Quantised weights times the operand, for many tokens, with wgmma. streamed_nvidia.hip gives the arithmetic.
 //
 // Workgroups stay for the whole launch, and take tasks in turn (pipeline_nvidia.h). In each, one wave feeds
 // a ring of STAGES stages by bulk copies. TEAMS teams read it, each for 64 rows and all TOKENS tokens:

@@ -25,7 +25,7 @@ struct Fetched {
   float powers[TOKENS];
 };
 
-// One wave's place in the launch. shapes.py adds up the shared memory.
+// One wave's place in the launch. streamed_nvidia.py adds up the shared memory.
 struct Work {
   u32 lane, wave, split, row_wave, slab_stride;
   Slab slab;
