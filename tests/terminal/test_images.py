@@ -87,6 +87,7 @@ def test_on_a_terminal(pair, folder):  # noqa: F811
         assert "cannot read a.png" in chat.enter("/image a.png")
         chat.enter("/image Bob's shot 1.PNG", holding="[Image 3]")
         chat.type(CTRL_C)
+        chat.at_prompt()
         (folder / "wl-paste").write_text("#!/bin/sh\necho Nothing is copied >&2; exit 1\n")
         chat.type(CTRL_V)
         chat.wait_for("the clipboard holds no image")
