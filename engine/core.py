@@ -12,7 +12,7 @@ from functools import cache
 
 from msgspec.structs import replace
 
-from ..kernels.backend import Backend
+from ..kernels.backend import GPU_KINDS, Backend
 from ..kernels.devices import open_backend
 from ..kernels.errors import SamebitError
 from .cache.disk.folder import DiskFolder, folder_path
@@ -258,7 +258,7 @@ class Engine:
 
     def _warm_up(self, options: EngineOptions) -> None:
         """Runs a short job. On a GPU it runs it again kernel by kernel, since some drivers replay wrongly."""
-        on_gpu = self.backend.kind in ("rocm", "cuda")
+        on_gpu = self.backend.kind in GPU_KINDS
         job = Job(prompt=[0, 1][: self.ready.context], max_tokens=3 if on_gpu else 1, use_cache=False)
 
         def reply() -> list[Token]:

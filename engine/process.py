@@ -14,7 +14,7 @@ from contextlib import closing, suppress
 
 import msgspec
 
-from ..kernels.backend import Backend
+from ..kernels.backend import GPU_KINDS, Backend
 from ..kernels.errors import SamebitError
 from .core import Engine
 from .encoders.engine import EncoderEngine
@@ -29,7 +29,7 @@ from .verify.startup import check_at_start
 PR_SET_PDEATHSIG = 1
 PROGRESS_INTERVAL = 0.1
 READ_SIZE = 2**16
-WORK_BY_THEMSELVES = ("rocm", "cuda")  # on the CPU, work that is put off costs as much later
+WORK_BY_THEMSELVES = GPU_KINDS  # on the CPU, work that is put off costs as much later
 # A job with images fills the socket many times over. Between two steps it may take this long to come in.
 LONGEST_READ = 0.02  # seconds
 LONGEST_FLUSH = 20.0  # seconds; a front end that is itself stopping kills the engine much sooner

@@ -18,6 +18,8 @@ from .ops import Op
 
 Program = Sequence[Op]
 
+GPU_KINDS = ("rocm", "cuda")
+
 # Pages and slots are stored on disk as they lie in memory. Raise this when a kernel arranges either anew.
 LAYOUT_VERSION = 1
 

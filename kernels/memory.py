@@ -21,6 +21,10 @@ TENSOR_TYPES = tuple(kind for kind in TensorType if kind != TensorType.F8_E4M3) 
 FLOAT_TYPES = (TensorType.F32, TensorType.F16, TensorType.BF16)
 
 
+def ceil_div(value: int, divisor: int) -> int:
+    return -(-value // divisor)
+
+
 def round_up(value: int, multiple: int) -> int:
     return -(-value // multiple) * multiple
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...kernels.backend import Backend, Plan
+from ...kernels.backend import GPU_KINDS, Backend, Plan
 from ...kernels.devices import open_backend
 from ...kernels.errors import SamebitError
 from ...kernels.ops import regions_of
@@ -167,7 +167,7 @@ class EncoderEngine:
         """On a GPU it runs its job again kernel by kernel, since some drivers replay wrongly."""
         jobs = {0: Job(prompt=[0, 1][: self.ready.context], max_tokens=0, pooling="mean")}
         replayed = self.run(jobs)
-        if self.backend.kind in ("rocm", "cuda") and options.graphs:
+        if self.backend.kind in GPU_KINDS and options.graphs:
             self.direct = True
             self.direct = self.run(jobs) != replayed
             if self.direct:

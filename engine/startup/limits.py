@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 
+from ...kernels.backend import GPU_KINDS
 from ...kernels.errors import SamebitError
 from ...kernels.table import BUCKETS, MAX_DRAFTS, MAX_LOGGED_ROWS
 from ..drafters.choice import choose_drafter
@@ -46,7 +47,7 @@ def _least_spared_rows(model: Model, device_kind: str) -> int:
     """About as many as repay one more reading of the weights."""
     if not model.skippable_layers:
         return 0
-    return 256 if device_kind in ("cuda", "rocm") else 32
+    return 256 if device_kind in GPU_KINDS else 32
 
 
 def _freed_window(model: Model, context: int) -> int:

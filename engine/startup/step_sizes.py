@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
+from ...kernels.backend import GPU_KINDS
 from ...kernels.table import BUCKETS
 from ..models.model import Model
 from ..step.limits import Limits
@@ -18,7 +19,7 @@ BUSY_TOKENS = {"cuda": 1024}
 
 def with_default_steps(limits: Limits, model: Model, device_kind: str) -> Limits:
     usual = max(USUAL_TOKENS[device_kind], limits.parallel)
-    lone = _lone_tokens(model, usual) if device_kind in ("cuda", "rocm") else usual
+    lone = _lone_tokens(model, usual) if device_kind in GPU_KINDS else usual
     return replace(
         limits, batch_tokens=lone, shared_tokens=usual, busy_tokens=BUSY_TOKENS.get(device_kind, 0)
     )

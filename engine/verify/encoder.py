@@ -9,6 +9,7 @@ from contextlib import closing
 import numpy as np
 from msgspec.structs import replace
 
+from ...kernels.backend import GPU_KINDS
 from ...kernels.errors import SAMEBIT, DeviceUnavailable
 from ..encoders.engine import EncoderEngine
 from ..options import EngineOptions
@@ -86,7 +87,7 @@ def against_the_cpu(engine: EncoderEngine, options: EngineOptions, judged: bool)
 
 def check_encoder_at_start(engine: EncoderEngine) -> SelfCheck:
     """It takes a GPU milliseconds, so its result is not kept for the next start."""
-    if engine.ready.device not in ("rocm", "cuda"):
+    if engine.ready.device not in GPU_KINDS:
         return SelfCheck("skipped", "only a GPU is checked")
     finding = alone_against_packed(engine, LONGEST_AT_START)
     if finding.verdict == "pass":

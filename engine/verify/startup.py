@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from ...kernels.backend import GPU_KINDS
 from ...kernels.errors import SAMEBIT, SamebitError
 from ...kernels.gpu.libraries import driver_identity
 from ...kernels.storage import cache_dir, digest, replacing
@@ -39,7 +40,7 @@ def source_digest() -> str:
 
 def check_at_start(engine: Engine, report: Callable[[Progress], None] = lambda _: None) -> SelfCheck:
     ready, limits = engine.ready, engine.loaded.limits
-    if ready.device not in ("rocm", "cuda"):
+    if ready.device not in GPU_KINDS:
         return SelfCheck("skipped", "only a GPU is checked")
     driver = driver_identity()
     # Settings that shorten the check, or split its prefill, must not vouch for those that do not.

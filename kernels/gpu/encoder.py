@@ -17,10 +17,9 @@ from ..encoder_ops import (
     PoolRows,
     ReadPatches,
 )
-from ..memory import Buffer
+from ..memory import Buffer, ceil_div
 from ..structs import SPLICED, Pointer
 from .launch import Kernel, Launch, Lowering
-from .matmul.layout import ceil_div
 
 THREADS, WAVES = 128, 4
 TILE, DEPTH, TILE_BYTES = 16, 32, 1024  # as in hip/mixers/tiles.h

@@ -13,6 +13,8 @@ from ..ops import Op
 
 _Shape = TypeVar("_Shape")
 
+WAVE = 32  # lanes, on every target
+
 # Each stands for one allocation of the backend's, which all programs share.
 SCRATCH = Region("scratch", 0)
 OPERANDS = Region("even operands", 0), Region("odd operands", 0)

@@ -11,12 +11,11 @@ import numpy as np
 from ..memory import I32, U8, Buffer
 from .device import Device
 from .drivers.base import Call
-from .launch import Kernel, Launch
+from .launch import WAVE, Kernel, Launch
 
 CHAIN_LINK, KEEP_BUSY, READ_MEMORY = KERNELS = tuple(
     Kernel("probes.hip", entry) for entry in ("chain_link", "keep_busy", "read_memory")
 )
-WAVE = 32
 CHAIN_LINKS = 256  # some runtimes read stale data only in graphs of over 200 nodes
 TIMED_AT_ONCE = 128  # with their events, well within a runtime's queue
 BUSY_STEPS_PER_CALL = 12_000  # about 25 us, which the host needs to queue a call and its event

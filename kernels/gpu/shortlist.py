@@ -7,14 +7,13 @@ from typing import Annotated
 from weakref import WeakKeyDictionary
 
 from .. import ops
-from ..memory import ALIGNMENT, U8, Buffer, Matrix, Region, Vector, round_up
+from ..memory import ALIGNMENT, U8, Buffer, Matrix, Region, Vector, ceil_div, round_up
 from ..structs import Pointer
 from ..table import StepTable
-from .launch import Derivation, Kernel, Launch, Lowering
-from .matmul.layout import ceil_div, codebooks_for, reading_macros
+from .launch import WAVE, Derivation, Kernel, Launch, Lowering
+from .matmul.layout import codebooks_for, reading_macros
 from .matmul.operand import BLOCK
 from .matmul.products import ROW_THREADS
-from .small_ops import WAVE
 
 STACK_ROWS, WIDE_COLUMNS = 256, 32
 CLASSES, CLASS_PLACES, CANDIDATE_BYTES = 32, 8, 16

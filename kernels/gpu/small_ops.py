@@ -10,12 +10,11 @@ from typing import Annotated
 from .. import ops
 from ..memory import Buffer, Vector
 from ..structs import SPLICED, Pointer
-from .launch import Kernel, Launch, Lowering
+from .launch import WAVE, Kernel, Launch, Lowering
 from .matmul.layout import codebooks_for, reading_macros
 from .matmul.operand import NO_OPERAND, Operand, operand_for_next
 from .matmul.products import ROW_THREADS
 
-WAVE = 32
 CHUNK, SUMMARY_BYTES, SUMMARY_THREADS, CHOICE_THREADS = 256, 32, 256, 1024
 
 

@@ -8,13 +8,12 @@ from typing import Annotated
 
 from .. import sparse_ops
 from ..arithmetic import log
-from ..memory import F32, Buffer
+from ..memory import F32, Buffer, ceil_div
 from ..sparse_ops import KEY_BLOCK, SparseOp
 from ..structs import SPLICED, Pointer
 from ..table import PAGE_TOKENS
-from .launch import Kernel, Launch, Lowering
+from .launch import WAVE, Kernel, Launch, Lowering
 from .matmul.operand import operand_for_next
-from .mixers.common import WAVE, divide_up
 from .mixers.segments import SOFTMAX_BYTES
 
 THREADS = 256  # with 16 keys for each wave, it fixes the segments, and so the bits
@@ -63,10 +62,10 @@ def _lower_choice(lowering: Lowering, op: sparse_ops.ChooseBlocks) -> None:
     at_once = min(count, max(SCORES_BYTES // (blocks * F32.itemsize), TILE_ROWS))
     scores = lowering.scratch.take("block scores", at_once * blocks * F32.itemsize)
     tiles, most_spread = (
-        divide_up(at_once, TILE_ROWS),
-        divide_up(op.keys.context, PAGE_TOKENS * THREADS // WAVE),
+        ceil_div(at_once, TILE_ROWS),
+        ceil_div(op.keys.context, PAGE_TOKENS * THREADS // WAVE),
     )
-    spread = min(divide_up(4 * lowering.gpu.units, tiles), most_spread)
+    spread = min(ceil_div(4 * lowering.gpu.units, tiles), most_spread)
     macros = _head_macros(op) | {"HEADS": op.q.width // op.keys.dim, "BLOCK_THREADS": THREADS}
     score = Kernel.of("sparse/score_blocks.hip", "score_blocks", **macros)
     threads = 4 * THREADS if count <= SPLIT_ROWS else THREADS
@@ -81,7 +80,7 @@ def _lower_choice(lowering: Lowering, op: sparse_ops.ChooseBlocks) -> None:
 
 def _lower_attend(lowering: Lowering, op: sparse_ops.SparseAttend) -> None:
     cache, count = op.cache, op.out.rows
-    segments = divide_up((op.chosen.width + 1) * KEY_BLOCK, SEGMENT_KEYS)
+    segments = ceil_div((op.chosen.width + 1) * KEY_BLOCK, SEGMENT_KEYS)
     places = segments if count <= SPLIT_ROWS else 1
     sums = lowering.scratch.take("attention sums", count * places * op.out.row_nbytes)
     softmax = lowering.scratch.take("attention softmax", count * places * op.heads * SOFTMAX_BYTES)
@@ -94,7 +93,7 @@ def _lower_attend(lowering: Lowering, op: sparse_ops.SparseAttend) -> None:
     lowering.emit(
         Launch(attend, (cache.heads * places, count, 1), THREADS, (arguments,), early=count <= SPLIT_ROWS)
     )
-    grid = (divide_up(op.out.width, 4 * FINISH_THREADS), count, 1)
+    grid = (ceil_div(op.out.width, 4 * FINISH_THREADS), count, 1)
     lowering.emit(Launch(finish, grid, FINISH_THREADS, (arguments, operand_for_next(lowering, op.out))))
 
 

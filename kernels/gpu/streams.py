@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from .. import ops, stream_ops
+from ..memory import ceil_div
 from ..stream_ops import StreamOp
 from .launch import Argument, Kernel, Launch, Lowering
 from .matmul.operand import operand_for_next
 from .matmul.products import ROW_THREADS
-from .mixers.common import divide_up
 
 
 def lower(lowering: Lowering, op: StreamOp) -> None:
@@ -45,4 +45,4 @@ def lower_ring_convolve(lowering: Lowering, op: ops.RingConvolve) -> None:
 
 
 def _parts(width: int) -> int:
-    return divide_up(width, 4 * ROW_THREADS)
+    return ceil_div(width, 4 * ROW_THREADS)

@@ -1,8 +1,11 @@
+import platform
+import shutil
 from contextlib import closing
 
 import pytest
 
 from samebit.kernels.gpu.backend import open_gpu
+from tests.gpu.host.driver import host_gpu
 from tests.rocm.fixtures import rocm, rocm_env  # noqa: F401
 
 
@@ -19,3 +22,15 @@ def gpu_kind(device, request):
 def gpu(gpu_kind):
     with closing(open_gpu(gpu_kind)) as backend:
         yield backend
+
+
+@pytest.fixture(params=["device", "host model"])
+def backend(request):
+    """That GPU, and then NVIDIA's code on the host."""
+    if request.param == "device":
+        yield request.getfixturevalue("gpu")
+        return
+    if platform.machine() != "x86_64" or not shutil.which("g++"):
+        pytest.skip("needs g++ on x86-64")
+    with host_gpu() as modelled:
+        yield modelled

@@ -1,8 +1,5 @@
 """Attention's rescaling and kept totals on the models of both makers' GPUs, and the shapes for wgmma."""
 
-import platform
-import shutil
-
 import numpy as np
 import pytest
 
@@ -15,21 +12,9 @@ from samebit.kernels.gpu.mixers.segments import FIRST_PAGES
 from samebit.kernels.gpu.targets import TARGETS
 from samebit.kernels.ops import HEAD_DIMS, LATENT_KEY
 from samebit.kernels.table import PAGE_TOKENS
-from tests.gpu.host.driver import host_gpu
 
 START = FIRST_PAGES * PAGE_TOKENS  # of the first segment with more than one page
 LENGTH, ROWS = START + 150, 132  # too many rows to be split
-
-
-@pytest.fixture(params=["emulated", "host model"])
-def backend(request):
-    if request.param == "emulated":
-        yield request.getfixturevalue("gpu")
-        return
-    if platform.machine() != "x86_64" or not shutil.which("g++"):
-        pytest.skip("needs g++ on x86-64")
-    with host_gpu() as opened:
-        yield opened
 
 
 @pytest.mark.slow

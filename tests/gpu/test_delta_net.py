@@ -8,7 +8,7 @@ from samebit.kernels.checks.playback import LENGTHS, SequenceRows, at_once
 from samebit.kernels.gpu.mixers.common import store_period
 from samebit.kernels.ops import RecurrentState
 from samebit.kernels.table import MAX_LOGGED_ROWS
-from tests.gpu.test_mixers import digests_of_every_shape, passing_digest, use_schedules
+from tests.gpu.test_mixers import CHUNK_BETWEEN_DRAFTS, digests_of_every_shape, passing_digest, use_schedules
 
 
 def test_every_shape_gives_the_same_bits(gpu, monkeypatch):
@@ -20,12 +20,7 @@ def test_every_shape_gives_the_same_bits(gpu, monkeypatch):
 
 def test_a_chunk_may_follow_drafts_and_end_in_them(gpu, monkeypatch):
     """Its records then land on those that it replays, and its inputs on those that it convolves."""
-    steps = [
-        [SequenceRows(0, 1, 3), SequenceRows(1, 1, 2, 1)],
-        [SequenceRows(0, 92, 2, 1), SequenceRows(1, 40), SequenceRows(2, 5, 1, 2)],
-        [SequenceRows(0, 43), SequenceRows(1, 27), SequenceRows(2, 3)],
-    ]
-    use_schedules(monkeypatch, at_once(LENGTHS), steps)
+    use_schedules(monkeypatch, at_once(LENGTHS), CHUNK_BETWEEN_DRAFTS)
     passing_digest(mixers._delta_net(1, 2, 3, gpu))
 
 

@@ -1,8 +1,5 @@
 """Float weights give one result in every tiling that a maker takes, and float32's accuracy."""
 
-import platform
-import shutil
-
 import numpy as np
 import pytest
 
@@ -12,22 +9,10 @@ from samebit.kernels.checks.rig import Rig
 from samebit.kernels.gpu.lowering import lower
 from samebit.kernels.memory import I32, Buffer, TensorType
 from samebit.kernels.table import BUCKETS
-from tests.gpu.host.driver import host_gpu
 
 pytestmark = pytest.mark.slow
 
 COLUMNS, LIVE = 2208, 19  # more steps than are ever in flight, and the last of them short
-
-
-@pytest.fixture(params=["device", "host model"])
-def backend(request):
-    if request.param == "device":
-        yield request.getfixturevalue("gpu")
-        return
-    if platform.machine() != "x86_64" or not shutil.which("g++"):
-        pytest.skip("needs g++ on x86-64")
-    with host_gpu() as modelled:
-        yield modelled
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from samebit.kernels.checks import mamba
 from samebit.kernels.checks.playback import LENGTHS, SequenceRows, at_once
 from samebit.kernels.gpu.report import compile_programs
 from samebit.kernels.mamba_ops import Mamba
-from tests.gpu.test_mixers import digests_of_every_shape, passing_digest
+from tests.gpu.test_mixers import CHUNK_BETWEEN_DRAFTS, digests_of_every_shape, passing_digest
 from tests.gpu.test_targets import ready_to_compile
 
 pytestmark = pytest.mark.slow
@@ -18,12 +18,7 @@ def use_schedules(monkeypatch, *schedules):
 
 def test_every_cut_gives_the_same_bits_when_a_chunk_follows_drafts_and_ends_in_them(gpu, monkeypatch):
     """Its records then land on those that it replays, and its inputs on those that it convolves."""
-    steps = [
-        [SequenceRows(0, 1, 3), SequenceRows(1, 1, 2, 1)],
-        [SequenceRows(0, 92, 2, 1), SequenceRows(1, 40), SequenceRows(2, 5, 1, 2)],
-        [SequenceRows(0, 43), SequenceRows(1, 27), SequenceRows(2, 3)],
-    ]
-    use_schedules(monkeypatch, at_once(LENGTHS), steps)
+    use_schedules(monkeypatch, at_once(LENGTHS), CHUNK_BETWEEN_DRAFTS)
     digests = digests_of_every_shape(monkeypatch, lambda: mamba.mamba(2, 1, 3, gpu))
     assert len(digests) >= 2
     assert len(set(digests)) == 1

@@ -15,6 +15,11 @@ from samebit.kernels.memory import I32, Buffer, Region, round_up
 from samebit.kernels.table import BUCKETS, StepTable, bucket_for
 
 SMALL = Heads(3, 1, 64, gated=False)
+CHUNK_BETWEEN_DRAFTS = [
+    [SequenceRows(0, 1, 3), SequenceRows(1, 1, 2, 1)],
+    [SequenceRows(0, 92, 2, 1), SequenceRows(1, 40), SequenceRows(2, 5, 1, 2)],
+    [SequenceRows(0, 43), SequenceRows(1, 27), SequenceRows(2, 3)],
+]
 
 
 def use_schedules(monkeypatch, *schedules):

@@ -7,8 +7,7 @@ import pytest
 
 from samebit.kernels import ops
 from samebit.kernels.checks.rig import Rig
-from samebit.kernels.gpu.launch import Lowering
-from samebit.kernels.gpu.matmul.layout import WAVE
+from samebit.kernels.gpu.launch import WAVE, Lowering
 from samebit.kernels.gpu.matmul.routing import GROUP_HEAD, emit_routing, new_router
 from samebit.kernels.memory import I32, Buffer, Matrix, TensorType
 

@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from itertools import islice
 from typing import Any
 
-from ....kernels.backend import LAYOUT_VERSION, Backend
+from ....kernels.backend import GPU_KINDS, LAYOUT_VERSION, Backend
 from ....kernels.storage import digest
 from ...protocol import DiskTraffic
 from ..allocator import pages_for
@@ -36,7 +36,7 @@ class DiskTier:
         layout = str(LAYOUT_VERSION), backend.layout, *cache.pools.layouts
         self._space = digest(str(FORMAT), fingerprint, *layout)
         self._folder, self._cache, self.speeds = folder, cache, DiskSpeeds()
-        self._shares_cores = backend.kind not in ("rocm", "cuda")
+        self._shares_cores = backend.kind not in GPU_KINDS
         pieces = Pieces(cache)
         blocks = StagingPool(backend, pieces.size)
         self._writer = FileWriter(folder, pieces, self.speeds)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from ...memory import ceil_div
 from ..launch import Gpu
-from .layout import ceil_div
 from .shapes import LaunchShape, Problem
 from .staged_amd import TILE_TOKENS, WaveShape, WaveTiling
 

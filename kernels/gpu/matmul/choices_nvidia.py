@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ...memory import TensorType
+from ...memory import TensorType, ceil_div
 from ..launch import Gpu
-from .layout import CODEBOOK_TYPES, ceil_div, tile_row_bytes
+from .layout import CODEBOOK_TYPES, tile_row_bytes
 from .shapes import SLAB_ROWS, LaunchShape, Problem, segment_blocks
 from .staged_nvidia import TeamShape, TeamTiling
 from .streamed_nvidia import Prefetches, StreamedShape, Tiling, streamed
@@ -85,14 +85,22 @@ def _team_shapes(gpu: Gpu, problem: Problem) -> list[TeamShape]:
     return sorted((shape for shape in shapes if shape.stages >= 2), key=_microseconds)[:TEAM_CANDIDATES]
 
 
+def _split_bytes(problem: Problem) -> int:
+    """What its segments' sums take, if each is a task of its own."""
+    return 4 * problem.segments * problem.tokens * problem.slabs * SLAB_ROWS
+
+
 def _team_tilings(problem: Problem) -> Iterator[TeamTiling]:
     covering = next((size for size in BLOCK_TIMES if size >= problem.tokens), 128)
     # The widest tiles leave no registers for several types' loops, or for a bulky type beside another.
     crowded = len(problem.kinds) > (1 if _bulky(problem) else 2)
     most = min(2 * problem.tokens, 128) if crowded else 2 * problem.tokens
     sizes = [covering] if problem.groups else [size for size in BLOCK_TIMES if size <= most]
-    sum_bytes = 4 * problem.segments * problem.tokens * problem.slabs * SLAB_ROWS
-    may_split = not problem.groups and problem.tokens <= MOST_SPLIT_TOKENS and sum_bytes <= MOST_SPLIT_BYTES
+    may_split = (
+        not problem.groups
+        and problem.tokens <= MOST_SPLIT_TOKENS
+        and _split_bytes(problem) <= MOST_SPLIT_BYTES
+    )
     for size in sizes:
         yield from (TeamTiling(teams, size) for teams in ((1, 2, 3) if size <= 64 else (1, 2)))
         if may_split and problem.segments > 1 and size <= 128:
@@ -123,5 +131,4 @@ def _microseconds(shape: TeamShape) -> float:
     rounds = ceil_div(shape.tasks, shape.gpu.units)
     if not tiling.split:
         return rounds * (problem.blocks * block + 2 + tiling.tokens / 32)
-    sum_bytes = 4 * problem.segments * problem.tokens * problem.slabs * SLAB_ROWS
-    return rounds * (segment_blocks(problem.blocks) * block + 0.3) + 5 + sum_bytes / 3.2e6
+    return rounds * (segment_blocks(problem.blocks) * block + 0.3) + 5 + _split_bytes(problem) / 3.2e6

@@ -13,9 +13,8 @@ from ...errors import Unsupported
 from ...memory import Buffer
 from ...ops import Activation, AddRows, Experts, SwiGlu
 from ...structs import HOST_ONLY, SPLICED, Pointer
-from ..launch import Lowering
+from ..launch import WAVE, Lowering
 from .choices import group_size
-from .layout import WAVE
 from .operand import NO_OPERAND, Operand, new_operand, operand_for_next
 from .parts import SHARED, Activations, ProductPart, RowSet, quantised
 from .products import emit_row_pass, multiply, multiply_gated, multiply_self_gated, scratch_rows, source_for

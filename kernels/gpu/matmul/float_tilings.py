@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from dataclasses import asdict, dataclass
 
-from ..launch import Gpu
-from .layout import WAVE, ceil_div
+from ...memory import ceil_div
+from ..launch import WAVE, Gpu
 
 FLOAT_STEP = 4 * WAVE  # columns
 HALF_STEP_BYTES = 64

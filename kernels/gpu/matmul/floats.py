@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from ...memory import Matrix, TensorType
-from ..launch import Kernel, Launch, Lowering
+from ...memory import Matrix, TensorType, ceil_div
+from ..launch import WAVE, Kernel, Launch, Lowering
 from .float_tilings import float_tiling, half_tiling, macros_of
-from .layout import WAVE, ceil_div
 from .parts import (
     Activations,
     FloatInput,

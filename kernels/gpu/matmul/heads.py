@@ -5,12 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Annotated
 
-from ...memory import Buffer
+from ...memory import Buffer, ceil_div
 from ...ops import LiveCount, Project, ProjectHeads
 from ...structs import Pointer
-from ..launch import Kernel, Launch, Lowering
+from ..launch import WAVE, Kernel, Launch, Lowering
 from .choices import group_size
-from .layout import WAVE, ceil_div
 from .operand import (
     GROUP,
     NO_OPERAND,

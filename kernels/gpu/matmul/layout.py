@@ -12,14 +12,13 @@ from typing import Annotated
 import numpy as np
 from gguf import quants
 
-from ...memory import FLOAT_TYPES, Buffer, Matrix, TensorType, Vector, round_up, row_bytes
+from ...memory import FLOAT_TYPES, Buffer, Matrix, TensorType, Vector, ceil_div, round_up, row_bytes
 from ...ops import Embed
 from ...structs import Pointer
 from ...tensor_types import BLOCK_SIZES
 from ..launch import Gpu, Kernel, Launch, Lowering
 from .operand import BLOCK, block_count
 
-WAVE = 32
 BAND_ROWS = 16
 THREADS = 128
 CHANNEL_BYTES = 256
@@ -27,10 +26,6 @@ CHANNEL_BYTES = 256
 # In the order of hip/matmul/types/codebooks.h. IQ1_M shares the last.
 _CODEBOOKS = (quants.IQ2_XXS, quants.IQ2_XS, quants.IQ2_S, quants.IQ3_XXS, quants.IQ3_S, quants.IQ1_S)
 CODEBOOK_TYPES = (*(TensorType(codebook.qtype) for codebook in _CODEBOOKS), TensorType.IQ1_M)
-
-
-def ceil_div(value: int, divisor: int) -> int:
-    return -(-value // divisor)
 
 
 def tile_row_bytes(kind: TensorType) -> int:

@@ -6,10 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
-from ...memory import FLOAT_TYPES, Buffer, Matrix, TensorType, Vector, round_up
+from ...memory import FLOAT_TYPES, Buffer, Matrix, TensorType, Vector, ceil_div, round_up
 from ...ops import LiveCount, RmsNorm
 from ...structs import Length, Pointer
-from .layout import ceil_div
 from .operand import Operand
 from .routing import Routing
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from ...memory import F32, Buffer, Matrix, Vector, round_up
+from ...memory import F32, Buffer, Matrix, Vector, ceil_div, round_up
 from ...ops import Activation, LiveCount, RmsNorm
 from ..launch import Argument, Kernel, Launch, Lowering
 from .choices import shapes_for
 from .floats import multiply_floats
-from .layout import ceil_div, codebooks_for
+from .layout import codebooks_for
 from .operand import NO_OPERAND, Operand, block_count, handed_operand, new_operand
 from .parts import (
     SHARED,

@@ -5,11 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Annotated
 
-from ...memory import Buffer, Vector
+from ...memory import Buffer, Vector, ceil_div
 from ...ops import Experts, Gating, LiveCount
 from ...structs import HOST_ONLY, Pointer
-from ..launch import Argument, Kernel, Launch, Lowering
-from .layout import WAVE, ceil_div
+from ..launch import WAVE, Argument, Kernel, Launch, Lowering
 
 GROUP_HEAD = 2
 CHOOSE_THREADS = 128

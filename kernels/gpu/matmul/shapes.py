@@ -5,10 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Annotated, Protocol
 
-from ...memory import Buffer, TensorType, Vector
+from ...memory import Buffer, TensorType, Vector, ceil_div
 from ...structs import SPLICED, Pointer
 from ..launch import Gpu, Launch, Lowering
-from .layout import ceil_div
 from .operand import Operand
 from .parts import Targets, TokenBatch
 

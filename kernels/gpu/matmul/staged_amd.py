@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ..launch import Kernel, Launch, Lowering
-from .layout import BAND_ROWS, WAVE, ceil_div, codebook_span
+from ...memory import ceil_div
+from ..launch import WAVE, Kernel, Launch, Lowering
+from .layout import BAND_ROWS, codebook_span
 from .shapes import MAX_CODEBOOK_BYTES, SLAB_ROWS, ColumnCut, Problem, Product
 
 TILE_TOKENS = 16

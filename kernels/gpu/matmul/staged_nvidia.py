@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated
 
-from ...memory import Buffer
+from ...memory import Buffer, ceil_div
 from ...structs import Pointer
-from ..launch import Gpu, Kernel, Launch, Lowering
-from .layout import WAVE, ceil_div, tile_row_bytes
+from ..launch import WAVE, Gpu, Kernel, Launch, Lowering
+from .layout import tile_row_bytes
 from .operand import BLOCK_BYTES, Operand
 from .parts import TokenBatch
 from .shapes import SLAB_ROWS, TOKEN_STRIDE, ColumnCut, Problem, Product

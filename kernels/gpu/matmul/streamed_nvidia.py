@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ..launch import Kernel, Launch, Lowering
-from .layout import WAVE, ceil_div, codebook_span, tile_row_bytes
+from ...memory import ceil_div
+from ..launch import WAVE, Kernel, Launch, Lowering
+from .layout import codebook_span, tile_row_bytes
 from .operand import BLOCK, GROUP
 from .shapes import MAX_CODEBOOK_BYTES, SLAB_ROWS, TOKEN_STRIDE, ColumnCut, Problem, Product
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from typing import Annotated
 
 from ...arithmetic import log
+from ...memory import ceil_div
 from ...ops import Attend, StoreKv
 from ...structs import SPLICED
 from ...table import PAGE_TOKENS
-from ..launch import Gpu, Kernel, Launch, Lowering
+from ..launch import WAVE, Gpu, Kernel, Launch, Lowering
 from ..matmul.operand import Operand, operand_for_next
 from . import hopper
-from .common import WAVE, divide_up
 from .segments import FIRST_PAGES, SPLIT_ROWS, Partials, partials, top_level
 
 TILE = 16
@@ -142,7 +142,7 @@ def _batches(gpu: Gpu, op: Attend) -> list[QueryBatch]:
     if count > SPLIT_ROWS:  # small batches run more quickly, so long as all of them fit at once
         best = TILE if count * op.heads <= TILE * _resident(TILE, dim) * gpu.units else sizes[-1]
     else:
-        best = min(sizes, key=lambda size: divide_up(_usual_queries(op), size))
+        best = min(sizes, key=lambda size: ceil_div(_usual_queries(op), size))
     others = [size for size in sizes if size != best and size < count * group + TILE]
     usual = [QueryBatch(size, _resident(size, dim)) for size in (best, *others)]
     spreads = (1, 2, 4) if count <= SPLIT_ROWS else ()
@@ -177,7 +177,7 @@ def _merge(lowering: Lowering, op: Attend, places: Partials) -> Launch:
     macros |= _segment_macros(op)
     macros["PAIRS_APART"] = int(op.cache.latent > 0 and hopper.fits(lowering.gpu, op.cache))
     arguments = (MergeArguments(op, places, operand_for_next(lowering, op.out)),)
-    grid = (divide_up(op.out.width, 4 * threads), count, 1)
+    grid = (ceil_div(op.out.width, 4 * threads), count, 1)
     return Launch(Kernel.of("mixers/merge.hip", "merge_attention", **macros), grid, threads, arguments)
 
 

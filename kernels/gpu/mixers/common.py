@@ -2,12 +2,7 @@
 
 from ...table import MAX_LOGGED_ROWS
 
-WAVE = 32
 COLUMN_LANES = 8  # those that share a column of a recurrent state
-
-
-def divide_up(value: int, divisor: int) -> int:
-    return -(-value // divisor)
 
 
 def store_period(max_drafts: int) -> int:

@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Annotated
 
-from ...memory import Buffer, round_up
+from ...memory import Buffer, ceil_div, round_up
 from ...ops import DELTA_DIM, DeltaNet
 from ...structs import SPLICED
-from ..launch import Argument, Gpu, Kernel, Launch, Lowering
+from ..launch import WAVE, Argument, Gpu, Kernel, Launch, Lowering
 from ..matmul.operand import operand_for_next
 from ..matmul.products import scratch_rows
-from .common import COLUMN_LANES, WAVE, divide_up, store_period
+from .common import COLUMN_LANES, store_period
 
 HEAD_THREADS = 256
 PREPARE_THREADS, PREPARE_ROWS = 128, 8
@@ -117,7 +117,7 @@ def _prepare(op: DeltaNet, net: Argument) -> Launch:
     macros = {"BLOCK_THREADS": PREPARE_THREADS, "RUN": PREPARE_ROWS}
     return Launch(
         Kernel.of("mixers/delta_prepare.hip", "delta_prepare", **macros, **_macros(op)),
-        (divide_up(2 * op.key_heads * WAVE, PREPARE_THREADS), divide_up(op.out.rows, PREPARE_ROWS), 1),
+        (ceil_div(2 * op.key_heads * WAVE, PREPARE_THREADS), ceil_div(op.out.rows, PREPARE_ROWS), 1),
         PREPARE_THREADS,
         (net,),
         nbytes=2 * op.out.rows * 2 * op.key_heads * DELTA_DIM * 4,
@@ -145,7 +145,7 @@ def _scan(op: DeltaNet, scan: Scan, net: Argument) -> Launch:
 
 def _tail(op: DeltaNet, entry: str, width: int, height: int, arguments: tuple[Argument, ...]) -> Launch:
     kernel = Kernel.of("mixers/delta_tail.hip", entry, BLOCK_THREADS=TAIL_THREADS, **_macros(op))
-    return Launch(kernel, (divide_up(width, 4 * TAIL_THREADS), height, 1), TAIL_THREADS, arguments)
+    return Launch(kernel, (ceil_div(width, 4 * TAIL_THREADS), height, 1), TAIL_THREADS, arguments)
 
 
 def _macros(op: DeltaNet) -> dict[str, int]:

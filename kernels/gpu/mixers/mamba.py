@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from typing import Annotated
 
 from ...mamba_ops import MAMBA_HEAD_DIM, Mamba
-from ...memory import Buffer
+from ...memory import Buffer, ceil_div
 from ...structs import SPLICED
-from ..launch import Gpu, Kernel, Launch, Lowering
+from ..launch import WAVE, Gpu, Kernel, Launch, Lowering
 from ..matmul.operand import operand_for_next
 from ..matmul.products import scratch_rows
-from .common import COLUMN_LANES, WAVE, divide_up, store_period
+from .common import COLUMN_LANES, store_period
 
 PREPARE_THREADS = 256
 SCAN_BUCKET = 64  # steps up to this size do not repay the scan's launches
@@ -50,7 +50,7 @@ def lower_mamba(lowering: Lowering, op: Mamba) -> None:
     )
     if scans:
         prepare = _kernel(op, "rows.hip", "mamba_prepare", BLOCK_THREADS=PREPARE_THREADS)
-        grid = divide_up(op.vbc.width, 4 * PREPARE_THREADS), rows, 1
+        grid = ceil_div(op.vbc.width, 4 * PREPARE_THREADS), rows, 1
         lowering.emit(Launch(prepare, grid, PREPARE_THREADS, (layer,)))
         lowering.emit(decode)
         shape = lowering.choose(choice, _scans(op, lowering.gpu))
