@@ -31,7 +31,16 @@ from .sparse_ops import SPARSE_CONSTANTS, SparseOp
 from .sparse_ops import StoreSparseKv as StoreSparseKv
 from .stream_ops import StreamOp
 from .structs import HOST_ONLY, Pointer
-from .table import MAX_DRAFTS, MAX_LOGGED_ROWS, MAX_TOP_LOGPROBS, PAGE_TOKENS, StepTable
+from .table import (
+    CLEAR_LEAD,
+    MASK_LATER,
+    MAX_DRAFTS,
+    MAX_LOGGED_ROWS,
+    MAX_TOP_LOGPROBS,
+    PAGE_TOKENS,
+    UNDECIDED,
+    StepTable,
+)
 
 # How a gate g scales its up value v: silu(g) v; gelu(g) v, with the tanh approximation; sigmoid(g) v;
 # max(g, 0) v; or gpt-oss's h sigmoid(1.702 h) (clamp(v, -7, 7) + 1), with h = min(g, 7).
@@ -47,6 +56,9 @@ LATENT_KEY, LATENT_VALUE = 576, 512  # the one shape of a latent cache
 CONSTANTS = {
     "PAGE_TOKENS": PAGE_TOKENS,
     "MAX_TOP_LOGPROBS": MAX_TOP_LOGPROBS,
+    "MASK_LATER": MASK_LATER,
+    "UNDECIDED": UNDECIDED,
+    "CLEAR_LEAD": CLEAR_LEAD,
     "MAX_DRAFTS": MAX_DRAFTS,
     "MAX_LOGGED_ROWS": MAX_LOGGED_ROWS,
     "ACTIVATION_BLOCK": ACTIVATION_BLOCK,
@@ -476,6 +488,10 @@ class Sample:
     to the lower id. If every token is excluded, the result is token 0.
 
     `results` has a RESULT record a row. The token also goes to `sampled[destination]`.
+
+    A sample with MASK_LATER has no mask, and is greedy or has no filter. Its record has the bits that it
+    would have under any mask that allows its token. A mask can change how a draw rounds, so if the
+    winner leads by less than CLEAR_LEAD, the record's token is UNDECIDED.
     """
 
     table: StepTable

@@ -145,7 +145,9 @@ class Dialect:
         packed: bytes = self.type_of(type(value)).encode(value, memory)
         return packed
 
-    def header(self, constants: Mapping[str, int], records: Mapping[str, Any], roots: Iterable[type]) -> str:
+    def header(
+        self, constants: Mapping[str, float], records: Mapping[str, Any], roots: Iterable[type]
+    ) -> str:
         defines = "".join(f"#define {name} {value}\n" for name, value in constants.items())
         structs = dict.fromkeys(text for root in roots for text in self.type_of(root).definitions)
         opening = "// Generated from the Python declarations; kernels/structs.py says how.\n#pragma once\n"

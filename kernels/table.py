@@ -20,6 +20,9 @@ PAGE_TOKENS = 64
 MAX_TOP_LOGPROBS = 20
 MAX_DRAFTS = 31
 MAX_LOGGED_ROWS = 15  # of a sequence's drafts, as many as a recurrent state's log can be made to hold
+NO_MASK, MASK_LATER = -1, -2  # in place of a sample's mask; see ops.Sample
+UNDECIDED = -1  # in place of a result's token
+CLEAR_LEAD = 2**-12  # ten times what rounding can add to a lead in logit / T + noise
 BUCKETS = (1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 3072, 4096)
 
 COUNTS = np.dtype([("rows", "i4"), ("sequences", "i4"), ("logit_rows", "i4"), ("samples", "i4")])
@@ -58,7 +61,7 @@ SAMPLE = np.dtype(
         ("top_p", "f4"),  # 1 is off
         ("min_p", "f4"),  # 0 is off
         ("top_logprobs", "i4"),
-        ("mask", "i4"),  # row of the `masks` buffer, or -1
+        ("mask", "i4"),  # row of the `masks` buffer, NO_MASK or MASK_LATER
         ("first_adjustment", "i4"),
         ("adjustments", "i4"),
         ("unused", "i4", 2),

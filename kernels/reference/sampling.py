@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from .. import ops
-from ..table import ADJUSTMENT, RESULT
+from ..table import ADJUSTMENT, CLEAR_LEAD, MASK_LATER, RESULT, UNDECIDED
 from .host import Array, Host, softmax
 
 _WORD64 = 2**64 - 1
@@ -49,7 +49,8 @@ def _survivors(z: Array, sample: np.void) -> Array:
     return np.flatnonzero(z >= floor)
 
 
-def _choose(host: Host, op: ops.Sample, raw: Array, sample: np.void) -> int:
+def _choose(host: Host, op: ops.Sample, raw: Array, sample: np.void) -> tuple[int, float]:
+    """The token, and by how much it won its draw."""
     logits = raw.copy()
     edits = host.records(op.adjustments, ADJUSTMENT)[sample["first_adjustment"] :][: sample["adjustments"]]
     old = logits[edits["token"]]
@@ -58,19 +59,22 @@ def _choose(host: Host, op: ops.Sample, raw: Array, sample: np.void) -> int:
         allowed = np.unpackbits(host.view(op.masks)[sample["mask"]].view(np.uint8), bitorder="little")
         logits[allowed[: len(logits)] == 0] = -np.inf
     if sample["temperature"] == 0 or logits.max() == -np.inf:
-        return int(logits.argmax())
+        return int(logits.argmax()), np.inf
     z = (logits.astype(np.float64) - logits.max()) / sample["temperature"]
     tokens = _survivors(z, sample)
-    return int(tokens[np.argmax(z[tokens] + gumbel(int(sample["seed"]), int(sample["position"]), tokens))])
+    scores = z[tokens] + gumbel(int(sample["seed"]), int(sample["position"]), tokens)
+    winner = scores.argmax()
+    return int(tokens[winner]), scores[winner] - np.delete(scores, winner).max(initial=-np.inf)
 
 
 def sample(host: Host, op: ops.Sample) -> None:
     results = host.records(op.results, RESULT)
     for index, request in enumerate(host.samples(op.table, "samples")):
         raw, result = host.view(op.logits)[index], results[index]
-        result["token"], result["finite"] = 0, np.isfinite(raw).all()
+        result["token"], result["finite"], lead = 0, np.isfinite(raw).all(), np.inf
         if result["finite"]:
-            token = request["forced"] if request["forced"] >= 0 else _choose(host, op, raw, request)
+            if (token := request["forced"]) < 0:
+                token, lead = _choose(host, op, raw, request)
             order = np.argsort(-raw, kind="stable")
             shifted = raw.astype(np.float64) - raw.max()
             logprobs = shifted - np.log(np.exp(shifted).sum())
@@ -79,3 +83,5 @@ def sample(host: Host, op: ops.Sample) -> None:
             result["gap"] = raw[order[0]] - raw[order[1]]
             result["top_tokens"][: len(top)], result["top_logprobs"][: len(top)] = top, logprobs[top]
         host.view(op.sampled).reshape(-1)[request["destination"]] = result["token"]
+        if request["mask"] == MASK_LATER and lead < CLEAR_LEAD:
+            result["token"] = UNDECIDED

@@ -24,10 +24,15 @@ INLINE Words scramble32(Words x) {
   return x ^ x >> 16;
 }
 
-static int draw(Candidates list, float best, const Sample *request) {
+typedef struct Choice {
+  int token;
+  bool close;  // it won its draw by less than CLEAR_LEAD
+} Choice;
+
+static Choice draw(Candidates list, float best, const Sample *request) {
   const uint64_t key =
       scramble64(scramble64(request->seed) + (request->position + 1ull) * 0x9E3779B97F4A7C15);
-  double winning = -NOISE_RANGE;
+  double winning = -NOISE_RANGE, second = -INFINITY;
   int winner = 0;
   for (long i = 0; i < list.count; i += LANES) {
     Words tokens = list.tokens ? (Words)load(list.tokens + i) : (Words)lane_numbers() + (uint32_t)i;
@@ -37,10 +42,13 @@ static int draw(Candidates list, float best, const Sample *request) {
     // The noise is below -log(1 - uniform), which rules out nearly every token with no logarithm.
     EACH_SET_BIT(lane, lanes_at_least(exponential(z - (float)(winning - 0.01)), 1.0f - uniform)) {
       double score = z[lane] - own_log(-own_log(uniform[lane]));
-      if (score > winning) winning = score, winner = tokens[lane];
+      if (score > winning)
+        second = winning, winning = score, winner = tokens[lane];
+      else if (score > second)
+        second = score;
     }
   }
-  return winner;
+  return (Choice){winner, winning - second < CLEAR_LEAD};
 }
 
 static Candidates nucleus(Candidates list, float best, const Sample *request, Workspace space) {
@@ -70,13 +78,13 @@ static Candidates adjusted(const SampleCall *op, const Sample *request, Candidat
   return (Candidates){logits, NULL, raw.count};
 }
 
-static int choose_token(const SampleCall *op, const Sample *request, Candidates list, float best,
-                        Workspace space) {
+static Choice choose_token(const SampleCall *op, const Sample *request, Candidates list, float best,
+                           Workspace space) {
   if (is_edited(request)) {
     list = adjusted(op, request, list, space.logits);
     best = best_logit(list);
   }
-  if (request->temperature == 0 || best == -INFINITY) return first_at_least(list, best);
+  if (request->temperature == 0 || best == -INFINITY) return (Choice){first_at_least(list, best), false};
   if (0 < request->top_k && request->top_k < list.count) list = best_of(list, request->top_k, space);
   if (request->top_p < 1) list = nucleus(list, best, request, space);
   if (request->min_p > 0)
@@ -145,22 +153,23 @@ static void sample_task(const void *context, long index, int workspace) {
   const Candidates raw = {row_at(op->logits, index), NULL, op->logits.width};
   float *floats = op->workspaces + 3 * workspace * op->padded_width;
   const Workspace space = {floats, floats + op->padded_width, (int *)(floats + 2 * op->padded_width)};
-  int token = 0;
-  const Survey survey = join(op->surveys + index * op->stretches, op->stretches, raw, &token);
+  Choice choice = {0};
+  const Survey survey = join(op->surveys + index * op->stretches, op->stretches, raw, &choice.token);
   Result *result = row_at(op->results, index);
   *result = (Result){.finite = survey.finite};
   if (survey.finite) {
     if (request->forced >= 0)
-      token = request->forced;
+      choice.token = request->forced;
     else if (request->temperature != 0 || is_edited(request))
-      token = choose_token(op, request, raw, survey.best, space);
+      choice = choose_token(op, request, raw, survey.best, space);
     const float log_weight = own_log(survey.weight);
-    result->logprob = raw.logits[token] - survey.best - log_weight;
+    result->logprob = raw.logits[choice.token] - survey.best - log_weight;
     result->gap = survey.best - survey.second;
     if (request->top_logprobs > 0)
       list_top(raw, request->top_logprobs, survey.best, log_weight, space, result);
   }
-  op->sampled[request->destination] = result->token = token;
+  op->sampled[request->destination] = choice.token;
+  result->token = choice.close && request->mask == MASK_LATER ? UNDECIDED : choice.token;
 }
 
 static void own_workspace_task(const void *context, long index, int thread) {

@@ -66,6 +66,18 @@ DEV int draw(const Sample& sample, const float* logits, const Summary* summaries
   }
 }
 
+// For a draw with no filter. The runner-up won another chunk, or lies in the winner's.
+DEV bool won_closely(const Sample& sample, const float* logits, const Summary* summaries, float best, int winner) {
+  GumbelMax noise(sample);
+  auto score = [&](int token) { return level_in(noise.perturbed(logits[token], best, token)); };
+  Level second = 0;
+  for (int i = threadIdx.x; i < CHUNKS + CHUNK; i += THREADS) {
+    int token = i < CHUNKS ? summaries[i].winner : winner / CHUNK * CHUNK + i - CHUNKS;
+    if (token >= 0 && token < VOCABULARY && token != winner) second = larger(second, score(token));
+  }
+  return value_at(score(winner)) - value_at(group_max<THREADS>(second)) < (float)CLEAR_LEAD;
+}
+
 DEV void list_best(Result& result, int count, const float* logits, const Summary* summaries, float best,
                    float log_mass, Candidates::Shared& shared) {
   Candidates candidates(shared, logits, [&](int chunk) { return level_in(summaries[chunk].raw_best); });
@@ -108,7 +120,7 @@ KERNEL(THREADS) choose_token(const SampleArguments op) {
   Level second = over_chunks<Level>(runner_up, Larger());
 
   int token = 0;
-  bool finite = is_finite(mass);
+  bool finite = is_finite(mass), undecided = false;
   if (finite && sample.top_logprobs > 0)
     list_best(result, smaller(sample.top_logprobs, MAX_TOP_LOGPROBS), logits, summaries, best, log_mass, shared);
   if (finite && sample.forced >= 0) {
@@ -118,11 +130,15 @@ KERNEL(THREADS) choose_token(const SampleArguments op) {
     if (is_edited(sample)) top = over_chunks<Ranked>([&](int chunk) { return summaries[chunk].best; }, Larger());
     token = token_in(top);
     const float* row_logits = is_edited(sample) ? op.edited + (i64)row * CHUNKS * CHUNK : logits;
-    if (sample.temperature > 0.0f && level_in(top) >= ALLOWED)
+    if (sample.temperature > 0.0f && level_in(top) >= ALLOWED) {
       token = draw(sample, row_logits, summaries, level_in(top), shared);
+      if (sample.mask == MASK_LATER)
+        undecided = won_closely(sample, row_logits, summaries, value_at(level_in(top)), token);
+    }
   }
   if (threadIdx.x > 0) return;
-  op.sampled[sample.destination] = result.token = token;
+  op.sampled[sample.destination] = token;
+  result.token = undecided ? UNDECIDED : token;
   result.logprob = logits[token] - best - log_mass;
   result.gap = best - value_at(second);
   result.finite = finite;
