@@ -59,9 +59,9 @@ class Engine:
         self.runner = Runner(self.launcher)
         self.ready = describe(backend, loaded, fingerprint)
         self._constraints = Constraints(loaded.model.file, loaded.model.config.vocabulary)
-        self._compiling = GrammarQueue(self._constraints)
         self._audits = Audits(self.runner, self._constraints, loaded.limits.adjustments)
         self._sequences: dict[int, Sequence] = {}
+        self._compiling = GrammarQueue(self._constraints, self._sequences)
         self._outputs: dict[int, Output] = {}
         self._lookahead = Lookahead(self.admission, self.batcher, self.launcher, self.runner)
         self._under_way: RunningStep | None = None  # launched before the last step was committed
@@ -218,6 +218,8 @@ class Engine:
         for piece, output in zip(pieces, outputs, strict=True):
             if piece in awaited and not output.error:  # what a failed step computed stays out of the cache
                 self.admission.advance(piece, piece.end + output.accepted - piece.start)
+            if output.error_kind == "grammar":  # its lexer may be broken for good
+                self._compiling.forget(output.id)
             if output.finish:
                 self.admission.remove(self._sequences.pop(output.id), failed=bool(output.error))
         return outputs

@@ -60,18 +60,13 @@ class Lookahead:
         if result.failures or (following.awaited and 0 in result.records["finite"].tolist()):
             return None
         for piece, room, stop_tokens, matcher in following.awaited:
-            last = row
-            for draft in piece.drafts:
-                if chosen[last] != draft:
-                    break
-                last += 1
-            tokens = chosen[row : last + 1]
+            tokens = piece.kept(chosen, row)
             if len(tokens) >= room or not stop_tokens.isdisjoint(tokens):
                 return None
             if matcher and matcher.would_match(tokens):
                 return None
-            shifts.append(last - row - piece.drafted)
-            newest.append(chosen[last])
+            shifts.append(len(tokens) - 1 - piece.drafted)
+            newest.append(tokens[-1])
             row += piece.logit_rows
         following.patch.apply(shifts, newest)
         for packet in following.draft_passes:

@@ -11,7 +11,8 @@ from collections.abc import Sequence
 from ..protocol import Job, ThoughtSpec, Token
 from ..text.reply import reply_bytes
 from ..text.thought import Thought
-from .constraint import Constraint, Constraints, Mask
+from .constraint import Constraint, Constraints
+from .walks import Walk
 
 PATIENCE = 4  # blank tokens after the tag, after which the reply may end without an answer
 
@@ -69,11 +70,11 @@ class Closing:
     def done(self) -> bool:
         return not self._patience
 
-    def masks(self, drafts: Sequence[int]) -> list[Mask | None]:
+    def walk(self, drafts: Sequence[int]) -> Walk:
         """For the next token only: a closing takes no drafts."""
         if self.forced:
             return [self._table.mask([self.forced[0]])]
-        allowed = self.inner.masks(())[0] if self.inner else None
+        allowed = (yield from self.inner.walk(()))[0] if self.inner else None
         if allowed is None:
             return [self._no_end]
         return [allowed & self._no_end if (allowed & self._no_end).any() else allowed]

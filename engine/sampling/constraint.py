@@ -6,66 +6,31 @@ A mask depends only on the tokens before it, so drafts and batching cannot chang
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Sequence
-from functools import cached_property, lru_cache
+import threading
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from itertools import takewhile
 from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
-from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
-from numpy.typing import NDArray
+from llguidance import LLMatcher, LLParserLimits
 
-from ..protocol import ConstraintSpec, JobError, ReplyTokens
-from ..text.reply import end_tokens, reply_bytes
+from ..protocol import ConstraintSpec, ReplyTokens
 from ..text.thought import Thought
 from ..text.vocabulary import Vocabulary
+from .token_table import Mask, TokenTable, allows, unenforceable
+from .walks import Walk, walk_alone
 
 if TYPE_CHECKING:
     from ..files.model_file import ModelFile
-
-Mask = NDArray[np.uint32]
 
 # The default limits fail in mid-reply on an object with 500 optional properties.
 LIMITS = LLParserLimits(max_items_in_row=50_000, step_max_items=2_000_000, verbose_errors=False)
 # llguidance cannot step back through a lexeme that has one of these options.
 ONE_WAY_OPTION = re.compile(r"[\[,]\s*(?:max_tokens|stop)\s*=")
-
-
-class TokenTable:
-    """A vocabulary as llguidance's TokenizerWrapper reads it, padded to the width of the logits."""
-
-    bos_token_id = None
-
-    def __init__(self, vocabulary: Vocabulary, size: int, reply: ReplyTokens) -> None:
-        self.ends = end_tokens(vocabulary, reply)
-        if not self.ends:
-            raise _unenforceable("this model has no end token")
-        self.texts = [reply_bytes(vocabulary, reply, token) for token in range(size)]
-        # Special tokens never match a grammar's text; a Lark grammar may name them.
-        self.special_token_ids = [token for token, text in enumerate(self.texts) if not text]
-        self.tokens = self.texts.copy()
-        for token in self.special_token_ids:
-            self.tokens[token] = b"\xff" + (vocabulary.token_bytes(token) or b"<[%d]>" % token)
-        self.eos_token_id = self.ends[0]
-        self._tokenize: Callable[[str], list[int]] = lambda _: []  # llguidance tries it while it starts
-        self.guidance = LLTokenizer(TokenizerWrapper(self), eos_token=list(self.ends))
-        self._tokenize = self.guidance.greedy_tokenize
-        self.overshooting = lru_cache(maxsize=None)(self._overshooting)
-
-    def __call__(self, text: bytes) -> list[int]:
-        """Text that a grammar forces takes the longest tokens: an encoder might add a space or normalise."""
-        return self._tokenize(text.decode())
-
-    def mask(self, tokens: Collection[int]) -> Mask:
-        allowed = np.zeros(-(-len(self.texts) // 32) * 32, dtype=bool)
-        allowed[list(tokens)] = True
-        return np.packbits(allowed, bitorder="little").view(np.uint32)
-
-    def forcing(self, text: bytes) -> Mask:
-        return self.mask(self(text)[:1])
-
-    def _overshooting(self, begun: bytes, tag: bytes) -> Mask:
-        """The tokens that would complete `tag`, of which `begun` is written, and run on past it."""
-        return self.mask([token for token, text in enumerate(self.texts) if tag in (begun + text)[:-1]])
+# The front end sets this option. Without it, a mask may bar a token that the grammar would take.
+FREE_SPELLING = "no_forcing"
+MOST_UNMASKED = 64  # tokens in a row: only making a mask renews the lexer's allowance of work
+FIRST_PAUSE = 8  # tokens that get masks after a model has strayed; it doubles while the model keeps straying
 
 
 class Constraint:
@@ -80,7 +45,8 @@ class Constraint:
     ) -> None:
         self._table = table
         self._matcher = matcher
-        self._one_way = bool(spec.grammar and ONE_WAY_OPTION.search(spec.grammar))
+        grammar = spec.grammar or ""
+        self._reversible = FREE_SPELLING in grammar and not ONE_WAY_OPTION.search(grammar)
         self._budget = spec.thinking_budget
         self._thought: Thought | None = None
         if spec.thinking_end:
@@ -90,69 +56,89 @@ class Constraint:
         # Ending in mid-thought would skip a grammar that demands some text.
         self._barred_in_thought = stop_tokens if matcher and not matcher.is_accepting() else ()
         self._thinking_masks: dict[tuple[bytes, bytes], Mask] = {}
+        self._unmasked = 0  # tokens since the grammar's last mask
+        self._pause, self._next_pause = 0, FIRST_PAUSE
+
+    @property
+    def trusted(self) -> bool:
+        """Whether to let the model choose with no mask, and then ask `approves`."""
+        return self._reversible and not self._thought and self._pause <= 0
+
+    def approves(self, tokens: Sequence[int]) -> bool:
+        """True only if each token's mask would allow it. If not, the model is distrusted for a while."""
+        matcher, ends = self._matcher, tokens[-1] in self._table.ends
+        assert matcher and self.trusted
+        text = list(tokens[: len(tokens) - ends])
+        if min(tokens) >= 0 and set(text).isdisjoint(self._table.ends):
+            taken = matcher.try_consume_tokens(text)
+            approved = taken == len(text) and (not ends or matcher.is_accepting())
+            if matcher.rollback(taken) and approved:
+                return True
+        self._pause, self._next_pause = self._next_pause, 2 * self._next_pause
+        return False
 
     def masks(self, drafts: Sequence[int]) -> list[Mask | None]:
         """The mask for the next token, then for the one after each draft; None allows any token.
 
         The list ends at the first draft that is not allowed. The state is left as it was.
         """
-        thought, matcher = self._thought, self._matcher
-        if matcher and drafts and self._one_way:
+        return walk_alone(self.walk(drafts), self._table.mask_words)
+
+    def walk(self, drafts: Sequence[int]) -> Walk:
+        """It gives `masks`, and leaves the slow part to its caller."""
+        thought, matcher, reversible = self._thought, self._matcher, self._reversible and not self._thought
+        if matcher and drafts and not reversible:
             matcher = matcher.deep_copy()
-        masks = [self._mask(thought, matcher)]
-        consumed = 0
-        for draft in drafts:
-            mask = masks[-1]
-            if mask is not None and not int(mask[draft >> 5]) >> (draft & 31) & 1:
+        masks: list[Mask | None] = []
+        while thought:
+            masks.append(self._mask_in(thought))
+            if len(masks) > len(drafts) or not allows(masks[-1], draft := drafts[len(masks) - 1]):
+                return masks
+            thought = self._think(thought, matcher, draft)
+        if matcher is None:
+            return masks + [None] * (len(drafts) + 1 - len(masks))
+
+        drafts, ends, self._unmasked = drafts[len(masks) :], self._table.ends, 0
+        text = list(takewhile(lambda draft: draft not in ends, drafts))
+        made = yield from (_backwards if reversible else _forwards)(matcher, text)
+        _check(matcher)
+        for row, draft in enumerate([*drafts, None]):
+            masks.append(made[row] if row < len(made) else self._table.mask(ends))
+            if draft is None or not allows(masks[-1], draft):
                 break
-            if thought:
-                thought, taken = self._think(thought, matcher, draft)
-                consumed += taken
-            elif matcher and draft in self._table.ends:
-                masks.append(self._table.mask(self._table.ends))
-                continue
-            elif matcher:
-                matcher.consume_token(draft)
-                consumed += 1
-            masks.append(self._mask(thought, matcher))
-        if matcher and consumed and not self._one_way:
-            matcher.rollback(consumed)
-            _check(matcher)
         return masks
 
     def accept(self, token: int) -> None:
         if self._thought:
-            self._thought, _ = self._think(self._thought, self._matcher, token)
+            self._thought = self._think(self._thought, self._matcher, token)
         elif self._matcher:
             self._matcher.consume_token(token)
             _check(self._matcher)
+            self._pause -= 1
+            self._unmasked += 1
+            if self._unmasked == MOST_UNMASKED:
+                self.masks(())
+                self._next_pause = FIRST_PAUSE
 
-    def _think(self, thought: Thought, matcher: LLMatcher | None, token: int) -> tuple[Thought | None, int]:
-        """The thought after a token, and how many tokens the grammar took of the gap that ended it."""
+    def _think(self, thought: Thought, matcher: LLMatcher | None, token: int) -> Thought | None:
+        """The thought after a token. The grammar takes the gap that ends it."""
         text = self._table.texts[token]
         if thought.opening:
-            return thought._replace(opening=thought.opening.removeprefix(text)), 0
+            return thought._replace(opening=thought.opening.removeprefix(text))
         later = thought.after(text)
         if isinstance(later, Thought):
-            return later, 0
-        tokens = self._table(later) if matcher and later else []
-        if matcher and tokens:
-            matcher.consume_tokens(tokens)
+            return later
+        if matcher and later:
+            matcher.consume_tokens(self._table(later))
             _check(matcher)
-        return None, len(tokens)
+        return None
 
-    def _mask(self, thought: Thought | None, matcher: LLMatcher | None) -> Mask | None:
-        if thought and thought.opening:
+    def _mask_in(self, thought: Thought) -> Mask | None:
+        if thought.opening:
             return self._table.forcing(thought.opening)
-        if thought and self._budget is not None and thought.length >= self._budget:
+        if self._budget is not None and thought.length >= self._budget:
             return self._table.forcing(thought.rest_of_tag)
-        if matcher is None:
-            return None
-        if thought:
-            return self._thinking_mask(thought)
-        bits = matcher.compute_bitmask()
-        _check(matcher)
-        return np.frombuffer(bits, dtype=np.uint32, count=-(-len(self._table.texts) // 32))
+        return self._thinking_mask(thought) if self._matcher else None
 
     def _thinking_mask(self, thought: Thought) -> Mask:
         """Any token, so long as the grammar gets to see all that follows the thought."""
@@ -163,7 +149,28 @@ class Constraint:
         return self._thinking_masks[state]
 
 
+def _backwards(matcher: LLMatcher, drafts: list[int]) -> Walk:
+    """llguidance keeps its last mask through a rollback, and would take a rejected draft's for that of
+    a like place on another path. So the last to be made is the one that follows no draft."""
+    masks: list[Mask | None] = []
+    for _ in range(matcher.try_consume_tokens(drafts)):
+        masks.append((yield matcher))
+        matcher.rollback(1)
+    return [(yield matcher), *reversed(masks)]
+
+
+def _forwards(matcher: LLMatcher, drafts: list[int]) -> Walk:
+    """This uses the matcher up, if there are drafts."""
+    masks: list[Mask | None] = [(yield matcher)]
+    for draft in takewhile(lambda draft: allows(masks[-1], draft), drafts):
+        matcher.consume_token(draft)
+        masks.append((yield matcher))
+    return masks
+
+
 class CompiledGrammar(NamedTuple):
+    """Its constraints share one lexer, which they lock in turn, and which stays broken once it has failed."""
+
     table: TokenTable
     matcher: LLMatcher | None
 
@@ -177,7 +184,8 @@ class Constraints:
     def __init__(self, file: ModelFile, vocab_size: int) -> None:
         self._file = file
         self._vocab_size = vocab_size
-        self.table = lru_cache(maxsize=None)(self._new_table)  # at most one for each reply format
+        self._tables: dict[ReplyTokens, TokenTable] = {}  # at most one for each reply format
+        self._building = threading.Lock()
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
@@ -194,14 +202,14 @@ class Constraints:
     def start(self, spec: ConstraintSpec, stop_tokens: Collection[int], reply: ReplyTokens) -> Constraint:
         return self.compile(spec.grammar, reply).start(spec, stop_tokens)
 
-    def _new_table(self, reply: ReplyTokens) -> TokenTable:
-        return TokenTable(self.vocabulary, self._vocab_size, reply)
+    def table(self, reply: ReplyTokens) -> TokenTable:
+        if reply not in self._tables:
+            with self._building:
+                if reply not in self._tables:
+                    self._tables[reply] = TokenTable(self.vocabulary, self._vocab_size, reply)
+        return self._tables[reply]
 
 
 def _check(matcher: LLMatcher) -> None:
     if matcher.is_error():
-        raise _unenforceable(" ".join(matcher.get_error().split())[:300])
-
-
-def _unenforceable(reason: str) -> JobError:
-    return JobError("grammar", f"the grammar cannot be enforced: {reason}")
+        raise unenforceable(" ".join(matcher.get_error().split())[:300])

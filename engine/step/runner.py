@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...kernels.errors import SamebitError
 from ...kernels.table import RESULT
+from ..sampling.walks import Walker
 from .buffers import PlanKey
 from .launcher import Launcher, Packet
-from .logit_edits import LogitEdits, needs_edits
+from .logit_edits import Choosers, LogitEdits, can_mask_later, edited_choosers, needs_edits, strayed
 from .ngram_rows import NgramRows
 from .sequence import Piece, Sequence
 from .tables import TableWriter, reference_to
@@ -38,6 +38,7 @@ class RunningStep:
     hidden: Fetch | None = None
     results: Fetch | None = None
     failures: dict[Sequence, str] = field(default_factory=dict)
+    unmasked: Choosers = field(default_factory=dict)  # their grammars check their choices afterwards
 
 
 @dataclass(slots=True)
@@ -54,6 +55,7 @@ class Runner:
     def __init__(self, launcher: Launcher) -> None:
         self._launcher, self._backend, self._buffers = launcher, launcher.backend, launcher.buffers
         self._unread = launcher.buffers.first_unread_entry
+        self._walker = Walker(launcher.buffers.masks.width)
         table = launcher.buffers.ngram_table
         self._ngrams = table and NgramRows(table, launcher.buffers.workspace, launcher.backend)
 
@@ -85,7 +87,9 @@ class Runner:
         """Masks and penalties are made while the trunk runs. The step before must have been committed."""
         if step.edited:
             _read_drafts(step.pieces, step.drafts)
-            step.failures = self._sample_edited(step.pieces)
+            choosers = edited_choosers(step.pieces)
+            step.unmasked = {piece: row for piece, row in choosers.items() if can_mask_later(piece)}
+            step.failures = self._sample_edited(step.pieces, choosers, step.unmasked)
             step.results = self._fetch_results(step.logit_rows)
 
     def wait(self, step: RunningStep) -> StepResult:
@@ -95,7 +99,15 @@ class Runner:
             self._ngrams.read_ahead(step.pieces)
         _read_drafts(step.pieces, step.drafts)
         hidden = step.hidden() if step.hidden else None
-        return StepResult(step.plan, _records(step.results), hidden, step.failures)
+        records = _records(step.results)
+        if step.unmasked and (again := strayed(step.unmasked, records["token"].tolist())):
+            records = records.copy()
+            step.failures |= self._sample_edited(step.pieces, again, {})
+            masked = _records(self._fetch_results(step.logit_rows))
+            for piece, row in again.items():
+                rows = slice(row, row + 1 + piece.drafted)
+                records[rows] = masked[rows]
+        return StepResult(step.plan, records, hidden, step.failures)
 
     def rescore(self, sequence: Sequence, first_row: int, row: int) -> NDArray[np.void]:
         """The RESULT of a sequence's last token, by logit row `first_row + row` of the step that just ran."""
@@ -109,7 +121,7 @@ class Runner:
 
     def sample_again(self, pieces: list[Piece], result: StepResult) -> StepResult:
         """The step that just ran, with its first logit rows sampled as if they were these pieces'."""
-        failures = self._sample_edited(pieces)
+        failures = self._sample_edited(pieces, edited_choosers(pieces), {})
         records = _records(self._fetch_results(sum(piece.logit_rows for piece in pieces)))
         return replace(result, records=records, failures=failures)
 
@@ -138,20 +150,16 @@ class Runner:
     def _fetch_results(self, rows: int) -> Fetch:
         return self._backend.fetch(self._buffers.results.take(rows))
 
-    def _sample_edited(self, pieces: list[Piece]) -> dict[Sequence, str]:
+    def _sample_edited(
+        self, pieces: list[Piece], edited: Choosers, unmasked: Choosers
+    ) -> dict[Sequence, str]:
         """Gives the sequences whose grammars failed, with the reasons."""
         key = PlanKey.for_sampling(sum(piece.logit_rows for piece in pieces))
         table = self._launcher.new_table(key)
         for piece in pieces:
             table.add_samples(piece, 0, self._unread)
-        edits, failures, end = LogitEdits(table), {}, 0
-        for piece in pieces:
-            end += piece.logit_rows
-            if needs_edits(piece):
-                try:
-                    edits.add(piece, end - 1 - piece.drafted)
-                except SamebitError as error:
-                    failures[piece.sequence] = str(error)
+        edits = LogitEdits(table, self._walker)
+        failures = edits.add(edited, unmasked)
         edits.send(self._launcher)
         self._launcher.launch(key)
         return failures

@@ -132,6 +132,15 @@ class Piece:
         self.end += positions
         self.first_logit += positions
 
+    def kept(self, chosen: list[int], row: int) -> list[int]:
+        """Of the choices from `row` on: those that agree with the drafts, and one more."""
+        last = row
+        for draft in self.drafts:
+            if chosen[last] != draft:
+                break
+            last += 1
+        return chosen[row : last + 1]
+
     @property
     def tokens(self) -> list[int]:
         """One that is still awaited is 0, until the table is patched."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...kernels.table import IMAGE_ROW, PAGE_TOKENS, ROW, HostTable, StepTable
+from ...kernels.table import IMAGE_ROW, NO_MASK, PAGE_TOKENS, ROW, HostTable, StepTable
 from ..cache.allocator import pages_for
 from ..cache.disk.names import FIRST_STAND_IN
 from .sequence import Piece, Sequence
@@ -20,7 +20,6 @@ EDITS_OFFSET = SAMPLE_RECORD.size - 8 - SAMPLE_EDITS.size
 ROW_WORDS = ROW.itemsize // 4
 INT32_MAX = 2**31 - 1
 COLDEST = 1e-6  # below this a temperature is greedy, and dividing by it could overflow
-NO_MASK = -1
 MANY_ROWS = 64  # from here on NumPy writes a piece's rows sooner than a loop
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from samebit.engine.files.model_file import ModelFile
 from samebit.engine.protocol import Cancel, Load, Output, Ready, Step, Submit, Token
 from samebit.engine.sampling.constraint import Constraints
+from samebit.engine.sampling.token_table import allows
 from samebit.engine.text.tokenizer import Tokenizer
 from samebit.server.api.openai.chat_request import ChatBody, chat_request
 from samebit.server.api.wire import convert
@@ -25,10 +26,6 @@ def opened(path):
     file = ModelFile(path)
     tokenizer = Tokenizer(file)
     return file, tokenizer, Constraints(file, tokenizer.vocab_size)
-
-
-def allows(mask, token):
-    return mask is None or bool(int(mask[token // 32]) >> token % 32 & 1)
 
 
 def tokens_of(mask, size):

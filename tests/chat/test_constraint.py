@@ -1,20 +1,26 @@
 """The engine's side of a constraint: drafts, the end of a thought, and failure."""
 
 import random
+from copy import copy
 
 import numpy as np
 import pytest
 
 from samebit.engine.protocol import ConstraintSpec, ReplyTokens
+from samebit.engine.sampling.token_table import allows
 from samebit.kernels.errors import SamebitError
+from samebit.kernels.table import UNDECIDED
 from tests.chat.conversations import (
     HELLO,
+    INTEGER,
     LAMP,
     RICH,
+    STRING,
+    obj,
     schema_format,
     tool,
 )
-from tests.chat.scripted import Script, allows, tokens_of
+from tests.chat.scripted import Script, tokens_of
 
 
 @pytest.mark.parametrize(
@@ -45,6 +51,72 @@ def test_drafts_see_the_masks_of_plain_decoding(script, fields):
         if wrong := [other for other in range(size) if not allows(masks[at + 1], other)]:
             assert len(drafting.masks([token, rng.choice(wrong), token])) == 2
         drafting.accept(token)
+
+
+def started(front, **fields):
+    job = front.job(messages=HELLO, enable_thinking=False, **fields)
+    return front.constraints.start(job.constraint, job.stop_tokens, job.reply_tokens)
+
+
+def test_a_rejected_draft_leaves_no_mask_behind(smollm):
+    """Inside either string the lexer is in one state, but only one of them may end the object."""
+    front = Script(smollm)
+    either = schema_format({"anyOf": [obj(a=STRING), obj(b=STRING, c=INTEGER)]})
+    constraint = started(front, response_format=either)
+
+    def tokens(*texts):
+        return [front.tokenizer.token_id(text) for text in texts]
+
+    constraint.accept(*tokens('{"'))
+    assert allows(constraint.masks(tokens("a", '":"', "x"))[3], *tokens('"}'))
+    for token in tokens("b", '":"', "x"):
+        constraint.accept(token)
+    assert [allows(constraint.masks(())[0], token) for token in tokens('"}', '",')] == [False, True]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"response_format": schema_format(RICH)},
+        {"response_format": {"type": "json_object"}},
+        {"tools": [tool("rich", RICH), LAMP], "tool_choice": "required"},
+        {"grammar": 'start: ("a" | <[300-310]> | <|im_start|> | "b" <[305]>){9} "."\n%ignore " "'},
+        {"regex": "[^.]{3,9}(é|[0-9]+)?"},
+    ],
+)
+def test_a_grammar_approves_just_what_its_masks_allow(script, fields):
+    front, rng = script(), random.Random(3)
+    constraint, size = started(front, **fields), front.tokenizer.vocab_size
+    for _ in range(60):
+        first = tokens_of(constraint.masks(())[0], size)
+        token = rng.choice([each for each in first if each < 257] or first)
+        if token in front.tokenizer.stop_tokens:
+            break
+        second = tokens_of(constraint.masks([token])[1], size)
+        for before, allowed in (([], first), ([token], second)):
+            assert [each for each in range(size) if copy(constraint).approves([*before, each])] == allowed
+        constraint.accept(token)
+    assert not copy(constraint).approves([UNDECIDED])
+
+
+def test_a_model_that_keeps_straying_is_distrusted_for_ever_longer(script):
+    constraint, pauses = started(script(), regex="a+"), []
+    for _ in range(3):
+        assert not constraint.approves([ord("b")])
+        pauses.append(0)
+        while not constraint.trusted:
+            constraint.masks(())
+            constraint.accept(ord("a"))
+            pauses[-1] += 1
+    assert pauses == [8, 16, 32]
+
+
+def test_a_long_reply_can_be_taken_in_with_no_masks_between(script):
+    """As after a restart. Each character of a counted string is new work for the lexer."""
+    constraint = started(script(), regex="[^!]{60000}!")
+    for _ in range(60000):
+        constraint.accept(ord("a"))
+    assert tokens_of(constraint.masks(())[0], 256) == [ord("!")]
 
 
 def test_thinking_may_end_in_pieces(smollm):

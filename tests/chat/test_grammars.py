@@ -7,6 +7,7 @@ import jsonschema
 import pytest
 
 from samebit.engine.protocol import Output, Token
+from samebit.engine.sampling.token_table import allows
 from samebit.server.chat import limits
 from samebit.server.chat.errors import RequestError
 from samebit.server.chat.events import Arguments, CallStart, Reasoning, Text, merged
@@ -23,7 +24,7 @@ from tests.chat.conversations import (
     tool,
     written,
 )
-from tests.chat.scripted import allows, tokens_of
+from tests.chat.scripted import tokens_of
 
 ON, DIM = ("lamp", {"state": "on"}), ("lamp", {"state": "dim"})
 PARIS = ("weather", {"city": "Paris", "days": 2})

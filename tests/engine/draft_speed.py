@@ -36,11 +36,13 @@ class Held:
     def __init__(self, tokens, vocabulary):
         self._tokens, self._words = list(tokens), -(-vocabulary // 32)
 
-    def masks(self, drafts):
-        for token in self._tokens[: len(drafts) + 1]:
-            mask = np.zeros(self._words, np.uint32)
+    def walk(self, drafts):
+        tokens = self._tokens[: len(drafts) + 1]
+        masks = np.zeros((len(tokens), self._words), np.uint32)
+        for mask, token in zip(masks, tokens, strict=True):
             mask[token // 32] = 1 << token % 32
-            yield mask
+        yield from ()  # it needs no matcher
+        return list(masks)
 
     def accept(self, token):
         assert token == self._tokens.pop(0)

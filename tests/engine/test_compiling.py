@@ -1,14 +1,16 @@
-"""Grammars compile beside the engine's loop, once each, and only for jobs that still want them."""
+"""Grammars compile beside the engine's loop, no more often than needed, and only for jobs that want them."""
 
 import threading
 from contextlib import closing
 
 import pytest
+from llguidance import LLParserLimits
 
 from samebit.engine.core import Engine
 from samebit.engine.options import EngineOptions
 from samebit.engine.protocol import Cancel, ConstraintSpec, Job, Submit
-from samebit.engine.sampling.compiling import LARGE_GRAMMAR, THREADS
+from samebit.engine.sampling import constraint
+from samebit.engine.sampling.compiling import COPIED_CHARACTERS, LARGE_GRAMMAR, MOST_COPIES, THREADS
 from samebit.engine.sampling.constraint import Constraints
 from samebit.engine.verify.probes import complete
 
@@ -72,11 +74,28 @@ def test_a_small_grammar_or_a_thinking_budget_does_not_wait_for_large_grammars(e
     assert [output.finish for output in drain(engine)] == ["length"] * 6
 
 
-def test_equal_grammars_compile_once(engine, compiler):
+@pytest.mark.parametrize(
+    ("together", "padding", "copies"), [(1, 0, 1), (5, 0, 5), (20, 0, MOST_COPIES), (5, COPIED_CHARACTERS, 1)]
+)
+def test_a_grammar_compiles_again_only_for_replies_that_run_together(
+    engine, compiler, together, padding, copies
+):
     compiler.set()
     for _ in range(2):
-        assert [output.tokens[0].id for output in complete(engine, [constrained(1)] * 5)] == [301] * 5
-    assert len(compiler.grammars) == 1
+        outputs = complete(engine, [constrained(1, padding)] * together)
+        assert [output.tokens[0].id for output in outputs] == [301] * together
+    assert len(compiler.grammars) == copies
+
+
+def test_a_reply_that_wears_out_its_lexer_harms_no_other(engine, monkeypatch):
+    monkeypatch.setattr(constraint, "LIMITS", LLParserLimits(max_lexer_states=100))
+    spec = ConstraintSpec(grammar="start: /( w[0-9]{3}){99}/")
+    long, short = (Job(prompt=[300], max_tokens=length, constraint=spec) for length in (99, 3))
+    assert [complete(engine, [job])[0].finish for job in (short, long, short)] == [
+        "length",
+        "error",
+        "length",
+    ]
 
 
 def test_grammars_of_jobs_that_have_left_are_not_begun(engine, compiler):

@@ -20,6 +20,8 @@ from samebit.engine.step.commit import Commit
 from samebit.engine.step.tables import TableWriter
 from samebit.engine.verify.probes import complete, merge
 from samebit.kernels.devices import open_backend
+from samebit.server.chat.grammar.reply import reply_grammar
+from samebit.server.chat.request import OutputFormat
 from tests.engine.disk_folders import private_cache
 from tests.engine.wrapping import Intercepted
 
@@ -31,7 +33,8 @@ HOST_WORK = (
     (Commit, "take"),
     (Admission, "advance"),
     (Penalties, "rows"),
-    (Constraint, "masks"),
+    (Constraint, "walk"),
+    (Constraint, "approves"),
 )
 
 
@@ -110,7 +113,7 @@ def engine(shared_engine, monkeypatch):
         (1, 3, {}, "take"),
         (8, 3, {}, "take"),
         (2, 3, {"sampling": replace(WARM, presence_penalty=1.5)}, "rows"),
-        (2, 3, {"constraint": WORDS}, "masks"),
+        (2, 3, {"constraint": WORDS}, "walk"),
     ],
     ids=["plain", "mtp", "8 clients", "penalties", "grammar"],
 )
@@ -129,6 +132,32 @@ def test_between_decoding_steps_the_device_waits_for_one_upload(engine, clients,
         engine.handle(Cancel(index))
     assert [output.finish for output in engine.step(undisturbed=quiet).outputs] == ["cancelled"] * clients
     assert not engine.busy
+
+
+def test_a_model_that_keeps_to_its_grammar_gets_no_masks(engine):
+    words = ConstraintSpec(grammar=reply_grammar(OutputFormat("regex", "(?s:.){9999}", "")))
+    obedient = replace(WARM, logit_bias=tuple((token, 50.0) for token in range(300, 700)))
+    serve(engine, jobs_of(1, 40, constraint=words, sampling=obedient), quiet)
+    assert "walk" not in engine.backend.calls
+    assert engine.backend.idle_spells()[1:7] == ["approves / write"] * 6
+
+
+@pytest.mark.parametrize("pattern", ["( w[3-8][0-9]{2}){99}", "( w[0-9]+){30}", "[a-c]{99}"])
+def test_choices_that_are_checked_afterwards_have_the_bits_of_masked_ones(engine, monkeypatch, pattern):
+    bound = ConstraintSpec(grammar=reply_grammar(OutputFormat("regex", pattern, "")))
+    samplings = [
+        *(Sampling(temperature=temperature, seed=3) for temperature in (0, 0.3, 1)),
+        Sampling(top_k=3, presence_penalty=1),
+        replace(WARM, repeat_penalty=1.3),
+        *(Sampling(temperature=2, **filter) for filter in ({"top_k": 3}, {"top_p": 0.3}, {"min_p": 0.5})),
+    ]
+    jobs = jobs_of(len(samplings), 50, constraint=bound, top_logprobs=2, use_cache=False)
+    jobs = [replace(job, sampling=sampling) for job, sampling in zip(jobs, samplings, strict=True)]
+    checked = serve(engine, jobs, quiet)
+    assert {"walk", "approves"} <= set(engine.backend.calls)
+    monkeypatch.setattr(Constraint, "trusted", False)
+    assert [each.tokens for each in checked] == [complete(engine, [job])[0].tokens for job in jobs]
+    assert all(each.finish == "length" for each in checked)
 
 
 @pytest.mark.parametrize("streams", [0, 2])
