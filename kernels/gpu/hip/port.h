@@ -145,12 +145,6 @@ DEV u32 twice(u32 word, int which) {
   return __builtin_bit_cast(u32, Halves2{half, half});
 }
 
-// scale * (byte `index` of `word` - zero), exactly.
-DEV float scaled_byte(u32 word, int index, float scale, float zero = 0) {
-  const float byte = (float)(word >> 8 * index & 255);
-  return zero ? fused(byte, scale, -zero * scale) : byte * scale;
-}
-
 // Where a word keeps the 4-bit index for byte `member` of `look_up(table, word, half)`.
 // A table's sixteen signed bytes are negative in its even words, and in those alone. They come out plus 128.
 DEV int index_shift(int half, int member) { return 8 * member + 4 * half; }
@@ -295,11 +289,6 @@ DEV u32 select_bytes(u32 low, u32 high, u32 nibbles) {
   u32 bytes;
   asm("prmt.b32 %0, %1, %2, %3;" : "=r"(bytes) : "r"(low), "r"(high), "r"(nibbles));
   return bytes;
-}
-
-// The byte is dropped into the mantissa of 32768, which is cheaper than a conversion.
-DEV float scaled_byte(u32 word, int index, float scale, float zero = 0) {
-  return fused(as_float(select_bytes(word, 0x47000000, 0x7404 | index << 4)), scale, -(32768 + zero) * scale);
 }
 
 DEV int index_shift(int half, int member) { return 4 * member + 16 * half; }

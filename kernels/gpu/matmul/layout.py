@@ -16,7 +16,7 @@ from ...memory import FLOAT_TYPES, Buffer, Matrix, TensorType, Vector, ceil_div,
 from ...ops import Embed
 from ...structs import Pointer
 from ...tensor_types import BLOCK_SIZES
-from ..launch import Gpu, Kernel, Launch, Lowering
+from ..launch import WAVE, Gpu, Kernel, Launch, Lowering
 from .operand import BLOCK, block_count
 
 BAND_ROWS = 16
@@ -78,7 +78,7 @@ def _all_codebooks() -> Vector:
     for codebook in _CODEBOOKS:
         codebook.init_grid()  # type: ignore[no-untyped-call]
         entries = np.asarray(codebook.grid).ravel()
-        tables.append(8 * entries + 8 if codebook is quants.IQ1_S else entries)
+        tables.append(8 * entries + 127 if codebook is quants.IQ1_S else entries)
     return Vector("codebooks", np.concatenate(tables).astype(np.uint8).view(np.float32))
 
 
@@ -110,13 +110,15 @@ class RepackArguments:
     count: int
     row_bytes: int
     block_count: int
+    row_lanes: int
 
 
 def repack_launch(gpu: Gpu, matrix: Matrix, staged: Buffer, first_row: int, count: int) -> Launch:
     """Puts any run of the file's rows, which `staged` holds, in its place."""
     size, blocks = row_bytes(matrix.type, matrix.columns), block_count(matrix.columns)
-    threads = count * size // 16 if matrix.type in FLOAT_TYPES else count * blocks * 4
-    arguments = RepackArguments(matrix, staged, first_row, count, row_bytes=size, block_count=blocks)
+    lanes = min(WAVE, 4 << blocks.bit_length() - 1)  # a power of two, and at most one for each quarter
+    threads = count * size // 16 if matrix.type in FLOAT_TYPES else count * lanes
+    arguments = RepackArguments(matrix, staged, first_row, count, size, blocks, lanes)
     return Launch(_kernel("repack", matrix.type), (ceil_div(threads, THREADS), 1, 1), THREADS, (arguments,))
 
 

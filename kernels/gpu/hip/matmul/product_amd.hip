@@ -50,24 +50,22 @@ DEV void add_step(Sums (&sums)[TILES][BANDS], const BandWeights<Type> (&weights)
                   const Stage& stage, int step, int count, const u32* codebooks, u32 lane) {
   const u8* first = (const u8*)stage.tokens[lane % PASS_TOKENS] + fragment_offset(lane);
   Ramp ramps[BANDS][STEP_HALVES];  // made together, since they share most of their work
-  UNROLL for (int band = 0; band < BANDS; band++) {
-    RowScale scale = rows.scales[band];
-    // Small blocks with minima make so many factors of it that the largest tile has no room to keep them.
-    if constexpr (TOKENS > 64 && Type::MINIMA && Type::HEADER == 8) scale.exponent = unhoisted(scale.exponent);
-    UNROLL for (int half = 0; half < STEP_HALVES; half++)
-      ramps[band][half] = ramp_of<Type>(weights[band].header, step * STEP_HALVES + half, scale.unit());
-  }
-  UNROLL for (int start = 0; start < STEP_HALVES; start += HELD_HALVES) {
+  unrolled<BANDS * STEP_HALVES>([&](int at) INLINED {
+    const int band = at / STEP_HALVES, half = at % STEP_HALVES;
+    ramps[band][half] = ramp_of<Type>(weights[band].header, step * STEP_HALVES + half, rows.scales[band].unit());
+  });
+  unrolled<STEP_HALVES / HELD_HALVES>([&](int turn) INLINED {
+    const int start = turn * HELD_HALVES;
     const auto tokens_at = [&](int tile, int i) INLINED {
       return *(const Fragment*)(first + tile * TILE_TOKENS * sizeof stage.tokens[0] + (start + i) * HALF_BYTES);
     };
     Fragment tokens[TILES][HELD_HALVES], fragments[HELD_HALVES][BANDS];
-    UNROLL for (int i = 0; i < HELD_HALVES; i++) {
+    unrolled<HELD_HALVES>([&](int i) INLINED {
       tokens[0][i] = tokens_at(0, i);
       UNROLL for (int band = 0; band < BANDS; band++)
         fragments[i][band] =
             weights[band].fragment(step * STEP_HALVES + start + i, ramps[band][start + i], codebooks, lane);
-    }
+    });
     UNROLL for (int tile = 0; tile < TILES; tile++) {
       const int read = tile + TILES_AHEAD;
       UNROLL for (int i = 0; i < HELD_HALVES && read > 0 && read < TILES; i++) tokens[read][i] = tokens_at(read, i);
@@ -77,7 +75,7 @@ DEV void add_step(Sums (&sums)[TILES][BANDS], const BandWeights<Type> (&weights)
           add_products(sums[tile][band], tokens[tile][i], fragments[i][band]);
       if (TILES > 2 && (tile + 1) * TILE_TOKENS >= count) break;
     }
-  }
+  });
 }
 
 template <class Type>
@@ -100,12 +98,15 @@ DEV void multiply(Sums (&sums)[TILES][BANDS], const Product& product, const Wave
   UNROLL for (int step = 0; step < AHEAD; step++) load(0, step);
   feed.take_notes(product.eps);
   NO_UNROLL for (u32 block = 0;; block += RING_BLOCKS) {
-    UNROLL for (int step = 0; step < RING; step++) {
-      Stage& stage = shared.stages[feed.index][step % 2];
-      feed.store(stage, pieces[step], block * BLOCK_STEPS + step);
-      load(block, step + AHEAD);
-      add_step(sums, weights[step], rows, stage, step % BLOCK_STEPS, count, codebooks, lane);
-      if ((step + 1) % BLOCK_STEPS == 0 && block + (step + 1) / BLOCK_STEPS == blocks) return;
+    UNROLL for (int turn = 0; turn < RING_BLOCKS; turn++) {
+      unrolled<BLOCK_STEPS>([&](int within) INLINED {
+        const int step = turn * BLOCK_STEPS + within;
+        Stage& stage = shared.stages[feed.index][step % 2];
+        feed.store(stage, pieces[step], block * BLOCK_STEPS + step);
+        load(block, step + AHEAD);
+        add_step(sums, weights[step], rows, stage, within, count, codebooks, lane);
+      });
+      if (block + turn + 1 == blocks) return;
     }
   }
 }

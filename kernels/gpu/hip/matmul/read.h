@@ -2,6 +2,7 @@
 #pragma once
 #include "layout.h"
 #include "types/all.h"
+#include "widen.h"
 
 // Calls visit(half, values) for a quarter of one block of a row: the four columns from
 // BLOCK * block + 16 * half + 4 * index, in each half that starts before `columns`.
@@ -16,8 +17,9 @@ DEV void read_quarter(const PackedMatrix& matrix, const u32* codebooks, int colu
   UNROLL for (int word = 0; word < Type::OWN; word++)
     own[word] = *(const u32*)(tile + own_offset<Type>(row % BAND_ROWS, index, word));
   const Quarter quarter = {header, own, index, codebooks};
+  const RowScale scale = {matrix.exponents[row]};
   UNROLL for (int half = 0; half < 16; half++)
-    if (first_column + 16 * half < end) visit(half, dequantised<Type>(quarter, half));
+    if (first_column + 16 * half < end) visit(half, dequantised<Type>(quarter, half, scale));
 #else
   const u8* first = matrix.bands + ((u64)row * columns + first_column + 4 * index) * Type::BYTES;
   UNROLL for (int half = 0; half < 16; half++)

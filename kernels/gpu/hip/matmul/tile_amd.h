@@ -44,6 +44,13 @@ DEV Fragment fragment_of(QuarterPairs pairs) {
 // The compiler moves no instruction across it, and so cannot put off a load until it is needed.
 DEV void hold_schedule() { __builtin_amdgcn_sched_barrier(0); }
 
+// A loop that is unrolled before the compiler looks at it. With a pragma, a type's indices into registers may become
+// constants too late: the compiler then loads whole tiles for each step, and waits for them at once.
+template <int COUNT, class Visit> DEV void unrolled(Visit visit) {
+  if constexpr (COUNT > 1) unrolled<COUNT - 1>(visit);
+  visit(COUNT - 1);
+}
+
 DEV void add_products(Sums& sums, Fragment tokens, Fragment weights) {
   sums = pinned(WMMA(__builtin_bit_cast(Halves, tokens), __builtin_bit_cast(Halves, weights), sums));
 }
