@@ -78,11 +78,13 @@ class Buffer:
 
     def take(self, rows: int, first: int = 0) -> Buffer:
         assert 0 <= first <= first + rows <= self.rows
-        return replace(self, offset=self.offset + first * self.stride, rows=rows)
+        offset = self.offset + first * self.stride
+        return Buffer(self.region, offset, rows, self.width, self.stride, self.dtype)
 
     def columns(self, width: int, first: int = 0) -> Buffer:
         assert 0 <= first <= first + width <= self.width
-        return replace(self, offset=self.offset + first * self.dtype.itemsize, width=width)
+        offset = self.offset + first * self.dtype.itemsize
+        return Buffer(self.region, offset, self.rows, width, self.stride, self.dtype)
 
 
 @dataclass(frozen=True, eq=False)

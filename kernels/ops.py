@@ -538,7 +538,7 @@ def _operands(ops: Iterable[Op]) -> Iterable[Region | Weight]:
     walked: set[int] = set()  # ops share their tables and buffers
 
     def walk(value: object) -> None:
-        if isinstance(value, int) or id(value) in walked:
+        if value is None or isinstance(value, int) or id(value) in walked:
             return
         walked.add(id(value))
         if isinstance(value, Matrix) and value.scales:

@@ -16,7 +16,7 @@ The markers below adjust this. Properties that a class names in DERIVED become m
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from operator import attrgetter
 from types import NoneType, UnionType
@@ -62,10 +62,10 @@ class CType:
         return struct.calcsize(f"<{self.code}")
 
 
-class Member(NamedTuple):
+class _Member(NamedTuple):
     name: str
     type: CType
-    encode: Encode  # given the whole struct's value
+    path: str  # of the attribute that it holds
 
 
 def address(value: Any, memory: Any) -> int:
@@ -86,11 +86,18 @@ def _itself(value: Any, memory: Any) -> Any:
     return value
 
 
-def _at(path: str, encode: Encode) -> Encode:
-    get = attrgetter(path)
-    if encode is _itself:
-        return lambda value, _: get(value)
-    return lambda value, memory: encode(get(value), memory)
+def _encoding(members: Sequence[_Member]) -> Encode:
+    """A start packs a million members. Most are plain numbers, which cost no call."""
+    get = attrgetter(*(member.path for member in members))
+    encoders = [(i, each.type.encode) for i, each in enumerate(members) if each.type.encode is not _itself]
+
+    def encode_all(value: Any, memory: Any) -> list[Any]:
+        values = list(get(value)) if len(members) > 1 else [get(value)]
+        for index, encode in encoders:
+            values[index] = encode(values[index], memory)
+        return values
+
+    return encode_all
 
 
 def _typedef(name: str, lines: Iterable[str], size: int) -> str:
@@ -99,9 +106,9 @@ def _typedef(name: str, lines: Iterable[str], size: int) -> str:
     return f"typedef struct {name} {{\n{body}}} {name};\n{check}\n"
 
 
-def structure(name: str, members: Iterable[Member], *methods: str) -> CType:
-    """Members lie at their natural alignments."""
-    names, types, encoders = zip(*members, strict=True)
+def structure(name: str, members: Iterable[tuple[str, CType]], encode_all: Encode, *methods: str) -> CType:
+    """Members lie at their natural alignments. `encode_all` gives a value for each."""
+    names, types = zip(*members, strict=True)
     codes, size, alignment = "<", 0, max(each.alignment for each in types)
     for each in types:
         codes += f"{-size % each.alignment}x{each.code}"
@@ -110,7 +117,7 @@ def structure(name: str, members: Iterable[Member], *methods: str) -> CType:
     pack, zeros = layout.pack, bytes(layout.size)
 
     def encode(value: Any, memory: Any) -> bytes:
-        return zeros if value is None else pack(*[encoder(value, memory) for encoder in encoders])
+        return zeros if value is None else pack(*encode_all(value, memory))
 
     spelled = zip(names, types, strict=True)
     lines = [f"{each.name} {member}{each.suffix};".replace("* ", "*") for member, each in spelled]
@@ -138,7 +145,9 @@ class Dialect:
 
     def type_of(self, declared: type) -> CType:
         if declared not in self._types:
-            self._types[declared] = structure(declared.__name__, self._members(declared, ""))
+            members = list(self._members(declared, ""))
+            typed = [(member.name, member.type) for member in members]
+            self._types[declared] = structure(declared.__name__, typed, _encoding(members))
         return self._types[declared]
 
     def pack(self, value: object, memory: Any) -> bytes:
@@ -153,7 +162,7 @@ class Dialect:
         opening = "// Generated from the Python declarations; kernels/structs.py says how.\n#pragma once\n"
         return "\n".join([opening, defines, *(record(*item) for item in records.items()), *structs])
 
-    def _members(self, declared: type, prefix: str) -> Iterator[Member]:
+    def _members(self, declared: type, prefix: str) -> Iterator[_Member]:
         hints = get_type_hints(declared, include_extras=True)
         named = {each.name: hints[each.name] for each in fields(declared)}
         for name in getattr(declared, "DERIVED", ()):
@@ -164,7 +173,7 @@ class Dialect:
                 yield from self._members(hint, f"{prefix}{name}.")
             elif marker != HOST_ONLY:
                 for member, kind in self._kinds(name, hint, marker):
-                    yield Member(member, kind, _at(prefix + name, kind.encode))
+                    yield _Member(member, kind, prefix + name)
 
     def _kinds(self, name: str, hint: Any, marker: object) -> Iterator[tuple[str, CType]]:
         origin, choices, integer = get_origin(hint), get_args(hint), self._types[int]

@@ -8,7 +8,7 @@ from typing import Annotated
 
 from .. import encoder_ops, mamba_ops, ops, sparse_ops, stream_ops
 from ..memory import Buffer, Matrix, Region, Weight
-from ..structs import SPLICED, Dialect, Member, Pointer, address, number, pointer, structure
+from ..structs import SPLICED, Dialect, Pointer, address, number, pointer, structure
 
 PANEL = 32
 LONG = number("long", "q")
@@ -53,11 +53,8 @@ def _keep(data: bytes, space: AddressSpace) -> int:
 _NUMBERS = {int: LONG, float: number("double", "d")}
 _BUFFER = structure(
     "Buffer",
-    [
-        Member("start", pointer("uint8_t"), address),
-        Member("stride", LONG, lambda buffer, _: buffer.stride),  # in bytes
-        Member("width", LONG, lambda buffer, _: buffer.width),  # in elements
-    ],
+    [("start", pointer("uint8_t")), ("stride", LONG), ("width", LONG)],  # in bytes, and in elements
+    lambda buffer, memory: (address(buffer, memory), buffer.stride, buffer.width),
 )
 _PANELS = Dialect(_NUMBERS).type_of(PanelMatrix)
 _MATRIX = replace(_PANELS, encode=lambda matrix, space: space.matrices[matrix] if matrix else b"")

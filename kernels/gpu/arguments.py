@@ -5,9 +5,11 @@ from __future__ import annotations
 import ctypes
 import struct
 from collections.abc import Mapping, Sequence
+from functools import cache
+from types import NoneType
 
 from ..memory import Buffer, Matrix, Region, Vector, Weight, round_up
-from ..structs import CType, Dialect, Member, address, number, pointer, structure
+from ..structs import CType, Dialect, number, pointer, structure
 from .launch import Argument
 from .matmul.layout import band_stride, exponents_offset
 
@@ -21,36 +23,34 @@ _BUFFER_POINTER, _BUFFER_SIZE = 1, 2
 _INT = number("int", "i")
 _ROWS = structure(
     "Rows",
-    [
-        Member("first", pointer("float"), address),
-        Member("stride", _INT, lambda buffer, _: buffer.stride // 4),  # both in floats, whatever it holds
-        Member("width", _INT, lambda buffer, _: buffer.row_nbytes // 4),
-    ],
+    [("first", pointer("float")), ("stride", _INT), ("width", _INT)],  # both in floats, whatever it holds
+    lambda buffer, at: (at[buffer.region] + buffer.offset, buffer.stride // 4, buffer.row_nbytes // 4),
     "DEV float *operator[](int row) const { return first + (i64)row * stride; }",
 )
 _PACKED_MATRIX = structure(
     "PackedMatrix",
     [
-        Member("bands", pointer("const u8"), address),
-        Member("exponents", pointer("const u8"), lambda matrix, at: at[matrix] + exponents_offset(matrix)),
-        Member("band_bytes", number("u32", "I"), lambda matrix, _: band_stride(matrix)),
-        Member("rows", _INT, lambda matrix, _: matrix.rows),  # of one expert
+        ("bands", pointer("const u8")),
+        ("exponents", pointer("const u8")),
+        ("band_bytes", number("u32", "I")),
+        ("rows", _INT),  # of one expert
     ],
+    lambda matrix, at: (at[matrix], at[matrix] + exponents_offset(matrix), band_stride(matrix), matrix.rows),
 )
 HIP = Dialect({int: _INT, float: number("float", "f"), Buffer: _ROWS, Matrix: _PACKED_MATRIX})
 _ADDRESS = pointer("void")
 
 
-def type_of(argument: Argument) -> CType:
-    is_address = argument is None or isinstance(argument, Buffer | Matrix | Vector)
-    return _ADDRESS if is_address else HIP.type_of(type(argument))
+@cache
+def type_of(kind: type) -> CType:
+    return _ADDRESS if issubclass(kind, NoneType | Buffer | Matrix | Vector) else HIP.type_of(kind)
 
 
 def pack(arguments: Sequence[Argument], addresses: Addresses) -> bytes:
     """The arguments at their natural alignments."""
     packed = b""
     for argument in arguments:
-        kind = type_of(argument)
+        kind = type_of(type(argument))
         packed += bytes(-len(packed) % kind.alignment) + struct.pack(
             kind.code, kind.encode(argument, addresses)
         )

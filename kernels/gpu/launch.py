@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache, lru_cache
 from typing import Any, ClassVar, Literal, Protocol, TypeVar
 
 from ..backend import Program
@@ -39,12 +40,11 @@ class Kernel:
 
     @staticmethod
     def of(source: str, entry: str, **defines: int | str) -> Kernel:
-        return Kernel(source, entry, tuple(sorted(defines.items())))
+        return _kernel(source, entry, **defines)
 
     def with_options(self, **options: int | str) -> Kernel:
         """For macros that the source gives a default: zeros and empty values are left to it."""
-        chosen = {name: int(value) if value is True else value for name, value in options.items() if value}
-        return Kernel.of(self.source, self.entry, **dict(self.defines), **chosen) if chosen else self
+        return _with_options(self, **options) if any(options.values()) else self
 
     @property
     def macros(self) -> str:
@@ -54,6 +54,23 @@ class Kernel:
     @property
     def label(self) -> str:
         return f"{self.entry} {self.macros}".strip()
+
+
+# Layers repeat, so a start asks for each of these thousands of times.
+@lru_cache(maxsize=None, typed=True)
+def _kernel(source: str, entry: str, **defines: int | str) -> Kernel:
+    return Kernel(source, entry, tuple(sorted(defines.items())))
+
+
+@cache
+def _with_options(kernel: Kernel, **options: int | str) -> Kernel:
+    chosen = {name: int(value) if value is True else value for name, value in options.items() if value}
+    return Kernel.of(kernel.source, kernel.entry, **dict(kernel.defines), **chosen)
+
+
+@cache
+def _bytes_in(region: Region, offset: int, nbytes: int) -> Buffer:
+    return Buffer(region, offset, 1, nbytes, nbytes, U8)
 
 
 class Declared(Protocol):
@@ -80,6 +97,11 @@ class Launch:
     choice: str | None = None  # the key of the `Lowering.choose` that shaped it
     early: bool = True  # may start, up to its `await_inputs()`, before the launch ahead of it ends
 
+    def noted(self, choice: str | None, nbytes: int, operations: int) -> Launch:
+        """As `replace` would give it, which is too slow for every launch of a start."""
+        shape = self.kernel, self.grid, self.threads, self.arguments, self.shared_bytes
+        return Launch(*shape, nbytes, operations, choice, self.early)
+
 
 @dataclass(frozen=True)
 class Derivation:
@@ -101,7 +123,7 @@ class Area:
     def take(self, name: str, nbytes: int) -> Buffer:
         held = self._held.get(name)
         if held is None or held.width < nbytes:
-            held = self._held[name] = Buffer(self.region, self._used_bytes, 1, nbytes, nbytes, U8)
+            held = self._held[name] = _bytes_in(self.region, self._used_bytes, nbytes)
             self._used_bytes += round_up(nbytes, ALIGNMENT)
             self.peak_bytes = max(self.peak_bytes, self._used_bytes)
         return held

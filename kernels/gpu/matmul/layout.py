@@ -28,6 +28,7 @@ _CODEBOOKS = (quants.IQ2_XXS, quants.IQ2_XS, quants.IQ2_S, quants.IQ3_XXS, quant
 CODEBOOK_TYPES = (*(TensorType(codebook.qtype) for codebook in _CODEBOOKS), TensorType.IQ1_M)
 
 
+@cache
 def tile_row_bytes(kind: TensorType) -> int:
     """What the file spends on 256 columns, padded to whole words."""
     return round_up(row_bytes(kind, BLOCK), 4)

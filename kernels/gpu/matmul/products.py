@@ -161,7 +161,7 @@ def multiply_gated(
     matrices = [part.matrix for part in given.values()]
     one_type = all(gate.matrix.type == up.matrix.type for gate, up in pairs.values())
     if all(map(quantised, matrices)) and (one_type or batch.tokens <= NEVER_STAGED_TOKENS):
-        parts = {place: replace(part, out=out) for place, part in given.items()}
+        parts = {place: ProductPart(part.matrix, out, part.bias) for place, part in given.items()}
         _emit_product(lowering, batch, source, parts, activation, False, output)
         return
     rows, width = batch.rows * batch.picks_per_token, matrices[0].rows
@@ -215,7 +215,7 @@ def _emit_product(
     targets, slabs = targets_argument(batch, parts, kinds, SLAB_ROWS, gated, add)
     blocks = block_count(source.operand.columns)
     problem = Problem(kinds, slabs, blocks, batch.tokens, batch.group_count, gated)
-    shape = lowering.choose(problem.key, shapes_for(lowering.gpu, problem))
+    shape = lowering.choose(key := problem.key, shapes_for(lowering.gpu, problem))
     product = Product(
         targets=targets,
         batch=batch_argument(batch, source),
@@ -236,4 +236,4 @@ def _emit_product(
     }
     for launch in shape.launches(lowering, product, finishing):
         nbytes, operations = cost_of(batch, parts) if launch.kernel.entry.endswith("product") else (0, 0)
-        lowering.emit(replace(launch, nbytes=nbytes, operations=operations, choice=problem.key))
+        lowering.emit(launch.noted(key, nbytes, operations))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from ...memory import ceil_div
 from ..launch import WAVE, Kernel, Launch, Lowering
@@ -32,11 +33,11 @@ class WaveShape:
     problem: Problem
     tiling: WaveTiling
 
-    @property
+    @cached_property
     def cut(self) -> ColumnCut:
         return ColumnCut(self.problem.blocks, segments=1, splits=1, split_segments=1)
 
-    @property
+    @cached_property
     def grid(self) -> tuple[int, int, int]:
         """Neighbours share their weights, which are then read from memory once."""
         problem, tiling = self.problem, self.tiling
@@ -46,7 +47,7 @@ class WaveShape:
             max(1, problem.groups),
         )
 
-    @property
+    @cached_property
     def codebooks(self) -> range:
         """A look-up in global memory would wait for the weights that were asked for before it."""
         span = codebook_span(self.problem.kinds)

@@ -90,11 +90,11 @@ class TeamShape:
     def row_tiles(self) -> int:
         return ceil_div(self.problem.slabs * SLAB_ROWS, self.tiling.teams * TEAM_ROWS)
 
-    @property
+    @cached_property
     def token_tiles(self) -> int:
         return ceil_div(self.problem.tokens, self.tiling.tokens)
 
-    @property
+    @cached_property
     def tasks(self) -> int:
         tiles = self.row_tiles * self.token_tiles * max(1, self.problem.groups)
         return tiles * (self.problem.segments if self.tiling.split else 1)
@@ -112,7 +112,7 @@ class TeamShape:
     def stages(self) -> int:
         """As many as fit. The kernel needs two."""
         room = self.gpu.shared_bytes
-        return max((count for count in range(MOST_STAGES + 1) if self.shared_bytes(count) <= room), default=0)
+        return next((count for count in range(MOST_STAGES, 0, -1) if self.shared_bytes(count) <= room), 0)
 
     def launches(self, lowering: Lowering, product: Product, finishing: dict[str, int | str]) -> list[Launch]:
         problem, tiling, scratch = self.problem, self.tiling, lowering.scratch

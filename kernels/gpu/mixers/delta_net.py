@@ -70,7 +70,7 @@ def lower_delta_net(lowering: Lowering, op: DeltaNet) -> None:
     else:
         launches = [replace(heads, kernel=Kernel.of("mixers/delta_token.hip", "delta_token", **_macros(op)))]
     for launch in launches:
-        lowering.emit(replace(launch, choice=choice))
+        lowering.emit(launch.noted(choice, launch.nbytes, launch.operations))
 
 
 def _sequences(op: DeltaNet) -> int:
