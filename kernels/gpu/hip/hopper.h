@@ -31,6 +31,14 @@ struct PhasedBarrier {
   }
 };
 
+// A place in a ring of slots, which barriers guard. `lap` is the parity of the phase that fills the slot.
+template <int COUNT> struct RingPlace {
+  u32 slot = 0, lap = 0;
+  DEV void advance() {
+    if (++slot == COUNT) slot = 0, lap ^= 1;
+  }
+};
+
 // Lets bulk copies and wgmma see this thread's stores to shared memory, new barriers included.
 DEV void publish_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
@@ -48,10 +56,15 @@ template <int COUNT> DEV void take_up_registers() { asm volatile("setmaxnreg.inc
 // wgmma reads rows of 64 halves from shared memory. Each row's eight pieces of 16 bytes are permuted,
 // which spreads them over the banks. The first row is at a multiple of 1,024.
 constexpr int SWIZZLED_ROW_BYTES = 128;
-DEV u32 swizzled_offset(u32 row, u32 piece) { return row * SWIZZLED_ROW_BYTES + (piece ^ row % 8) * 16; }
+template <class Index> DEV Index swizzled_piece(Index row, Index piece) { return row * 8 + (piece ^ row % 8); }
 
-// `address` is the first row's, plus 32 for each 16 columns to pass over.
-DEV u64 swizzled_rows(u32 address) { return (u64)0x40000040 << 32 | (address >> 4 | 1 << 16); }
+// How wgmma finds such rows. Both of the descriptor's strides are those of 8 rows, so that it serves
+// for 16 columns of many rows, and for all the columns of 16.
+struct SwizzledRows {
+  u32 low;
+  DEV explicit SwizzledRows(const void* first) : low(shared_address(first) / 16 | 64 << 16) {}
+  DEV u64 from(int piece) const { return 0x40000040ull << 32 | (low + piece); }
+};
 
 // wgmma runs on by itself: `open_products`, some of them, `close_products`, and later `await_products`,
 // which waits for all but the last PENDING sets. Until then their registers are not to be touched.

@@ -51,6 +51,18 @@ template <int LANES, class T, class Combine> DEV T wave_reduce(T value, Combine 
 template <int LANES = WAVE, class T> DEV T wave_sum(T value) { return wave_reduce<LANES>(value, Add()); }
 template <int LANES = WAVE, class T> DEV T wave_max(T value) { return wave_reduce<LANES>(value, Larger()); }
 
+// The sum of this lane's value and all before it.
+DEV int sum_through(int value, int lane) {
+  UNROLL for (int distance = 1; distance < WAVE; distance *= 2) {
+    const int before = shuffle(value, (lane - distance) & (WAVE - 1));
+    if (lane >= distance) value += before;
+  }
+  return value;
+}
+
+// Of a ballot that is not empty.
+DEV int first_lane(u32 votes) { return 31 - leading_zeros(votes & -votes); }
+
 // Combines a workgroup of THREADS, a power of two, whose threads all call this and get the result.
 template <int THREADS, class T, class Combine> DEV T group_reduce(T value, Combine combine) {
   constexpr int WAVES = THREADS / WAVE;

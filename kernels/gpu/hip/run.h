@@ -8,9 +8,12 @@ struct Run {
 
   static DEV int column(int four) { return (four * ROW_THREADS + threadIdx.x) * 4; }
 
-  DEV Run(const float* from, int length) {
+  Run() = default;
+  DEV Run(const float* from, int length) { load(from, length, from != nullptr); }
+
+  DEV void load(const float* from, int length, bool present = true) {
     UNROLL for (int four = 0; four < FOURS; four++)
-      fours[four] = from && column(four) < length ? *(const Floats4*)(from + column(four)) : Floats4{};
+      fours[four] = present && column(four) < length ? *(const Floats4*)(from + column(four)) : Floats4{};
   }
 
   DEV void add(const Run& other) {

@@ -9,8 +9,6 @@
 #pragma once
 #include "mixers/state_log.h"
 
-constexpr int HISTORY = CONV_TAPS - 1;
-
 struct alignas(16) TimeStep { float time, decay; };
 static_assert(sizeof(TimeStep) == MAMBA_STEP_FLOATS * sizeof(float), "mamba_ops.py reserves this much");
 

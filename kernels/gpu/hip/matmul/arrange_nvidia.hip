@@ -38,7 +38,7 @@ KERNEL(ARRANGE_THREADS) arrange(const ArrangeArguments given) {
       const u32 factor = shifts.leveller(sizes_of(input, row)[piece / 4]);
       UNROLL for (int word = 0; word < 4; word++) words[i].at[word] = multiply_halves(words[i].at[word], factor);
     }
-    *(Words4*)(chunks + piece / 8 * (TOKENS * SWIZZLED_ROW_BYTES) + swizzled_offset(token % TOKENS, piece % 8)) =
-        words[i];
+    const u32 offset = 16 * swizzled_piece<u32>(token % TOKENS, piece % 8);
+    *(Words4*)(chunks + piece / 8 * (TOKENS * SWIZZLED_ROW_BYTES) + offset) = words[i];
   }
 }

@@ -22,8 +22,6 @@ DEV u32 wave_top(u32 value) {
 #endif
 }
 
-DEV int first_lane(u32 votes) { return 31 - leading_zeros(votes & -votes); }
-
 // Lane r has the pick of rank r. The shared expert's parts are numbered and picked after the routed ones.
 struct Choice {
   int expert;

@@ -33,18 +33,12 @@ static_assert(sizeof(SharedMemory) == SHARED_BYTES, "the launch reserves this mu
 // A place in the ring. Everyone goes round it in the same order, from one task into the next.
 struct Ring {
   SharedMemory& shared;
-  u32 stage = 0, lap = 0, slot = 0;
+  RingPlace<STAGES> stage;
+  RingPlace<WEIGHT_SLOTS> block;
 
-  DEV PhasedBarrier filled() const { return {shared_address(shared.filled + stage)}; }
+  DEV PhasedBarrier filled() const { return {shared_address(shared.filled + stage.slot)}; }
   DEV PhasedBarrier emptied(u32 at) const { return {shared_address(shared.emptied + at)}; }
-  DEV u32 previous() const { return stage ? stage - 1 : STAGES - 1; }
-
-  DEV void next_stage() {
-    if (++stage == STAGES) stage = 0, lap ^= 1;
-  }
-  DEV void next_block() {
-    if (++slot == WEIGHT_SLOTS) slot = 0;
-  }
+  DEV u32 previous() const { return stage.slot ? stage.slot - 1 : STAGES - 1; }
 };
 
 // One tile of tokens, times TEAMS * 64 rows, over all the columns or, if SPLIT, one segment of them.

@@ -12,16 +12,6 @@ constexpr int MAX_EXPERTS = LANE_EXPERTS * WAVE, COUNTS_IN_FLIGHT = 8;
 
 DEV int groups_for(u32 picks) { return (picks + GROUP_SIZE - 1) / GROUP_SIZE; }
 
-// The sum over the lanes before this one.
-DEV int sum_before(int value, int lane) {
-  int sum = value;
-  UNROLL for (int distance = 1; distance < WAVE; distance *= 2) {
-    const int other = shuffle(sum, (lane - distance) & (WAVE - 1));
-    if (lane >= distance) sum += other;
-  }
-  return sum - value;
-}
-
 // `chosen` has the experts of the routed picks. Every workgroup counts them all, and so knows where its own
 // go, one for each thread. Their order within a workgroup varies from run to run; no product depends on it.
 DEV void form_groups(const Routing& router, const int* chosen, int tokens) {
@@ -48,7 +38,7 @@ DEV void form_groups(const Routing& router, const int* chosen, int tokens) {
     int groups[LANE_EXPERTS], sum = 0;
     UNROLL for (int i = 0, each = lane * LANE_EXPERTS; i < LANE_EXPERTS; i++, each++)
       sum += groups[i] = groups_for(totals[each] += earlier[each]);
-    sum = sum_before(sum, lane);
+    sum = sum_through(sum, lane) - sum;
     UNROLL for (int i = 0; i < LANE_EXPERTS; i++) first_groups[lane * LANE_EXPERTS + i] = sum, sum += groups[i];
     if (lane == WAVE - 1) first_groups[MAX_EXPERTS] = sum;
   }

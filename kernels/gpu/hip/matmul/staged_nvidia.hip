@@ -29,18 +29,18 @@ DEV void feed(const Product& product, const TaskList& tasks, Ring ring, u32 lane
 
     NO_UNROLL for (int step = 0; step < (task.end - task.start) * BLOCK_STAGES; step++) {
       const bool opens_block = step % BLOCK_STAGES == 0;
-      ring.emptied(ring.stage).await(ring.lap ^ 1);
+      ring.emptied(ring.stage.slot).await(ring.stage.lap ^ 1);
       if (lane == 0) ring.filled().arrive_expecting(STAGE_CHUNKS * token_bytes + (opens_block ? weight_bytes : 0));
       wave_barrier();
       const bool of_tokens = chunk < STAGE_CHUNKS;
       if (of_tokens || (opens_block && lane < BANDS)) {
-        const u8* to = of_tokens ? ring.shared.stages[ring.stage] + chunk * CHUNK_BYTES
-                                 : ring.shared.weights[ring.slot][lane];
+        const u8* to = of_tokens ? ring.shared.stages[ring.stage.slot] + chunk * CHUNK_BYTES
+                                 : ring.shared.weights[ring.block.slot][lane];
         copy_bulk(shared_address(to), source, of_tokens ? token_bytes : tile_bytes, ring.filled());
         source += of_tokens ? STAGE_BYTES : tile_bytes;
       }
-      ring.next_stage();
-      if (opens_block) ring.next_block();
+      ring.stage.advance();
+      if (opens_block) ring.block.advance();
     }
   });
 }
@@ -57,17 +57,17 @@ DEV void multiply(float (&sums)[COUNT], int blocks, const BandRows& rows, const 
     BandWeights<Type> weights;
     UNROLL for (int first = 0; first < 16; first += STEP_HALVES) {
       const bool opens_stage = first % STAGE_HALVES == 0;
-      if (first == 0) ring.filled().await(ring.lap);
+      if (first == 0) ring.filled().await(ring.stage.lap);
       // The compiler loads only what the next HELD_HALVES need.
-      if (first % HELD_HALVES == 0) weights.load(ring.shared.weights[ring.slot][wave], lane, Staged());
+      if (first % HELD_HALVES == 0) weights.load(ring.shared.weights[ring.block.slot][wave], lane, Staged());
       Words4 values[STEP_HALVES];
       UNROLL for (int i = 0; i < STEP_HALVES; i++) {
         values[i] = weights.fragment(first + i, rows, codebooks, lane);
         hold(values[i].at);
       }
-      if (first > 0 && opens_stage) ring.filled().await(ring.lap);
+      if (first > 0 && opens_stage) ring.filled().await(ring.stage.lap);
 
-      const u64 tokens = swizzled_rows(shared_address(ring.shared.stages[ring.stage]));
+      const u64 tokens = SwizzledRows(ring.shared.stages[ring.stage.slot]).from(0);
       open_products();
       UNROLL for (int i = 0; i < STEP_HALVES; i++) {
         const int half = (first + i) % STAGE_HALVES;
@@ -76,9 +76,9 @@ DEV void multiply(float (&sums)[COUNT], int blocks, const BandRows& rows, const 
       close_products();
       await_products<1>();
       if (opens_stage && (first > 0 || block > 0)) release();
-      if ((first + STEP_HALVES) % STAGE_HALVES == 0) ring.next_stage();
+      if ((first + STEP_HALVES) % STAGE_HALVES == 0) ring.stage.advance();
     }
-    ring.next_block();
+    ring.block.advance();
   }
   await_products<0>();
   hold(sums);

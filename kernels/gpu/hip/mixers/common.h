@@ -3,6 +3,8 @@
 #include "numeric.h"
 #include "declared.h"
 
+constexpr int HISTORY = CONV_TAPS - 1;  // the earlier inputs that a convolution reads
+
 DEV Floats4 load4(const float* at) { return *(const Floats4*)at; }
 DEV int divide_up(int value, int divisor) { return (value + divisor - 1) / divisor; }
 
@@ -19,11 +21,7 @@ DEV void leave_idle() {
 
 // The sum of this lane's value and all before it, in this round and earlier ones.
 DEV int running_sum(int value, int& carried, int lane) {
-  UNROLL for (int distance = 1; distance < WAVE; distance *= 2) {
-    const int before = shuffle(value, (lane - distance) & (WAVE - 1));
-    if (lane >= distance) value += before;
-  }
-  value += carried;
+  value = sum_through(value, lane) + carried;
   carried = broadcast(value, WAVE - 1);
   return value;
 }

@@ -19,7 +19,6 @@
 #include "matmul/operand.h"
 #include "mixers/state_log.h"
 
-constexpr int HISTORY = CONV_TAPS - 1;
 constexpr int DECAY_RUN = 4;
 
 struct alignas(16) Gates { float feedback, weight, rescale, scale; };

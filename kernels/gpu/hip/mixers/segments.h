@@ -61,8 +61,6 @@ DEV Placement place_sequences(const StepTable& table, const Partials& partials, 
   return placed;
 }
 
-DEV int first_lane(u32 votes) { return count_bits(~votes & (votes - 1)); }
-
 DEV Placement placement_in(int lane, const Placement& placed) {
   return {broadcast(placed.first_row, lane),   broadcast(placed.rows, lane),
           broadcast(placed.start, lane),       broadcast(placed.first_page, lane),

@@ -48,7 +48,7 @@ struct Worker {
   Softmax softmax[2];  // the weight is this lane's part
   Factors factors[2];
   Words4 weights[STEPS];
-  RingPlace place;
+  RingPlace<SLOTS> place;
 
   DEV int query(int half) const { return own_query(crew, half); }
 

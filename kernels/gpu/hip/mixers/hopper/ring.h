@@ -26,13 +26,6 @@ struct Barrier {
 
 struct RingBarriers { Barrier full[SLOTS], empty[SLOTS]; };
 
-struct RingPlace {
-  int slot = 0, lap = 0;  // the lap's parity
-  DEV void advance() {
-    if (++slot == SLOTS) slot = 0, lap ^= 1;
-  }
-};
-
 // A thread copies one piece of one row in every 16. Keys are put in order. Values keep the order of a page's
 // rows, which gives each lane the sums of four dimensions in a row.
 struct Copier {
@@ -68,7 +61,7 @@ DEV void copy_pages(Side* slots, RingBarriers& ring, const AttendArguments& op, 
   const Cache cache(op.cache);
   const int thread = threadIdx.x % TEAM_THREADS;
   const Copier copier = {thread / ROW_PIECES, thread % ROW_PIECES};
-  RingPlace place;
+  RingPlace<SLOTS> place;
   int next = opening;
   NO_UNROLL for (int page = task.first_page; page < task.end_page; page++) {
     const int own = next;
