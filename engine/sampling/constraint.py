@@ -29,8 +29,8 @@ LIMITS = LLParserLimits(max_items_in_row=50_000, step_max_items=2_000_000, verbo
 ONE_WAY_OPTION = re.compile(r"[\[,]\s*(?:max_tokens|stop)\s*=")
 # The front end sets this option. Without it, a mask may bar a token that the grammar would take.
 FREE_SPELLING = "no_forcing"
-MOST_UNMASKED = 64  # tokens in a row: only making a mask renews the lexer's allowance of work
-FIRST_PAUSE = 8  # tokens that get masks after a model has strayed; it doubles while the model keeps straying
+MOST_UNMASKED = 256  # tokens in a row: only making a mask renews the lexer's allowance of work
+FORGIVEN_AFTER = 8  # trusted tokens in a row, after which a model's straying no longer counts
 
 
 class Constraint:
@@ -57,25 +57,38 @@ class Constraint:
         self._barred_in_thought = stop_tokens if matcher and not matcher.is_accepting() else ()
         self._thinking_masks: dict[tuple[bytes, bytes], Mask] = {}
         self._unmasked = 0  # tokens since the grammar's last mask
-        self._pause, self._next_pause = 0, FIRST_PAUSE
+        self._strays = 0  # in close succession
+        self._pause = 0  # tokens until the model is trusted again
 
     @property
     def trusted(self) -> bool:
-        """Whether to let the model choose with no mask, and then ask `approves`."""
+        """Whether to let the model choose with no mask, and then ask `count_approved`."""
         return self._reversible and not self._thought and self._pause <= 0
 
-    def approves(self, tokens: Sequence[int]) -> bool:
-        """True only if each token's mask would allow it. If not, the model is distrusted for a while."""
-        matcher, ends = self._matcher, tokens[-1] in self._table.ends
-        assert matcher and self.trusted
-        text = list(tokens[: len(tokens) - ends])
-        if min(tokens) >= 0 and set(text).isdisjoint(self._table.ends):
-            taken = matcher.try_consume_tokens(text)
-            approved = taken == len(text) and (not ends or matcher.is_accepting())
-            if matcher.rollback(taken) and approved:
-                return True
-        self._pause, self._next_pause = self._next_pause, 2 * self._next_pause
-        return False
+    def count_approved(self, tokens: Sequence[int]) -> int:
+        """How many of these in a row their masks would allow. It stops at an end token."""
+        matcher, ends = self._matcher, self._table.ends
+        assert matcher and self._reversible
+        text = list(takewhile(lambda token: token >= 0 and token not in ends, tokens))
+        taken = matcher.try_consume_tokens(text)
+        ended = taken < len(tokens) and tokens[taken] in ends and matcher.is_accepting()
+        return taken + ended if matcher.rollback(taken) else 0
+
+    def correct(self, kept: list[int]) -> Walk:
+        """The one mask that follows these tokens, where the model strayed. All of them must be accepted next.
+
+        The device waits for this one. So a model that keeps straying is distrusted for ever longer.
+        """
+        matcher, ends = self._matcher, self._table.ends
+        assert matcher and self._reversible
+        self._pause, self._strays, self._unmasked = len(kept) + 2**self._strays, self._strays + 1, 0
+        if not set(kept).isdisjoint(ends):
+            return [self._table.mask(ends)]
+        matcher.try_consume_tokens(kept)
+        mask = yield matcher
+        matcher.rollback(len(kept))
+        _check(matcher)
+        return [mask]
 
     def masks(self, drafts: Sequence[int]) -> list[Mask | None]:
         """The mask for the next token, then for the one after each draft; None allows any token.
@@ -116,9 +129,10 @@ class Constraint:
             _check(self._matcher)
             self._pause -= 1
             self._unmasked += 1
+            if self._pause == -FORGIVEN_AFTER:
+                self._strays = 0
             if self._unmasked == MOST_UNMASKED:
                 self.masks(())
-                self._next_pause = FIRST_PAUSE
 
     def _think(self, thought: Thought, matcher: LLMatcher | None, token: int) -> Thought | None:
         """The thought after a token. The grammar takes the gap that ends it."""

@@ -5,6 +5,7 @@ A mask takes microseconds where llguidance can keep its last one, and millisecon
 
 from __future__ import annotations
 
+import time
 from collections.abc import Generator, Mapping
 from functools import cached_property
 from typing import TypeVar
@@ -15,6 +16,8 @@ from llguidance.numpy import fill_next_token_bitmask, fill_next_token_bitmask_pa
 
 from ...kernels.errors import SamebitError
 from .token_table import Mask
+
+WORTH_THREADS = 500e-6  # seconds of a round; waking the threads takes longer than most masks
 
 Owner = TypeVar("Owner")
 # It yields a matcher, and is sent that matcher's mask. In the end it gives the masks of a reply's rows.
@@ -35,6 +38,7 @@ def walk_alone(walk: Walk, words: int) -> list[Mask | None]:
 class Walker:
     def __init__(self, words: int) -> None:
         self._words = words
+        self._slow = False  # the last round
 
     @cached_property
     def _threads(self) -> LLExecutor:
@@ -55,7 +59,17 @@ class Walker:
                     results[owner] = error
             if not asking:
                 return results
-            made = np.empty((len(asking), self._words), np.int32)
-            rows = [(matcher, row) for row, matcher in enumerate(asking.values())]
-            fill_next_token_bitmask_par(self._threads, rows, made)
-            answers = dict(zip(asking, made.view(np.uint32), strict=True))
+            answers = dict(zip(asking, self._masks_of(list(asking.values())), strict=True))
+
+    def _masks_of(self, matchers: list[LLMatcher]) -> Mask:
+        """The clock chooses only where they are made."""
+        made, began = np.empty((len(matchers), self._words), np.int32), time.perf_counter()
+        if self._slow:
+            fill_next_token_bitmask_par(
+                self._threads, [(each, row) for row, each in enumerate(matchers)], made
+            )
+        else:
+            for row, matcher in enumerate(matchers):
+                fill_next_token_bitmask(matcher, made, row)
+        self._slow = time.perf_counter() - began > WORTH_THREADS
+        return made.view(np.uint32)

@@ -11,12 +11,13 @@ from ...kernels.table import MASK_LATER, NO_MASK
 from ..sampling.constraint import Constraint
 from ..sampling.penalties import RECORD
 from ..sampling.token_table import Mask
-from ..sampling.walks import Walker
+from ..sampling.walks import Walk, Walker
 from .launcher import Launcher
 from .sequence import Piece, Sequence
 from .tables import TableWriter
 
 Choosers = Mapping[Piece, int]  # for each, the logit row of its first choice
+Strays = Mapping[Piece, int]  # for each, one of its choices, counted from the first
 
 
 def needs_edits(piece: Piece) -> bool:
@@ -41,15 +42,20 @@ def can_mask_later(piece: Piece) -> bool:
     return isinstance(constraint, Constraint) and constraint.trusted and not filtered
 
 
-def strayed(unmasked: Choosers, chosen: list[int]) -> Choosers:
-    """Those whose grammars do not vouch for every token that their commits would keep."""
-    found = {}
+def find_strays(unmasked: Choosers, chosen: list[int], corrected: Strays) -> Strays:
+    """For each piece, the first of its kept choices that needs a mask after all, past any corrected one."""
+    strays = {}
     for piece, row in unmasked.items():
-        constraint = piece.sequence.constraint
-        assert isinstance(constraint, Constraint)
-        if not constraint.approves(piece.kept(chosen, row)):
-            found[piece] = row
-    return found
+        kept = piece.kept(chosen, row)
+        stray = max(_grammar_of(piece).count_approved(kept), corrected.get(piece, -1) + 1)
+        if stray < len(kept):
+            strays[piece] = stray
+    return strays
+
+
+def _grammar_of(piece: Piece) -> Constraint:
+    assert isinstance(piece.sequence.constraint, Constraint)
+    return piece.sequence.constraint
 
 
 class LogitEdits:
@@ -58,24 +64,22 @@ class LogitEdits:
         self._masks: list[bytes] = []
         self._adjustments: list[bytearray] = []
         self._entries = 0
+        self.failures: dict[Sequence, str] = {}  # those whose grammars failed, with the reasons
 
-    def add(self, choosers: Choosers, unmasked: Choosers) -> dict[Sequence, str]:
-        """Gives the sequences whose grammars failed, with the reasons."""
-        walks = {
-            piece: piece.sequence.constraint.walk(piece.drafts)
-            for piece in choosers
-            if piece.sequence.constraint and piece not in unmasked
-        }
-        walked, failures = self._walker.walk_all(walks), {}
+    def add(self, choosers: Choosers, unmasked: Choosers) -> None:
+        for piece, first_sample in unmasked.items():
+            self._edit(piece, first_sample, dict.fromkeys(range(1 + piece.drafted), MASK_LATER))
+        walks = {}
         for piece, first_sample in choosers.items():
-            masks = walked.get(piece, [])
-            if isinstance(masks, SamebitError):
-                failures[piece.sequence] = str(masks)
-            elif piece in unmasked:
-                self._edit(piece, first_sample, [MASK_LATER] * (1 + piece.drafted))
-            else:
-                self._edit(piece, first_sample, list(map(self._row_of, masks)))
-        return failures
+            if not piece.sequence.constraint:
+                self._edit(piece, first_sample, {})
+            elif piece not in unmasked:
+                walks[piece] = piece.sequence.constraint.walk(piece.drafts)
+        self._mask(walks, choosers, {})
+
+    def correct(self, strays: Strays, choosers: Choosers) -> None:
+        walks = {piece: _grammar_of(piece).correct(piece.drafts[:stray]) for piece, stray in strays.items()}
+        self._mask(walks, choosers, strays)
 
     def send(self, launcher: Launcher) -> None:
         if self._masks:
@@ -85,6 +89,15 @@ class LogitEdits:
             words = np.frombuffer(b"".join(self._adjustments), np.int32)
             launcher.backend.write(launcher.buffers.adjustments, words)
 
+    def _mask(self, walks: Mapping[Piece, Walk], choosers: Choosers, starts: Strays) -> None:
+        for piece, masks in self._walker.walk_all(walks).items():
+            if isinstance(masks, SamebitError):
+                self.failures[piece.sequence] = str(masks)
+            else:
+                self._edit(
+                    piece, choosers[piece], dict(enumerate(map(self._row_of, masks), starts.get(piece, 0)))
+                )
+
     def _row_of(self, mask: Mask | None) -> int:
         """Neighbours are often equal, and the device waits for the upload."""
         if mask is None:
@@ -93,17 +106,18 @@ class LogitEdits:
             self._masks.append(bits)
         return len(self._masks) - 1
 
-    def _edit(self, piece: Piece, first_sample: int, masks: list[int]) -> None:
-        """Rows past a draft that the grammar forbids get no mask: they can never be accepted."""
-        sequence, by_sample = piece.sequence, dict(enumerate(masks, first_sample))
+    def _edit(self, piece: Piece, first_sample: int, masks: Mapping[int, int]) -> None:
+        """`masks` are by the choice. Those past a draft that the grammar forbids can never be kept."""
+        sequence = piece.sequence
         if not sequence.penalties:
-            for sample, mask in by_sample.items():
-                self._table.edit_sample(sample, mask, 0, 0)
+            for choice, mask in masks.items():
+                self._table.edit_sample(first_sample + choice, mask, 0, 0)
             return
         previous, count = None, 0
-        for sample, row in enumerate(sequence.penalties.rows(sequence.text, piece.drafts), first_sample):
+        for choice, row in enumerate(sequence.penalties.rows(sequence.text, piece.drafts)):
             if row is not previous:
                 previous, count = row, len(row) // RECORD.size
                 self._adjustments.append(row)
                 self._entries += count
-            self._table.edit_sample(sample, by_sample.get(sample, NO_MASK), self._entries - count, count)
+            mask = masks.get(choice, NO_MASK)
+            self._table.edit_sample(first_sample + choice, mask, self._entries - count, count)

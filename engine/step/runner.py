@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from ...kernels.table import RESULT
 from ..sampling.walks import Walker
 from .buffers import PlanKey
 from .launcher import Launcher, Packet
-from .logit_edits import Choosers, LogitEdits, can_mask_later, edited_choosers, needs_edits, strayed
+from .logit_edits import Choosers, LogitEdits, can_mask_later, edited_choosers, find_strays, needs_edits
 from .ngram_rows import NgramRows
 from .sequence import Piece, Sequence
 from .tables import TableWriter, reference_to
@@ -89,7 +90,8 @@ class Runner:
             _read_drafts(step.pieces, step.drafts)
             choosers = edited_choosers(step.pieces)
             step.unmasked = {piece: row for piece, row in choosers.items() if can_mask_later(piece)}
-            step.failures = self._sample_edited(step.pieces, choosers, step.unmasked)
+            with self._sample_edited(step.pieces, step.failures) as edits:
+                edits.add(choosers, step.unmasked)
             step.results = self._fetch_results(step.logit_rows)
 
     def wait(self, step: RunningStep) -> StepResult:
@@ -100,13 +102,8 @@ class Runner:
         _read_drafts(step.pieces, step.drafts)
         hidden = step.hidden() if step.hidden else None
         records = _records(step.results)
-        if step.unmasked and (again := strayed(step.unmasked, records["token"].tolist())):
-            records = records.copy()
-            step.failures |= self._sample_edited(step.pieces, again, {})
-            masked = _records(self._fetch_results(step.logit_rows))
-            for piece, row in again.items():
-                rows = slice(row, row + 1 + piece.drafted)
-                records[rows] = masked[rows]
+        if step.unmasked:
+            records = self._corrected(step, records.copy())
         return StepResult(step.plan, records, hidden, step.failures)
 
     def rescore(self, sequence: Sequence, first_row: int, row: int) -> NDArray[np.void]:
@@ -121,7 +118,9 @@ class Runner:
 
     def sample_again(self, pieces: list[Piece], result: StepResult) -> StepResult:
         """The step that just ran, with its first logit rows sampled as if they were these pieces'."""
-        failures = self._sample_edited(pieces, edited_choosers(pieces), {})
+        failures: dict[Sequence, str] = {}
+        with self._sample_edited(pieces, failures) as edits:
+            edits.add(edited_choosers(pieces), {})
         records = _records(self._fetch_results(sum(piece.logit_rows for piece in pieces)))
         return replace(result, records=records, failures=failures)
 
@@ -150,19 +149,29 @@ class Runner:
     def _fetch_results(self, rows: int) -> Fetch:
         return self._backend.fetch(self._buffers.results.take(rows))
 
-    def _sample_edited(
-        self, pieces: list[Piece], edited: Choosers, unmasked: Choosers
-    ) -> dict[Sequence, str]:
-        """Gives the sequences whose grammars failed, with the reasons."""
+    def _corrected(self, step: RunningStep, records: NDArray[np.void]) -> NDArray[np.void]:
+        """A corrected choice may agree with its draft, and then the next one counts too."""
+        strays = find_strays(step.unmasked, records["token"].tolist(), {})
+        while strays:
+            with self._sample_edited(step.pieces, step.failures) as edits:
+                edits.correct(strays, step.unmasked)
+            rows = [step.unmasked[piece] + stray for piece, stray in strays.items()]
+            records[rows] = _records(self._fetch_results(step.logit_rows))[rows]
+            doubtful = {piece: step.unmasked[piece] for piece in strays}
+            strays = find_strays(doubtful, records["token"].tolist(), strays)
+        return records
+
+    @contextmanager
+    def _sample_edited(self, pieces: list[Piece], failures: dict[Sequence, str]) -> Iterator[LogitEdits]:
+        """Launches the sampler, with the edits that are made meanwhile."""
         key = PlanKey.for_sampling(sum(piece.logit_rows for piece in pieces))
         table = self._launcher.new_table(key)
         for piece in pieces:
             table.add_samples(piece, 0, self._unread)
-        edits = LogitEdits(table, self._walker)
-        failures = edits.add(edited, unmasked)
+        yield (edits := LogitEdits(table, self._walker))
+        failures |= edits.failures
         edits.send(self._launcher)
         self._launcher.launch(key)
-        return failures
 
 
 def _records(results: Fetch) -> NDArray[np.void]:

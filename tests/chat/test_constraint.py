@@ -1,14 +1,15 @@
 """The engine's side of a constraint: drafts, the end of a thought, and failure."""
 
 import random
-from copy import copy
 
 import numpy as np
 import pytest
 
 from samebit.engine.protocol import ConstraintSpec, ReplyTokens
+from samebit.engine.sampling import walks
 from samebit.engine.sampling.token_table import allows
 from samebit.kernels.errors import SamebitError
+from samebit.kernels.memory import ceil_div
 from samebit.kernels.table import UNDECIDED
 from tests.chat.conversations import (
     HELLO,
@@ -94,21 +95,44 @@ def test_a_grammar_approves_just_what_its_masks_allow(script, fields):
             break
         second = tokens_of(constraint.masks([token])[1], size)
         for before, allowed in (([], first), ([token], second)):
-            assert [each for each in range(size) if copy(constraint).approves([*before, each])] == allowed
+            counts = [constraint.count_approved([*before, each]) - len(before) for each in range(size)]
+            assert np.flatnonzero(counts).tolist() == allowed and set(counts) <= {0, 1}
         constraint.accept(token)
-    assert not copy(constraint).approves([UNDECIDED])
+    assert constraint.count_approved([UNDECIDED]) == 0
 
 
 def test_a_model_that_keeps_straying_is_distrusted_for_ever_longer(script):
-    constraint, pauses = started(script(), regex="a+"), []
-    for _ in range(3):
-        assert not constraint.approves([ord("b")])
+    front, pauses = script(), []
+    constraint, words = started(front, regex="a+"), ceil_div(front.tokenizer.vocab_size, 32)
+    for trusted_tokens in (0, 0, 7, 0, 8):
+        for _ in range(trusted_tokens):
+            constraint.accept(ord("a"))
+        (mask,) = walks.walk_alone(constraint.correct([]), words)
+        assert allows(mask, ord("a")) and not allows(mask, ord("b"))
         pauses.append(0)
         while not constraint.trusted:
-            constraint.masks(())
             constraint.accept(ord("a"))
             pauses[-1] += 1
-    assert pauses == [8, 16, 32]
+    assert pauses == [1, 2, 4, 8, 1]
+
+
+@pytest.mark.parametrize("patience", [0, 99])
+def test_replies_get_their_own_masks_and_errors_on_threads_or_not(script, monkeypatch, patience):
+    monkeypatch.setattr(walks, "WORTH_THREADS", patience)
+    front, drafts = script(), [ord("a"), ord("b"), ord("c")]
+    replies = {pattern: started(front, regex=pattern) for pattern in ("a+", "ab?", "[a-c]{5}", "x", "y")}
+    with pytest.raises(SamebitError):
+        replies["y"].accept(ord("x"))
+    walker = walks.Walker(ceil_div(front.tokenizer.vocab_size, 32))
+    found = walker.walk_all({pattern: reply.walk(drafts) for pattern, reply in replies.items()})
+    assert isinstance(found.pop("y"), SamebitError)
+    assert {pattern: len(masks) for pattern, masks in found.items()} == {
+        "a+": 2,
+        "ab?": 3,
+        "[a-c]{5}": 4,
+        "x": 1,
+    }
+    assert all(np.array_equal(masks, replies[pattern].masks(drafts)) for pattern, masks in found.items())
 
 
 def test_a_long_reply_can_be_taken_in_with_no_masks_between(script):

@@ -34,7 +34,8 @@ HOST_WORK = (
     (Admission, "advance"),
     (Penalties, "rows"),
     (Constraint, "walk"),
-    (Constraint, "approves"),
+    (Constraint, "count_approved"),
+    (Constraint, "correct"),
 )
 
 
@@ -138,8 +139,8 @@ def test_a_model_that_keeps_to_its_grammar_gets_no_masks(engine):
     words = ConstraintSpec(grammar=reply_grammar(OutputFormat("regex", "(?s:.){9999}", "")))
     obedient = replace(WARM, logit_bias=tuple((token, 50.0) for token in range(300, 700)))
     serve(engine, jobs_of(1, 40, constraint=words, sampling=obedient), quiet)
-    assert "walk" not in engine.backend.calls
-    assert engine.backend.idle_spells()[1:7] == ["approves / write"] * 6
+    assert {"walk", "correct"}.isdisjoint(engine.backend.calls)
+    assert engine.backend.idle_spells()[1:7] == ["count_approved / write"] * 6
 
 
 @pytest.mark.parametrize("pattern", ["( w[3-8][0-9]{2}){99}", "( w[0-9]+){30}", "[a-c]{99}"])
@@ -154,7 +155,7 @@ def test_choices_that_are_checked_afterwards_have_the_bits_of_masked_ones(engine
     jobs = jobs_of(len(samplings), 50, constraint=bound, top_logprobs=2, use_cache=False)
     jobs = [replace(job, sampling=sampling) for job, sampling in zip(jobs, samplings, strict=True)]
     checked = serve(engine, jobs, quiet)
-    assert {"walk", "approves"} <= set(engine.backend.calls)
+    assert {"walk", "correct"} <= set(engine.backend.calls)
     monkeypatch.setattr(Constraint, "trusted", False)
     assert [each.tokens for each in checked] == [complete(engine, [job])[0].tokens for job in jobs]
     assert all(each.finish == "length" for each in checked)
