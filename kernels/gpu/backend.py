@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -58,6 +59,11 @@ class GpuBackend:
                 "this runtime's graphs give other results than direct launches, so graphs are off "
                 "and steps are slower; a newer %s may cure it",
                 "ROCm" if kind == "rocm" else "driver",
+            )
+        if device.gpu.matching_dots and not probes.dots_match_wmma(device):
+            device.gpu = replace(device.gpu, matching_dots=False)
+            log.warning(
+                "this GPU's dot instructions round unlike WMMA, so the smallest types decode more slowly"
             )
 
     @property

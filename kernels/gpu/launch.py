@@ -28,6 +28,7 @@ class Gpu:
     arch: str  # gfx1151, sm_90
     units: int  # compute units or multiprocessors
     shared_bytes: int  # the most that one workgroup may have
+    matching_dots: bool = False  # whether its dot instructions add as its matrix instruction does
 
 
 @dataclass(frozen=True)

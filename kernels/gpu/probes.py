@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from itertools import pairwise
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..memory import I32, U8, Buffer
 from .device import Device
@@ -16,6 +17,8 @@ from .launch import WAVE, Kernel, Launch
 CHAIN_LINK, KEEP_BUSY, READ_MEMORY = KERNELS = tuple(
     Kernel("probes.hip", entry) for entry in ("chain_link", "keep_busy", "read_memory")
 )
+SUM_BOTH_WAYS = Kernel("probes.hip", "sum_both_ways")  # on gfx11 alone
+SUMMED_TILES, SUMMED_DEPTH = 32, 4
 CHAIN_LINKS = 256  # some runtimes read stale data only in graphs of over 200 nodes
 TIMED_AT_ONCE = 128  # with their events, well within a runtime's queue
 BUSY_STEPS_PER_CALL = 12_000  # about 25 us, which the host needs to queue a call and its event
@@ -45,6 +48,27 @@ def graphs_match_direct_launches(device: Device) -> bool:
         return all(
             result(lambda: device.driver.replay(graph), seed) == result(chain.run, seed) for seed in (1, 99)
         )
+
+
+def _awkward_tiles(random: np.random.Generator) -> NDArray[np.float16]:
+    """Each run of tiles has its own size and spread, from subnormal to large, and zeros of both signs."""
+    shape, runs = (SUMMED_TILES, SUMMED_DEPTH * 256), (SUMMED_TILES, 1)
+    powers = random.integers(-18, 13, runs) - random.integers(0, 2 ** random.integers(0, 5, runs), shape)
+    return (random.standard_normal(shape) * 2.0**powers * (random.random(shape) < 0.85)).astype(np.float16)
+
+
+def dots_match_wmma(device: Device) -> bool:
+    """AMD promises nothing about either's rounding, so this compares them where roundings could differ."""
+    random = np.random.default_rng(0)
+    tiles = [Buffer.new("tiles", SUMMED_TILES, SUMMED_DEPTH * 128, I32) for _ in range(2)]
+    sums = Buffer.new("sums", SUMMED_TILES, 2 * 256, I32)
+    with ExitStack() as owner:
+        device.place({each.region: each.region.nbytes for each in (*tiles, sums)}, owner)
+        for each in tiles:
+            device.write(each, _awkward_tiles(random).view(np.int32))
+        device.bind([Launch(SUM_BOTH_WAYS, (SUMMED_TILES, 1, 1), WAVE, (*tiles, sums, SUMMED_DEPTH))]).run()
+        by_wmma, by_dots = device.fetch(sums)().reshape(-1, 2).T
+        return np.array_equal(by_wmma, by_dots)
 
 
 def seconds_of_each(device: Device, calls: Sequence[Call]) -> list[float]:

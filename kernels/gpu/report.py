@@ -38,7 +38,7 @@ def launches_for(gpu: Gpu, programs: Sequence[Program]) -> Iterator[Launch]:
 
 
 def compile_programs(gpu: Gpu, programs: Sequence[Program]) -> list[KernelReport]:
-    dynamic = dict.fromkeys(probes.KERNELS, 0)
+    dynamic = dict.fromkeys(probes.KERNELS + (probes.SUM_BOTH_WAYS,) * gpu.matching_dots, 0)
     for launch in launches_for(gpu, programs):
         dynamic[launch.kernel] = max(dynamic.get(launch.kernel, 0), launch.shared_bytes)
     paths = build(dynamic, gpu)

@@ -25,3 +25,24 @@ KERNEL(256) read_memory(const Words4* data, u32* out) {
   }
   if (seen == 0x9e3779b9u) *out = seen;
 }
+
+#if defined(__GFX11__)
+#include "matmul/tile_amd.h"
+
+// Each workgroup has `depth` tiles of tokens and of weights. It leaves their sums by WMMA, and then by dots.
+KERNEL(WAVE) sum_both_ways(const Fragment* tokens, const Fragment* weights, float* out, int depth) {
+  const u32 lane = threadIdx.x;
+  Sums by_wmma = {};
+  float by_dots[LANE_SUMS] = {};
+  NO_UNROLL for (int tile = blockIdx.x * depth; tile < (blockIdx.x + 1) * depth; tile++) {
+    const Fragment row = weights[tile * BAND_ROWS + lane % BAND_ROWS];
+    add_products(by_wmma, tokens[tile * TILE_TOKENS + lane % TILE_TOKENS], row);
+    const Fragment summed = tokens[tile * TILE_TOKENS + summed_token(lane, lane % LANE_SUMS)];
+    unrolled<LANE_SUMS>([&](int i) INLINED {
+      UNROLL for (int at = 0; at < 8; at++) add_dot(by_dots[i], summed[at], i, row[at]);
+    });
+  }
+  out += (blockIdx.x * WAVE + lane) * 2 * LANE_SUMS;
+  UNROLL for (int i = 0; i < LANE_SUMS; i++) out[2 * i] = by_wmma[i], out[2 * i + 1] = by_dots[i];
+}
+#endif

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ...memory import ceil_div
 from ..launch import Gpu
+from .layout import tile_row_bytes
+from .operand import BLOCK
 from .shapes import LaunchShape, Problem
-from .staged_amd import TILE_TOKENS, WaveShape, WaveTiling
+from .staged_amd import TILE_TOKENS, DotTiling, WaveShape, WaveTiling
 
 SIMDS = 4  # of a workgroup processor, which is two compute units
 WMMA_CLOCKS, WIDENING_CLOCKS = 34, 18  # for 16 columns of a band: with each tile of tokens, and once
 FEWEST_TOKENS = 4
+RING_REGISTERS, TOKEN_REGISTERS = 160, 9  # in dots_amd.hip: for all the blocks in flight, and a token in one
 
 NARROW, SMALL = WaveTiling(32, 4, 1, 3), WaveTiling(32, 4, 2, 2)
 MEDIUM = WaveTiling(64, 8, 2, 1)
@@ -34,12 +39,25 @@ def _wave_load(gpu: Gpu, problem: Problem) -> float:
     return problem.slabs * max(1, problem.groups) / gpu.units
 
 
-def _for_one_tile(gpu: Gpu, problem: Problem) -> list[WaveTiling]:
+def _for_one_tile(gpu: Gpu, problem: Problem) -> Sequence[WaveTiling | DotTiling]:
     """Memory sets the pace. Where the rows give few waves, each must load further ahead to keep it busy."""
     tokens = FEWEST_TOKENS if problem.tokens <= FEWEST_TOKENS else TILE_TOKENS
     near, far = WaveTiling(tokens, 4, 1, 3), WaveTiling(tokens, 4, 1, 7)
     few_waves = problem.blocks >= 4 and _wave_load(gpu, problem) <= 2
-    return [far, near] if few_waves else [near, far]
+    by_wmma = [far, near] if few_waves else [near, far]
+    scarce = _wave_load(gpu, problem) <= 1
+    if not gpu.matching_dots or problem.tokens > FEWEST_TOKENS * (1 + scarce):
+        return by_wmma
+    # WMMA lags behind memory if its weights are very small, or its waves too few to hide their waits.
+    lags = scarce or min(map(tile_row_bytes, problem.kinds)) < BLOCK // 2
+    return [_dots(problem), *by_wmma] if lags else [*by_wmma, _dots(problem)]
+
+
+def _dots(problem: Problem) -> DotTiling:
+    tokens = 1 if problem.tokens == 1 else FEWEST_TOKENS
+    block_registers = max(map(tile_row_bytes, problem.kinds)) // 4 + TOKEN_REGISTERS * tokens
+    ahead = min(3, RING_REGISTERS // block_registers - 1, problem.blocks - 1)
+    return DotTiling(tokens, 4, max(1, ahead))
 
 
 def _for_many_tiles(gpu: Gpu, problem: Problem) -> list[WaveTiling]:

@@ -25,6 +25,8 @@ CHANNEL_BYTES = 256
 
 # In the order of hip/matmul/types/codebooks.h. IQ1_M shares the last.
 _CODEBOOKS = (quants.IQ2_XXS, quants.IQ2_XS, quants.IQ2_S, quants.IQ3_XXS, quants.IQ3_S, quants.IQ1_S)
+# Entries so small that their weights would be subnormal f16s are stretched to fill a byte.
+_STRETCHES = {quants.IQ3_S: (16, 0), quants.IQ1_S: (64, 120)}
 CODEBOOK_TYPES = (*(TensorType(codebook.qtype) for codebook in _CODEBOOKS), TensorType.IQ1_M)
 
 
@@ -79,7 +81,8 @@ def _all_codebooks() -> Vector:
     for codebook in _CODEBOOKS:
         codebook.init_grid()  # type: ignore[no-untyped-call]
         entries = np.asarray(codebook.grid).ravel()
-        tables.append(8 * entries + 127 if codebook is quants.IQ1_S else entries)
+        factor, offset = _STRETCHES.get(codebook, (1, 0))
+        tables.append(factor * entries + offset)
     return Vector("codebooks", np.concatenate(tables).astype(np.uint8).view(np.float32))
 
 

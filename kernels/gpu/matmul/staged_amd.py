@@ -1,4 +1,4 @@
-"""Launches of hip/matmul/product_amd.hip."""
+"""Launches of hip/matmul/product_amd.hip, and of dots_amd.hip, which gives its bits."""
 
 from __future__ import annotations
 
@@ -27,11 +27,31 @@ class WaveTiling:
     def slabs(self) -> int:
         return self.waves * self.bands * BAND_ROWS // SLAB_ROWS
 
+    @property
+    def kernel(self) -> Kernel:
+        return Kernel.of("matmul/product_amd.hip", "product", BANDS=self.bands, AHEAD=self.ahead)
+
+
+@dataclass(frozen=True)
+class DotTiling:
+    tokens: int
+    waves: int
+    ahead: int
+    spare_bytes: int = 0
+
+    @property
+    def slabs(self) -> int:
+        return self.waves
+
+    @property
+    def kernel(self) -> Kernel:
+        return Kernel.of("matmul/dots_amd.hip", "product", AHEAD=self.ahead)
+
 
 @dataclass(frozen=True)
 class WaveShape:
     problem: Problem
-    tiling: WaveTiling
+    tiling: WaveTiling | DotTiling
 
     @cached_property
     def cut(self) -> ColumnCut:
@@ -49,21 +69,19 @@ class WaveShape:
 
     @cached_property
     def codebooks(self) -> range:
-        """A look-up in global memory would wait for the weights that were asked for before it."""
         span = codebook_span(self.problem.kinds)
         return span if 4 * len(span) <= MAX_CODEBOOK_BYTES else range(0)
 
     def launches(self, lowering: Lowering, product: Product, finishing: dict[str, int | str]) -> list[Launch]:
         tiling = self.tiling
         kernel = Kernel.of(
-            "matmul/product_amd.hip",
-            "product",
+            tiling.kernel.source,
+            tiling.kernel.entry,
+            **dict(tiling.kernel.defines),
             **self.problem.type_macros,
             GATED=int(self.problem.gated),
             TOKENS=tiling.tokens,
             ROW_WAVES=tiling.waves,
-            BANDS=tiling.bands,
-            AHEAD=tiling.ahead,
             CODEBOOK_START=self.codebooks.start,
             CODEBOOK_WORDS=len(self.codebooks),
         ).with_options(**finishing)

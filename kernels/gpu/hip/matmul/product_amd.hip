@@ -6,6 +6,7 @@
 // A workgroup has TOKENS tokens. Each of its ROW_WAVES waves has BANDS bands of weights, which it streams into
 // registers. They go through the columns in steps (feed_amd.h), and load AHEAD steps before they multiply.
 // TYPES lists the weights' types. CODEBOOK_WORDS of their codebooks are copied to shared memory.
+#include "codebooks_amd.h"
 #include "feed_amd.h"
 #include "tile_amd.h"
 #include "types/all.h"
@@ -80,8 +81,7 @@ DEV void add_step(Sums (&sums)[TILES][BANDS], const BandWeights<Type> (&weights)
 
 template <class Type>
 DEV void multiply(Sums (&sums)[TILES][BANDS], const Product& product, const WaveRows& rows, Feed& feed,
-                  SharedMemory& shared, int count, u32 lane) {
-  const u32* codebooks = CODEBOOK_WORDS ? (const u32*)shared.codebooks - CODEBOOK_START : product.codebooks;
+                  SharedMemory& shared, int count, const u32* codebooks, u32 lane) {
   const u32 blocks = product.input.block_count;
   BandWeights<Type> weights[RING][BANDS];
   Pieces pieces[RING];
@@ -162,17 +162,12 @@ KERNEL(ROW_WAVES * WAVE) product(const Product product) {
   if (GROUPED && !target.matrix.rows) return;  // another launch has this kind of expert
   const WaveRows rows(target.matrix, tokens.expert, slab.first_row + wave % SLAB_WAVES * BAND_ROWS, lane);
   Feed feed(product.input, tokens, shared.notes);
-  if (CODEBOOK_WORDS) {
-    const Words4* codebooks = (const Words4*)(product.codebooks + CODEBOOK_START);
-    _Pragma("unroll 4") for (int i = threadIdx.x; i < CODEBOOK_WORDS / 4; i += ROW_WAVES * WAVE)
-      shared.codebooks[i] = codebooks[i];
-    shared_barrier();
-  }
+  const u32* codebooks = share_codebooks(shared.codebooks, product.codebooks);
 
   Sums sums[TILES][BANDS] = {};
   const int count = slab.first_row < target.matrix.rows ? tokens.most : 0;
   with_type<TYPES>(target.type, [&](auto type) INLINED {
-    multiply<decltype(type)>(sums, product, rows, feed, shared, count, lane);
+    multiply<decltype(type)>(sums, product, rows, feed, shared, count, codebooks, lane);
   });
   finish(sums, product, tokens, slab, rows, shared, wave, lane);
 }

@@ -39,6 +39,13 @@ DEV Fragment fragment_of(QuarterPairs pairs) {
   return whole;
 }
 
+// One of WMMA's eight steps, with the tokens that lane `source` of each sixteen has. That must be a constant.
+DEV void add_dot(float& sum, u32 tokens, int source, u32 weights) {
+  asm volatile("v_dot2_f32_f16_e64_dpp %0, %1, %2, %0 row_share:%3 row_mask:0xf bank_mask:0xf"
+               : "+v"(sum)
+               : "v"(tokens), "v"(weights), "i"(source));
+}
+
 #endif
 
 // The compiler moves no instruction across it, and so cannot put off a load until it is needed.
@@ -67,11 +74,15 @@ template <class Type> struct BandWeights {
     }
   }
 
+  // `side` says which half of the wave this share was loaded for.
+  DEV Quarter quarter(int i, u32 side, const u32* codebooks) const {
+    return {header, own[i], int(2 * side) | i, codebooks};
+  }
+
   DEV Fragment fragment(int half, Ramp ramp, const u32* codebooks, u32 lane) const {
     QuarterPairs pairs;
     UNROLL for (int i = 0; i < LANE_QUARTERS; i++) {
-      const Quarter quarter = {header, own[i], int(lane / 8 & 2) | i, codebooks};
-      const Words2 two = widened<Type>(quarter, half, ramp);
+      const Words2 two = widened<Type>(quarter(i, lane / BAND_ROWS, codebooks), half, ramp);
       pairs[2 * i] = two.at[0], pairs[2 * i + 1] = two.at[1];
     }
     return fragment_of(pairs);

@@ -32,20 +32,24 @@ template <class Type> DEV Ramp ramp_of(const u32* header, int half, float unit) 
 }
 
 // A quarter's weights in one half: its columns 0 and 2, then 1 and 3. operand.h pairs them alike.
-template <class Type> DEV Words2 widened(const Quarter& quarter, int half, Ramp ramp) {
+template <class Type> DEV Words2 widened(const Quarter& quarter, int half, Ramp ramp, u32 entry) {
   Words2 pairs;
   UNROLL for (int odd = 0; odd < 2; odd++)
-    pairs.at[odd] = fused_halves(Type::codes(quarter, half, odd), ramp.step, ramp.base);
+    pairs.at[odd] = fused_halves(Type::codes(quarter, half, odd, entry), ramp.step, ramp.base);
   return pairs;
+}
+template <class Type> DEV Words2 widened(const Quarter& quarter, int half, Ramp ramp) {
+  return widened<Type>(quarter, half, ramp, Type::entry(quarter, half));
 }
 
 // The same weights as the file means them, in the order of their columns.
 template <class Type> DEV Floats4 dequantised(const Quarter& quarter, int half, RowScale row) {
   const float restorer = Type::HOLDS_UNIT ? row.restorer() * SUBNORMAL : 1;
   const float scale = Type::scale(quarter.header, half) * restorer;
+  const u32 entry = Type::entry(quarter, half);
   Floats4 values;
   UNROLL for (int i = 0; i < 4; i++) {
-    const float code = from_half(Type::codes(quarter, half, i % 2) >> i / 2 * 16);
+    const float code = from_half(Type::codes(quarter, half, i % 2, entry) >> i / 2 * 16);
     values.at[i] = 0.f + scale * fused(code, two_to(24 - Type::place(half)), -Type::ZERO);
     if constexpr (Type::MINIMA) values.at[i] += Type::minimum(quarter.header, half) * restorer;
   }

@@ -21,7 +21,7 @@ enum {
 template <int BITS, class Word> DEV u32 read_stream(Word word, int half, int place) {
   const int at = half * BITS / 32, bit = half * BITS % 32;
   if (bit + BITS <= 32) return moved(word(at), bit, place);
-  return ((u64)word(at + 1) << 32 | word(at)) >> (bit - place);
+  return word(at) >> (bit - place) | word(at + 1) << (32 + place - bit);
 }
 
 template <int BITS> DEV void write_stream(u32* words, int half, u32 value) {
@@ -146,9 +146,11 @@ DEV u32 file_seven_signs(FileBytes file, int word_start, int run) {
 struct IQ2_XXS : Codebook<IQ2_XXS, 2, 4, 3> {
   static constexpr int HEADER = 17, OWN = 0, FILE_BYTES = 66;
 
-  static DEV u32 codes(const Quarter& quarter, int half, int odd) {
-    const u32 magnitudes = RunIndices<8>::entry(quarter.header + 8, quarter, half, IQ2_XXS_START);
-    return signed_pair(magnitudes, EvenSigns::read(quarter, half), half, odd);
+  static DEV u32 entry(const Quarter& quarter, int half) {
+    return RunIndices<8>::entry(quarter.header + 8, quarter, half, IQ2_XXS_START);
+  }
+  static DEV u32 codes(const Quarter& quarter, int half, int odd, u32 entry) {
+    return signed_pair(entry, EvenSigns::read(quarter, half), half, odd);
   }
   static DEV constexpr Field small(int pair) { return EvenSigns::small(pair); }
 
@@ -165,9 +167,11 @@ struct IQ2_XXS : Codebook<IQ2_XXS, 2, 4, 3> {
 struct IQ2_XS : Codebook<IQ2_XS, 1, 4, 3> {
   static constexpr int HEADER = 19, OWN = 0, FILE_BYTES = 74;
 
-  static DEV u32 codes(const Quarter& quarter, int half, int odd) {
-    const u32 magnitudes = RunIndices<9>::entry(quarter.header + 8, quarter, half, IQ2_XS_START);
-    return signed_pair(magnitudes, EvenSigns::read(quarter, half), half, odd);
+  static DEV u32 entry(const Quarter& quarter, int half) {
+    return RunIndices<9>::entry(quarter.header + 8, quarter, half, IQ2_XS_START);
+  }
+  static DEV u32 codes(const Quarter& quarter, int half, int odd, u32 entry) {
+    return signed_pair(entry, EvenSigns::read(quarter, half), half, odd);
   }
   static DEV constexpr Field small(int pair) {
     return pair % 2 ? nibble_pair(17, pair / 2) : EvenSigns::small(pair / 2);
@@ -186,9 +190,11 @@ struct IQ2_XS : Codebook<IQ2_XS, 1, 4, 3> {
 struct IQ2_S : Codebook<IQ2_S, 1, 4, 3> {
   static constexpr int HEADER = 13, OWN = 2, FILE_BYTES = 82;
 
-  static DEV u32 codes(const Quarter& quarter, int half, int odd) {
-    const u32 magnitudes = RunIndices<10>::entry(quarter.header, quarter, half, IQ2_S_START);
-    return signed_pair(magnitudes, quarter.own[half / 8], half, odd);
+  static DEV u32 entry(const Quarter& quarter, int half) {
+    return RunIndices<10>::entry(quarter.header, quarter, half, IQ2_S_START);
+  }
+  static DEV u32 codes(const Quarter& quarter, int half, int odd, u32 entry) {
+    return signed_pair(entry, quarter.own[half / 8], half, odd);
   }
   static DEV constexpr Field small(int pair) { return nibble_pair(10, pair); }
 
@@ -207,9 +213,12 @@ struct IQ2_S : Codebook<IQ2_S, 1, 4, 3> {
 struct IQ3_XXS : Codebook<IQ3_XXS, 2, 4, 2> {
   static constexpr int HEADER = 9, OWN = 4, FILE_BYTES = 98;
 
-  static DEV u32 codes(const Quarter& quarter, int half, int odd) {
+  static DEV u32 entry(const Quarter& quarter, int half) {
     const u32 index = read_stream<8>([&](int at) INLINED { return quarter.own[at]; }, half, 2);
-    return signed_pair(word_at(quarter, IQ3_XXS_START, index & 255 << 2), EvenSigns::read(quarter, half), half, odd);
+    return word_at(quarter, IQ3_XXS_START, index & 255 << 2);
+  }
+  static DEV u32 codes(const Quarter& quarter, int half, int odd, u32 entry) {
+    return signed_pair(entry, EvenSigns::read(quarter, half), half, odd);
   }
   static DEV constexpr Field small(int pair) { return EvenSigns::small(pair); }
 
@@ -221,14 +230,17 @@ struct IQ3_XXS : Codebook<IQ3_XXS, 2, 4, 2> {
 };
 
 // Header: the last 16 bits of each quarter's indices, small scales, the scale. It owns its signs, then the rest.
-struct IQ3_S : Codebook<IQ3_S, 2, 4, 0> {
+struct IQ3_S : Codebook<IQ3_S, 2, 4, 4> {
   static constexpr int HEADER = 4, OWN = 6, FILE_BYTES = 110;
 
-  static DEV u32 codes(const Quarter& quarter, int half, int odd) {
+  static DEV u32 entry(const Quarter& quarter, int half) {
     const u32 first = quarter.header[0], second = quarter.header[1];
     const u32 last = (quarter.index / 2 ? second : first) >> quarter.index % 2 * 16;
     const u32 index = read_stream<9>([&](int at) INLINED { return at < 4 ? quarter.own[2 + at] : last; }, half, 2);
-    return signed_pair(word_at(quarter, IQ3_S_START, index & 511 << 2), quarter.own[half / 8], half, odd);
+    return word_at(quarter, IQ3_S_START, index & 511 << 2);
+  }
+  static DEV u32 codes(const Quarter& quarter, int half, int odd, u32 entry) {
+    return signed_pair(entry, quarter.own[half / 8], half, odd);
   }
   static DEV constexpr Field small(int pair) { return nibble_pair(2, pair); }
 
@@ -250,21 +262,23 @@ struct IQ3_S : Codebook<IQ3_S, 2, 4, 0> {
   static DEV u32 file_small(FileBytes file, int group) { return file_nibble_at(file, 106, group); }
 };
 
-// The 1-bit types' entries are 128 plus eighths: -9, -1 or 7. Bit `at` of a word raises them by two.
+// The 1-bit types' entries are 128 plus 64ths: -72, -8 or 56. Bit `at` of a word raises them by 16.
 DEV u32 nudged_pair(u32 bytes, u32 word, int at, int odd) {
-  return pair_of_bytes(bytes + ((int)(word << (31 - at)) >> 31 & in_each_byte(2)), odd);
+  return pair_of_bytes(bytes + ((int)(word << (31 - at)) >> 31 & in_each_byte(16)), odd);
 }
 
 // Header: indices, then for each group a small scale and whether it is raised, then the scale.
-struct IQ1_S : Codebook<IQ1_S, 2, 3, 3> {
+struct IQ1_S : Codebook<IQ1_S, 2, 3, 6> {
   static constexpr int HEADER = 13, OWN = 0, FILE_BYTES = 50;
   static constexpr float ZERO = 128;
 
   static DEV constexpr Field small(int pair) { return {7, {11, 4 * pair, 3}}; }
   static DEV constexpr int raised_bit(int group) { return group % 2 * 16 + group / 2 * 4 + 3; }
-  static DEV u32 codes(const Quarter& quarter, int half, int odd) {
-    const u32 bytes = RunIndices<11>::entry(quarter.header, quarter, half, IQ1_S_START);
-    return nudged_pair(bytes, quarter.header[11], raised_bit(half / 2), odd);
+  static DEV u32 entry(const Quarter& quarter, int half) {
+    return RunIndices<11>::entry(quarter.header, quarter, half, IQ1_S_START);
+  }
+  static DEV u32 codes(const Quarter& quarter, int half, int odd, u32 entry) {
+    return nudged_pair(entry, quarter.header[11], raised_bit(half / 2), odd);
   }
 
   static DEV void fill_codes(u32* header, FileBytes file) {
@@ -278,7 +292,7 @@ struct IQ1_S : Codebook<IQ1_S, 2, 3, 3> {
 };
 
 // Header: indices, each with a twelfth bit that raises its run, then small scales around the scale.
-struct IQ1_M : Codebook<IQ1_M, 1, 3, 3> {
+struct IQ1_M : Codebook<IQ1_M, 1, 3, 6> {
   static constexpr int HEADER = 14, OWN = 0, FILE_BYTES = 56;
   static constexpr float ZERO = 128;
 
@@ -286,9 +300,11 @@ struct IQ1_M : Codebook<IQ1_M, 1, 3, 3> {
     if (pair < 5) return {7, {12, 3 * pair, 3}};
     return pair < 7 ? Field{7, {13, 8 + 3 * (pair - 5), 3}} : Field{7, {13, 14, 2}, {12, 15, 1}};
   }
-  static DEV u32 codes(const Quarter& quarter, int half, int odd) {
-    const u32 bytes = RunIndices<12>::entry(quarter.header, quarter, half, IQ1_S_START, 11);
-    return nudged_pair(bytes, RunIndices<12>::read(quarter.header, quarter, half), 3 + 11, odd);
+  static DEV u32 entry(const Quarter& quarter, int half) {
+    return RunIndices<12>::entry(quarter.header, quarter, half, IQ1_S_START, 11);
+  }
+  static DEV u32 codes(const Quarter& quarter, int half, int odd, u32 entry) {
+    return nudged_pair(entry, RunIndices<12>::read(quarter.header, quarter, half), 3 + 11, odd);
   }
   static DEV u32 large(const u32* header) { return gathered_scale(header[13]); }
   static DEV void set_large(u32* header, float scale) { header[13] = spread_scale(scale); }

@@ -54,7 +54,7 @@ template <class Type> struct FourBitFloats : TypeDefaults {
   static constexpr bool HOLDS_UNIT = false;
 
   static DEV constexpr int place(int) { return 10; }
-  static DEV u32 codes(const Quarter& quarter, int half, int odd) {
+  static DEV u32 codes(const Quarter& quarter, int half, int odd, u32) {
     const u32 word = quarter.own[half / 2], places = 0x8e008e00;
     if (half % 2 == 0) return word << 3 * odd & places;
     return (odd ? (word & 0x20072007) * (512 + 4) : (word & 0x40384038) * (64 + 2)) & places;

@@ -2,8 +2,9 @@
 //
 //     scale(half) * (code - ZERO)  +  minimum(half)
 //
-// `codes` gives a quarter's even or odd pair as f16s, each its code times 2^(place(half) - 24). `ramp` gives what
-// widen.h turns them into weights with. `scale` and `minimum` are exact, and times the row's `unit` (widen.h).
+// `codes` gives a quarter's even or odd pair as f16s, each its code times 2^(place(half) - 24). A type that looks
+// its codes up does so in `entry`, which a kernel may call early. `ramp` gives what widen.h turns codes into
+// weights with. `scale` and `minimum` are exact, and times the row's `unit` (widen.h).
 //
 // The repacker shows a type a row's 256 columns as the file has them. `bound` is the largest step that they
 // may need. `fill_header` and `pack` lay them out, the f16 scales already times `unit`.
@@ -42,6 +43,7 @@ struct TypeDefaults {
   static constexpr bool HOLDS_UNIT = true;  // if not, its scales are the file's, and it has no `ramp`
 
   static DEV constexpr int place(int) { return 0; }
+  static DEV u32 entry(const Quarter&, int) { return 0; }
 };
 
 constexpr u32 BOTH_SIGNS = 0x80008000;
@@ -68,7 +70,7 @@ template <int BITS, bool CENTRED> struct PlainCodes : TypeDefaults {
   static constexpr float ZERO = CENTRED ? 1 << (BITS - 1) : 0;
 
   static DEV constexpr int place(int half) { return code_field<BITS>(half, 0).place; }
-  static DEV u32 codes(const Quarter& quarter, int half, int odd) {
+  static DEV u32 codes(const Quarter& quarter, int half, int odd, u32) {
     return read_pair(quarter.own, code_field<BITS>(half, odd));
   }
   static DEV void pack(u32* own, int half, int odd, int upper, u32 code) {
@@ -84,9 +86,10 @@ template <u64 PLACES, u32... TABLE> struct Indexed : TypeDefaults {
   static constexpr int OWN = 8;
   static constexpr float ZERO = 128;
 
-  static DEV u32 codes(const Quarter& quarter, int half, int odd) {
-    return pair_of_bytes(look_up(Words4{{TABLE...}}, quarter.own[half / 2], half % 2), odd);
+  static DEV u32 entry(const Quarter& quarter, int half) {
+    return look_up(Words4{{TABLE...}}, quarter.own[half / 2], half % 2);
   }
+  static DEV u32 codes(const Quarter&, int, int odd, u32 entry) { return pair_of_bytes(entry, odd); }
   static DEV void pack(u32* own, int half, int odd, int upper, u32 code) {
     own[half / 2] |= (u32)(PLACES >> 4 * code & 15) << index_shift(half % 2, 2 * upper + odd);
   }
