@@ -115,9 +115,9 @@ class Constraint:
         text = list(takewhile(lambda draft: draft not in ends, drafts))
         made = yield from (_backwards if reversible else _forwards)(matcher, text)
         _check(matcher)
-        for row, draft in enumerate([*drafts, None]):
+        for row in range(len(drafts) + 1):
             masks.append(made[row] if row < len(made) else self._table.mask(ends))
-            if draft is None or not allows(masks[-1], draft):
+            if row < len(drafts) and not allows(masks[-1], drafts[row]):
                 break
         return masks
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import struct
 from collections.abc import Mapping, Sequence
-from functools import cache
 from types import NoneType
 
 from ..memory import Buffer, Matrix, Region, Vector, Weight, round_up
@@ -39,18 +38,18 @@ _PACKED_MATRIX = structure(
 )
 HIP = Dialect({int: _INT, float: number("float", "f"), Buffer: _ROWS, Matrix: _PACKED_MATRIX})
 _ADDRESS = pointer("void")
+_BY_ADDRESS = NoneType, Buffer, Matrix, Vector
 
 
-@cache
-def type_of(kind: type) -> CType:
-    return _ADDRESS if issubclass(kind, NoneType | Buffer | Matrix | Vector) else HIP.type_of(kind)
+def type_of(argument: Argument) -> CType:
+    return _ADDRESS if isinstance(argument, _BY_ADDRESS) else HIP.type_of(type(argument))
 
 
 def pack(arguments: Sequence[Argument], addresses: Addresses) -> bytes:
     """The arguments at their natural alignments."""
     packed = b""
     for argument in arguments:
-        kind = type_of(type(argument))
+        kind = type_of(argument)
         packed += bytes(-len(packed) % kind.alignment) + struct.pack(
             kind.code, kind.encode(argument, addresses)
         )

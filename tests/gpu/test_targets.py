@@ -36,7 +36,7 @@ def fits_the_register_file(arch, threads, registers):
 
 def packed_size(arguments):
     size = 0
-    for kind in map(type_of, map(type, arguments)):
+    for kind in map(type_of, arguments):
         size = round_up(size, kind.alignment) + kind.size
     return size
 
