@@ -37,3 +37,14 @@ def test_the_commonest_types_on_few_rows(rocm, kind, tokens):
 @pytest.mark.parametrize(("kind", "tokens"), [(T.IQ1_M, 4), (T.IQ2_S, 8), (T.Q3_K, 8)])
 def test_several_tokens_with_the_types_that_are_dearest_to_widen(rocm, kind, tokens):
     assert 1 <= times_memorys_time(kind, 10240, tokens) < 1 + ALLOWED_LOSS
+
+
+@pytest.mark.parametrize("tokens", [8, 32])
+def test_small_experts_with_a_token_or_two_each(rocm, tokens):
+    device = CountingDevice()
+    step = product_step(T.IQ2_XXS, 512, 2048, tokens, experts=256, used=8)
+    first, _ = Surveyor(device, only="product").survey(*step)
+    device.clear()
+    assert first.survey.seconds() - CENTRAL.launch_seconds == pytest.approx(
+        first.survey.memory_bytes / CENTRAL.memory_bandwidth, rel=ALLOWED_LOSS
+    )

@@ -26,6 +26,8 @@ def group_size(expected_tokens: float) -> int:
     """A last group with few tokens waits for memory. With the largest tile, few others fill that wait."""
     if expected_tokens >= 2 * LARGE.tokens:
         return LARGE.tokens
+    if expected_tokens <= 1:  # so that dots can take the groups
+        return 2 * FEWEST_TOKENS
     return next((size for size in (TILE_TOKENS, NARROW.tokens) if size >= 2 * expected_tokens), MEDIUM.tokens)
 
 
@@ -45,12 +47,13 @@ def _for_one_tile(gpu: Gpu, problem: Problem) -> Sequence[WaveTiling | DotTiling
     near, far = WaveTiling(tokens, 4, 1, 3), WaveTiling(tokens, 4, 1, 7)
     few_waves = problem.blocks >= 4 and _wave_load(gpu, problem) <= 2
     by_wmma = [far, near] if few_waves else [near, far]
-    scarce = _wave_load(gpu, problem) <= 1
-    if not gpu.matching_dots or problem.tokens > FEWEST_TOKENS * (1 + scarce):
-        return by_wmma
     # WMMA lags behind memory if its weights are very small, or its waves too few to hide their waits.
-    lags = scarce or min(map(tile_row_bytes, problem.kinds)) < BLOCK // 2
-    return [_dots(problem), *by_wmma] if lags else [*by_wmma, _dots(problem)]
+    small, scarce = min(map(tile_row_bytes, problem.kinds)) < BLOCK // 2, _wave_load(gpu, problem) <= 1
+    # A second tile of tokens is cheap if it finds idle SIMDs, or if it is an expert's and so mostly empty.
+    tiles = 2 if scarce or (small and problem.groups) else 1
+    if not gpu.matching_dots or problem.tokens > tiles * FEWEST_TOKENS:
+        return by_wmma
+    return [_dots(problem), *by_wmma] if small or scarce else [*by_wmma, _dots(problem)]
 
 
 def _dots(problem: Problem) -> DotTiling:

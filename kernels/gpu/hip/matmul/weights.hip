@@ -14,10 +14,12 @@ template <class Type> DEV void repack_header(FileBytes file, u8* tile, int row, 
 template <class Type> DEV void repack_quarter(FileBytes file, u8* tile, int room, int row, int quarter) {
   if constexpr (Type::OWN > 0) {
     u32 own[Type::OWN] = {};
-    NO_UNROLL for (int upper = 0; upper < 2; upper++)
-      UNROLL for (int half = 0; half < 16; half++)
-        UNROLL for (int odd = 0; odd < 2; odd++)
-          Type::pack(own, half, odd, upper, Type::file_code(file, 16 * half + 4 * quarter + 2 * upper + odd));
+    UNROLL for (int odd = 0; odd < 2; odd++)
+      NO_UNROLL for (int upper = 0; upper < 2; upper++) {
+        const int first = unhoisted(4 * quarter + 2 * upper + odd) & 15;
+        UNROLL for (int half = 0; half < 16; half++)
+          Type::pack(own, half, odd, upper, Type::file_code(file, 16 * half + first));
+      }
     UNROLL for (int word = 0; word < Type::OWN; word++) {
       const int offset = own_offset<Type>(row, quarter, word);
       if (offset < room) *(u32*)(tile + offset) = own[word];
