@@ -8,6 +8,7 @@ from samebit.kernels.checks.check import same_bits
 from samebit.kernels.checks.rig import SCALE_OFFSETS, Rig, random_rows
 from samebit.kernels.memory import I32, Buffer, Matrix, TensorType
 from samebit.kernels.tensor_types import BLOCK_SIZES, dequantize
+from tests.kernels.test_tensor_types import every_token
 
 T = TensorType
 COLUMNS, ROWS = 768, 32
@@ -87,3 +88,14 @@ def test_every_row_of_weights_keeps_its_accuracy_whatever_its_size(gpu, kind):
     few, many = (products(rig, matrix_of(kind, data), tokens, bucket) for bucket in (4, 32))
     assert errors(few, tokens @ values.T, axis=0).max() < TOLERANCE
     assert same_bits(many, few)
+
+
+@pytest.mark.parametrize("kind", [T.Q4_K, T.Q5_1, T.IQ4_XS, T.IQ3_S, T.Q1_0], ids=lambda kind: kind.name)
+def test_embeddings_of_every_size_are_exact_though_their_scales_are_stored_rescaled(gpu, kind):
+    rig, tokens = Rig(gpu), every_token(ROWS)
+    data, out = rows_of_every_size(kind, rig.rng), rig.activations(ROWS, COLUMNS)
+    embed = ops.Embed(tokens.table, Buffer.new("sampled", 1, 1, I32), matrix_of(kind, data), out)
+    (plan,) = rig.compile([[embed]])
+    rig.write(tokens.table.whole, tokens.words.reshape(1, -1))
+    plan.run()
+    assert np.array_equal(rig.read(out), dequantize(data, kind))

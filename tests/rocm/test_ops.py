@@ -91,6 +91,13 @@ BY_CLANG = [
     "delta-net-6over2-3drafts",
     "sample-1001",
 ]
+WITHOUT_DOTS = [
+    "project-mixed-delta",
+    "feed-forward-Q4_K-Q4_K-Q6_K",
+    "experts-Q4_K-Q4_K-Q6_K",
+    pytest.param("project-heads-Q5_0", marks=pytest.mark.slow),
+    pytest.param("experts-288-clamped-MXFP4", marks=pytest.mark.slow),
+]
 ON_GFX12 = ["project-Q4_K", "project-BF16", "attention-9over3x64-f16-f16", "encoder-attention-4x72-huge"]
 
 NVIDIA_ALONE = ("arrange", "staged_product", "join")
@@ -132,6 +139,13 @@ def test_compiled_by_hiprtc(rocm, golden, names):
 @pytest.mark.parametrize("names", SLOW_BY_HIPRTC, ids="+".join)
 def test_other_families_ops_compiled_by_hiprtc(rocm, golden, names):
     test_compiled_by_hiprtc(rocm, golden, names)
+
+
+@pytest.mark.parametrize("name", WITHOUT_DOTS)
+def test_wmma_alone_gives_the_same_bits(rocm, golden, monkeypatch, name):
+    """Matrices as small as the checks' take few tokens with dots, but real models' mostly do not."""
+    monkeypatch.setattr("samebit.kernels.gpu.probes.dots_match_wmma", lambda device: False)
+    golden.check("emulated-gfx1151", name, assert_passes(name))
 
 
 @pytest.mark.parametrize("name", BY_CLANG)

@@ -2,7 +2,7 @@
 //
 // A matrix is a stack of bands of 16 rows, and a band is a run of tiles of 256 columns. A tile's
 // row has 8 groups of 32 columns, or 16 halves, and each half has four quarters of four columns.
-// The row is stored as HEADER words that all its quarters need, and OWN words for each quarter.
+// The row is stored as HEADER words that all its quarters need, and OWN words for each quarter (types/type.h).
 // A band's last tile stops after the last word that its columns use.
 // After all the bands come their rows' `exponents`, a byte each (widen.h).
 #pragma once
