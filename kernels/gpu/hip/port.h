@@ -145,6 +145,8 @@ DEV u32 twice(u32 word, int which) {
   return __builtin_bit_cast(u32, Halves2{half, half});
 }
 
+DEV u32 masked_or(u32 word, u32 mask, u32 bits) { return (word & mask) | bits; }
+
 // Where a word keeps the 4-bit index for byte `member` of `look_up(table, word, half)`.
 // A table's sixteen signed bytes are negative in its even words, and in those alone. They come out plus 128.
 DEV int index_shift(int half, int member) { return 8 * member + 4 * half; }
@@ -289,6 +291,12 @@ DEV u32 select_bytes(u32 low, u32 high, u32 nibbles) {
   u32 bytes;
   asm("prmt.b32 %0, %1, %2, %3;" : "=r"(bytes) : "r"(low), "r"(high), "r"(nibbles));
   return bytes;
+}
+
+// (word & mask) | bits, of which the compiler would make two instructions in an address.
+DEV u32 masked_or(u32 word, u32 mask, u32 bits) {
+  asm("lop3.b32 %0, %0, %1, %2, %3;" : "+r"(word) : "r"(mask), "r"(bits), "n"(0xea));
+  return word;
 }
 
 DEV int index_shift(int half, int member) { return 4 * member + 16 * half; }

@@ -49,7 +49,8 @@ template <int BITS> struct RunIndices {
 
   // The quarter's part of its run's entry.
   static DEV u32 entry(const u32* words, const Quarter& quarter, int half, int codebook, int index_bits = BITS) {
-    return word_at(quarter, codebook + (quarter.index & 1), read(words, quarter, half) & low_bits(index_bits) << 3);
+    const u32 offset = masked_or(read(words, quarter, half), low_bits(index_bits) << 3, (quarter.index & 1) * 4);
+    return word_at(quarter, codebook, offset);
   }
 
   template <class Type> static DEV void fill(u32* words, FileBytes file) {
