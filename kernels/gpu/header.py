@@ -18,6 +18,7 @@ from .matmul import (
     shapes,
     staged_nvidia,
     streamed_nvidia,
+    walked_nvidia,
 )
 from .mixers import attention, common, delta_net, mamba, segments
 
@@ -59,6 +60,7 @@ STRUCTS = (
     streamed_nvidia.Prefetches,
     staged_nvidia.ArrangeArguments,
     staged_nvidia.TaskList,
+    walked_nvidia.WalkPlan,
     products.OperandArguments,
     products.GateArguments,
     products.RescaleArguments,
@@ -77,6 +79,8 @@ CONSTANTS = {
     "ARRANGE_THREADS": staged_nvidia.ARRANGE_THREADS,
     "ARRANGED_WAVE_COLUMNS": staged_nvidia.ARRANGED_WAVE_COLUMNS,
     "JOIN_THREADS": staged_nvidia.JOIN_THREADS,
+    "WALKED_TOKENS": walked_nvidia.WALKED_TOKENS,
+    "MOST_WALKED_GROUPS": walked_nvidia.MOST_WALKED_GROUPS,
     "ROW_THREADS": products.ROW_THREADS,
     "GROUP_HEAD": routing.GROUP_HEAD,
     "CHOOSE_THREADS": routing.CHOOSE_THREADS,

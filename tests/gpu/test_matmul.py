@@ -112,6 +112,37 @@ def test_every_launch_shape_gives_the_same_bits(gpu, rows):
     assert all(same_bits(other, results[0]) for other in results[1:])
 
 
+@pytest.mark.slow
+def test_experts_give_the_same_bits_in_two_launch_shapes(backend):
+    """With four segments and then two, an expert that has two groups, and rows outside f16's range."""
+    rig, live = Rig(backend), Buffer.new("live", 1, 1, I32)
+    width, inner, rows, experts = 1792, 544, 12, 8
+    x, scores = rig.activations(16, width), rig.activations(16, experts)
+
+    def swiglu(kind, count):
+        shapes = (inner, width), (inner, width), (width, inner)
+        return ops.SwiGlu(*(rig.matrix(kind, *shape, count) for shape in shapes))
+
+    routed, shared = swiglu(TensorType.Q4_0, experts), ops.SharedExpert(swiglu(TensorType.Q4_1, 1), None)
+    program = [ops.Experts(live, x, rig.norm(width), scores, 1, routed, shared)]
+    values = rig.rng.standard_normal((rows, width), np.float32)
+    values[3, 900] = 1e6
+    values[10] *= 1e-6
+    merits = np.eye(experts, dtype=np.float32)[[5] * (rows - 2) + [0, 7]]
+    choices, results = lower(backend.device.gpu, program, {}).candidates, []
+    for choice in range(2):
+        backend.tuning = dict.fromkeys(choices, choice)
+        (plan,) = rig.compile([program])
+        walks = sum(call.kernel == "walked_product" for call in plan.calls)
+        assert walks == 2 * (backend.kind == "cuda" and choice == 0)
+        for buffer, contents in ((live, np.array([[rows]], np.int32)), (x, values), (scores, merits)):
+            rig.write(buffer, contents)
+        plan.run()
+        results.append(rig.read(x)[:rows])
+    assert np.isfinite(results[0]).all() and (results[0] != values).any(axis=1).all()
+    assert same_bits(*results)
+
+
 @pytest.mark.parametrize("arch", [arch for arch, gpu in TARGETS.items() if gpu.vendor == "nvidia"])
 def test_every_launch_shape_fits_the_device(arch):
     """AMD's kernel declares its shared memory, which tests/rocm/test_products.py checks."""

@@ -39,7 +39,7 @@ def routed(gpu, bucket, values):
     return [(record[0], record[GROUP_HEAD : GROUP_HEAD + record[1]]) for record in records]
 
 
-@pytest.mark.parametrize(("bucket", "live"), [(32, 29), (48, 0), (512, 401)])
+@pytest.mark.parametrize(("bucket", "live"), [(16, 13), (32, 29), (48, 0), (512, 401)])
 def test_every_pick_is_in_one_group_of_its_expert_and_groups_are_full(gpu, bucket, live):
     """Scores tie often, and one expert is in most tokens. The largest bucket takes several workgroups."""
     values = np.rint(3 * np.random.default_rng(0).standard_normal((live, EXPERTS), np.float32))

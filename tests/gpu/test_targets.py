@@ -115,7 +115,7 @@ def test_a_vendors_instructions_stay_in_the_portability_header():
     tiles = {
         "mixers/tiles.h",
         "shortlist/tile.h",
-        *(f"matmul/tile_{name}.h" for name in ("amd", "nvidia", "halves")),
+        *(f"matmul/{name}.h" for name in ("tile_amd", "band_nvidia", "tile_halves")),
     }
     assert holders == {"port.h", "hopper.h", *tiles}
 

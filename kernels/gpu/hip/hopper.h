@@ -48,6 +48,14 @@ DEV void copy_bulk(u32 to, const void* from, u32 bytes, PhasedBarrier counter) {
                ::"r"(to), "l"(from), "r"(bytes), "r"(counter.address) : "memory");
 }
 
+// The same, for bytes that nobody wants again. They are the first to leave the second-level cache.
+DEV void copy_once(u32 to, const void* from, u32 bytes, PhasedBarrier counter) {
+  constexpr u64 EVICT_FIRST = 0x12f0000000000000;
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+               "[%0], [%1], %2, [%3], %4;"
+               ::"r"(to), "l"(from), "r"(bytes), "r"(counter.address), "l"(EVICT_FIRST) : "memory");
+}
+
 DEV void team_barrier(int team) { asm volatile("bar.sync %0, 128;" ::"r"(team + 1) : "memory"); }
 
 template <int COUNT> DEV void give_up_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT)); }

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ...memory import TensorType, ceil_div
+from ...memory import Matrix, TensorType, ceil_div
 from ..launch import Gpu
 from .layout import CODEBOOK_TYPES, tile_row_bytes
+from .operand import block_count
+from .parts import quantised
 from .shapes import SLAB_ROWS, LaunchShape, Problem, segment_blocks
 from .staged_nvidia import TeamShape, TeamTiling
 from .streamed_nvidia import Prefetches, StreamedShape, Tiling, streamed
+from .walked_nvidia import WALKED_TOKENS, WalkedShape
 
 # A block of these takes so many registers that a wave has room for just one band.
 BULKY_TYPES = (TensorType.Q8_0, TensorType.Q5_1, *CODEBOOK_TYPES)
 MOST_STREAMED_TOKENS = 8
+FEWEST_WALKED, MOST_WALKED = 0.5, 6  # tokens that an expert can expect
 MOST_SPLIT_TOKENS, MOST_SPLIT_BYTES = 512, 48 << 20
 TEAM_CANDIDATES = 4
 RESERVED_SHARED_BYTES = 1024  # what a workgroup takes beyond its own
@@ -31,11 +35,24 @@ BLOCK_TIMES = {
 }
 
 
-def group_size(expected_tokens: float) -> int:
+def group_size(gpu: Gpu, expected_tokens: float, matrices: Sequence[Matrix]) -> int:
+    if FEWEST_WALKED <= expected_tokens <= MOST_WALKED and _can_walk(gpu, matrices):
+        return WALKED_TOKENS
     return next((size for size in (4, 8, 16, 32, 64, 128) if size >= 1.5 * expected_tokens + 1), 160)
 
 
+def _can_walk(gpu: Gpu, matrices: Sequence[Matrix]) -> bool:
+    """A gate and an up matrix of different types share a launch only in smaller groups."""
+    kinds = tuple({matrix.type for matrix in matrices})
+    if len(kinds) != 1 or not quantised(matrices[0]):
+        return False
+    blocks = block_count(matrices[0].columns)
+    return WalkedShape(gpu, Problem(kinds, 2, blocks, WALKED_TOKENS, 1, True, sorted_groups=True)).fits
+
+
 def shapes_for(gpu: Gpu, problem: Problem) -> list[LaunchShape]:
+    if (walked := WalkedShape(gpu, problem)).fits:
+        return [walked, *_streamed_shapes(gpu, problem)]
     if problem.tokens <= MOST_STREAMED_TOKENS:
         return [*_streamed_shapes(gpu, problem)]
     return [*_team_shapes(gpu, problem)]

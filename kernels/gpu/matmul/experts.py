@@ -54,7 +54,7 @@ def lower_experts(lowering: Lowering, op: Experts) -> None:
     first_matrices = [matrix for bank in banks.values() for matrix in bank.first_matrices]
     source = source_for(lowering, op.live, op.x, op.norm, first_matrices)
     rows, experts = op.x.rows, op.routed.up.experts
-    size = group_size(lowering.gpu, rows, op.used, experts)
+    size = group_size(lowering.gpu, rows, op.used, experts, op.routed.first_matrices)
     router = new_router(lowering, op, size)
     batch = RowSet(op.live, rows, router.groups, size, experts, router.picks_per_token, op.used)
     routes_itself = size == rows <= MOST_CHOOSING_ROWS and all(map(quantised, op.routed.first_matrices))
@@ -107,6 +107,8 @@ def _feed_forward(
         values = scratch_rows(lowering, "expert hidden", picks, down.columns)
         hidden, output = Activations(values, None, by_pick=True), NO_OPERAND
     ups = {place: ProductPart(bank.up, None, bank.up_bias) for place, bank in banks.items()}
+    if quantised(down):
+        lowering.handoffs["down", lowering.index] = down  # the first product may fetch some of it
     if pairs := {
         place: (ProductPart(bank.gate, None, bank.gate_bias), ups[place])
         for place, bank in banks.items()
@@ -115,5 +117,6 @@ def _feed_forward(
         multiply_gated(lowering, first_batch, source, pairs, activation, hidden.x, output)
     else:
         multiply_self_gated(lowering, first_batch, source, ups, activation, hidden.x, output)
+    lowering.handoffs.pop(("down", lowering.index), None)
     downs = {place: ProductPart(bank.down, mix.outputs, bank.down_bias) for place, bank in banks.items()}
     multiply(lowering, batch, hidden, downs, output=mix.halves)

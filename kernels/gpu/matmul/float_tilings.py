@@ -76,6 +76,8 @@ def float_tiling(gpu: Gpu, tokens: int, columns: int, stageable: bool) -> FloatT
         return FloatTiling(2, 1 if amd or tokens <= 8 else 2, evenly(8))
     if amd and tokens <= 384:
         return FloatTiling(4, 2, 4) if tokens <= 128 else FloatTiling(4, 4, 2)
+    if tokens <= 32 and stageable:
+        return FloatTiling(2, 4, evenly(8), slabs=2, token_waves=4)
     if tokens <= 512 and not amd:
         return FloatTiling(4, 4, 2, slabs=2, token_waves=2)
     return FloatTiling(8, 8, slabs=2, token_waves=2, stages=4) if stageable and not amd else FloatTiling(8, 8)

@@ -10,7 +10,7 @@ from ...memory import FLOAT_TYPES, Buffer, Matrix, TensorType, Vector, ceil_div,
 from ...ops import LiveCount, RmsNorm
 from ...structs import Length, Pointer
 from .operand import Operand
-from .routing import Routing
+from .routing import MOST_CHOOSING_ROWS, Routing
 
 MAX_TARGETS = 4
 SHARED = 2  # the first of the shared expert's targets
@@ -39,6 +39,10 @@ class RowSet:
         if self.router:
             return {"CHOOSING_ROWS": self.rows, **self.router.macros}
         return {"HEAD_GROUPS": self.by_head}
+
+    @property
+    def has_sorted_groups(self) -> bool:
+        return bool(self.groups) and not self.by_head and self.rows > MOST_CHOOSING_ROWS
 
     @property
     def tokens(self) -> int:

@@ -214,7 +214,7 @@ def _emit_product(
     kinds = tuple(sorted({part.matrix.type for part in parts.values()}))
     targets, slabs = targets_argument(batch, parts, kinds, SLAB_ROWS, gated, add)
     blocks = block_count(source.operand.columns)
-    problem = Problem(kinds, slabs, blocks, batch.tokens, batch.group_count, gated)
+    problem = Problem(kinds, slabs, blocks, batch.tokens, batch.group_count, gated, batch.has_sorted_groups)
     shape = lowering.choose(key := problem.key, shapes_for(lowering.gpu, problem))
     product = Product(
         targets=targets,

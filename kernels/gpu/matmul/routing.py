@@ -13,6 +13,8 @@ from ..launch import WAVE, Argument, Kernel, Launch, Lowering
 GROUP_HEAD = 2
 CHOOSE_THREADS = 128
 GROUP_THREADS = 1024
+FEW_GROUP_THREADS = 256  # they leave a unit room for the experts' first product to start
+MOST_ROWS_IN_ONE_LAUNCH = {"amd": GROUP_THREADS // WAVE, "nvidia": 16}
 MOST_CHOOSING_ROWS = 4  # up to here, the experts' first product can route (hip/matmul/own_group.h)
 
 
@@ -70,9 +72,11 @@ def emit_routing(lowering: Lowering, router: Routing, rows: int) -> None:
             Launch(kernel.with_options(**router.macros), (workgroups, 1, 1), threads, (router, *others))
         )
 
-    if rows * WAVE <= GROUP_THREADS:
+    vendor = lowering.gpu.vendor
+    if rows <= MOST_ROWS_IN_ONE_LAUNCH[vendor]:
         emit("choose_and_group", 1, rows * WAVE)
         return
     chosen = lowering.scratch.take("chosen", 4 * rows * router.used)
     emit("choose_experts", ceil_div(rows * WAVE, CHOOSE_THREADS), CHOOSE_THREADS, chosen)
-    emit("group_choices", ceil_div(rows * router.used, GROUP_THREADS), GROUP_THREADS, chosen)
+    threads = FEW_GROUP_THREADS if vendor == "nvidia" and rows < FEW_GROUP_THREADS else GROUP_THREADS
+    emit("group_choices", ceil_div(rows * router.used, threads), threads, chosen)

@@ -31,6 +31,7 @@ class Problem:
     tokens: int  # in a batch: the bucket, or one group of an expert's
     groups: int  # 0 without experts
     gated: bool
+    sorted_groups: bool = False  # routing.hip has formed them, so the empty ones come last
 
     def slabs_per_unit(self, gpu: Gpu, tile_tokens: int) -> int:
         """The most slabs, or gate and up pairs of them, that one compute unit gets with such tiles."""

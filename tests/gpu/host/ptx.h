@@ -108,6 +108,10 @@ MODEL("cp.async.wait_group")(int pending) { machine::await_copies(pending); };
 MODEL("cp.async.wait_all")() { machine::commit_copies(), machine::await_copies(0); };
 MODEL("cp.async.mbarrier.arrive.noinc.shared.b64")(b32 barrier) { machine::arrive_after_copies(barrier); };
 ALIAS("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes", machine::start_bulk_copy)
+MODEL("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint")(
+    b32 to, const void* from, unsigned bytes, b32 barrier, unsigned long) {
+  machine::start_bulk_copy(to, from, bytes, barrier);
+};
 
 MODEL("prefetch.global.L2")(const void*) {};
 MODEL("cp.async.bulk.prefetch.L2.global")(const void* at, int bytes) {

@@ -10,12 +10,6 @@
 static_assert(TOKENS == 4 || TOKENS == 8, "one instruction's columns");
 constexpr int BANDS = WAVE_ROWS / BAND_ROWS, LANE_GROUPS = TOKENS;
 
-DEV void add_products(float (&sums)[4], const Words4& weights, u32 even, u32 odd) {
-  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-      : "r"(weights.at[0]), "r"(weights.at[1]), "r"(weights.at[2]), "r"(weights.at[3]), "r"(even), "r"(odd));
-}
-
 struct WaveRows {
   BandRows bands[BANDS];
 
