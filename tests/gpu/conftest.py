@@ -24,13 +24,21 @@ def gpu(gpu_kind):
         yield backend
 
 
-@pytest.fixture(params=["device", "host model"])
-def backend(request):
-    """That GPU, and then NVIDIA's code on the host."""
-    if request.param == "device":
-        yield request.getfixturevalue("gpu")
-        return
+@pytest.fixture
+def host_model():
     if platform.machine() != "x86_64" or not shutil.which("g++"):
         pytest.skip("needs g++ on x86-64")
     with host_gpu() as modelled:
         yield modelled
+
+
+@pytest.fixture(params=["device", "host model"])
+def backend(request):
+    """That GPU, and then NVIDIA's code on the host."""
+    return request.getfixturevalue("gpu" if request.param == "device" else "host_model")
+
+
+@pytest.fixture
+def nvidia(device, request):
+    """NVIDIA's code, on a GPU if --device names one."""
+    return request.getfixturevalue("gpu" if device == "cuda" else "host_model")

@@ -6,6 +6,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
+from pathlib import Path
 
 TOOLS = ("synccheck", "memcheck", "racecheck")
 CASES = (
@@ -45,12 +46,20 @@ CASES = (
     "encoder-rows",
     "encoder-averages",
     "encoder-attention-4x72",
+    "long-attention-4103-4over1x128-f16-f16-gated",
+    "test_resident_products.py",  # no check is large enough to take that kernel
 )
+
+
+def arguments_for(case):
+    if case.endswith(".py"):
+        return ["pytest", "-q", "-m", "slow", "--device", "cuda", Path(__file__).with_name(case)]
+    return ["tests.rocm.checking", case, "cuda"]
 
 
 def is_clean(tool, case):
     sanitizer = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", "--print-limit", "3"]
-    command = [*sanitizer, sys.executable, "-m", "tests.rocm.checking", case, "cuda"]
+    command = [*sanitizer, sys.executable, "-m", *arguments_for(case)]
     began, done = time.monotonic(), subprocess.run(command, capture_output=True, text=True)
     lines = (done.stdout + done.stderr).splitlines()
     shown = "\n".join(lines[:40] if done.returncode else lines[-1:])

@@ -12,6 +12,7 @@ from samebit.kernels.errors import SamebitError
 from samebit.kernels.gpu import matmul
 from samebit.kernels.gpu.lowering import lower
 from samebit.kernels.gpu.matmul.choices import shapes_for
+from samebit.kernels.gpu.matmul.resident_nvidia import ResidentShape
 from samebit.kernels.gpu.matmul.shapes import Problem
 from samebit.kernels.gpu.matmul.streamed_nvidia import StreamedShape
 from samebit.kernels.gpu.targets import TARGETS
@@ -159,6 +160,8 @@ def test_every_launch_shape_fits_the_device(arch):
                     if isinstance(shape, StreamedShape):
                         assert shape.threads <= dict(shape.kernel.defines)["MOST_THREADS"]
                         most[tokens] = max(most[tokens], shape.shared_bytes)
+                    elif isinstance(shape, ResidentShape):
+                        most[tokens] = max(most[tokens], shape.shared_bytes(True, True))
                     else:
                         most[tokens] = max(most[tokens], shape.shared_bytes(shape.stages))
     assert max(most.values()) <= gpu.shared_bytes

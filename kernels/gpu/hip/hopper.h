@@ -56,6 +56,13 @@ DEV void copy_once(u32 to, const void* from, u32 bytes, PhasedBarrier counter) {
                ::"r"(to), "l"(from), "r"(bytes), "r"(counter.address), "l"(EVICT_FIRST) : "memory");
 }
 
+// True in one lane. The compiler knows that, and so makes no loop over the lanes around a bulk copy.
+DEV bool is_elected() {
+  u32 elected;
+  asm volatile("{.reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p;}" : "=r"(elected));
+  return elected;
+}
+
 DEV void team_barrier(int team) { asm volatile("bar.sync %0, 128;" ::"r"(team + 1) : "memory"); }
 
 template <int COUNT> DEV void give_up_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT)); }

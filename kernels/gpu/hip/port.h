@@ -203,11 +203,10 @@ DEV void shared_barrier() { __syncthreads(); }
 // A kernel may start before the one ahead of it has ended, so as to fetch its weights early. This
 // waits for that end. Every thread that reaches it also lets the next kernel start. Only weights
 // may be `__restrict__`: the compiler is free to move such loads above the wait.
+DEV void start_next_kernel() { asm volatile("griddepcontrol.launch_dependents;"); }
 DEV void await_inputs() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.launch_dependents;");
+  start_next_kernel();
   asm volatile("griddepcontrol.wait;" ::: "memory");
-#endif
 }
 
 #define BOUNDED_KERNEL(threads, resident) extern "C" __global__ __launch_bounds__(threads, resident) void

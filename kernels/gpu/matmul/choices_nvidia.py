@@ -10,6 +10,7 @@ from ..launch import Gpu
 from .layout import CODEBOOK_TYPES, tile_row_bytes
 from .operand import block_count
 from .parts import quantised
+from .resident_nvidia import ResidentShape
 from .shapes import SLAB_ROWS, LaunchShape, Problem, segment_blocks
 from .staged_nvidia import TeamShape, TeamTiling
 from .streamed_nvidia import Prefetches, StreamedShape, Tiling, streamed
@@ -19,6 +20,7 @@ from .walked_nvidia import WALKED_TOKENS, WalkedShape
 BULKY_TYPES = (TensorType.Q8_0, TensorType.Q5_1, *CODEBOOK_TYPES)
 MOST_STREAMED_TOKENS = 8
 FEWEST_WALKED, MOST_WALKED = 0.5, 6  # tokens that an expert can expect
+LEAST_RESIDENT_SLABS = 32  # a kernel of its own is not worth compiling for less
 MOST_SPLIT_TOKENS, MOST_SPLIT_BYTES = 512, 48 << 20
 TEAM_CANDIDATES = 4
 RESERVED_SHARED_BYTES = 1024  # what a workgroup takes beyond its own
@@ -51,11 +53,14 @@ def _can_walk(gpu: Gpu, matrices: Sequence[Matrix]) -> bool:
 
 
 def shapes_for(gpu: Gpu, problem: Problem) -> list[LaunchShape]:
+    if problem.tokens > MOST_STREAMED_TOKENS:
+        return [*_team_shapes(gpu, problem)]
+    others = _streamed_shapes(gpu, problem)
     if (walked := WalkedShape(gpu, problem)).fits:
-        return [walked, *_streamed_shapes(gpu, problem)]
-    if problem.tokens <= MOST_STREAMED_TOKENS:
-        return [*_streamed_shapes(gpu, problem)]
-    return [*_team_shapes(gpu, problem)]
+        return [walked, *others]
+    if (resident := ResidentShape(gpu, problem, _bulky(problem), claim=_exclusive_bytes(gpu, 1))).fits:
+        return [resident, *others] if problem.slabs >= LEAST_RESIDENT_SLABS else [*others, resident]
+    return [*others]
 
 
 def _bulky(problem: Problem) -> bool:
@@ -90,11 +95,14 @@ def _streamed_shapes(gpu: Gpu, problem: Problem) -> list[StreamedShape]:
 
 
 def _spread(gpu: Gpu, shape: StreamedShape, load: int) -> StreamedShape:
-    """Claims shared memory, so that workgroups which start early cannot crowd onto the first free units."""
     if not 1 < load <= 6:
         return shape
-    claim = (gpu.shared_bytes + RESERVED_SHARED_BYTES) // (load + 1) - RESERVED_SHARED_BYTES + 128
-    return replace(shape, shared_bytes=max(shape.shared_bytes, claim))
+    return replace(shape, shared_bytes=max(shape.shared_bytes, _exclusive_bytes(gpu, load)))
+
+
+def _exclusive_bytes(gpu: Gpu, load: int) -> int:
+    """With so much shared memory, at most `load` workgroups that start early can crowd onto a free unit."""
+    return (gpu.shared_bytes + RESERVED_SHARED_BYTES) // (load + 1) - RESERVED_SHARED_BYTES + 128
 
 
 def _team_shapes(gpu: Gpu, problem: Problem) -> list[TeamShape]:

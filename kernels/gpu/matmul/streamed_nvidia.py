@@ -43,7 +43,7 @@ class StreamedShape:
         return [Launch(kernel, self.grid, self.threads, (product, self.prefetches), self.shared_bytes)]
 
 
-def _copied_codebooks(problem: Problem) -> range:
+def copied_codebooks(problem: Problem) -> range:
     """Look-ups set the pace when tokens are few, and are quicker in shared memory if a copy can pay."""
     span = codebook_span(problem.kinds)
     return span if problem.blocks >= 8 and 4 * len(span) <= MAX_CODEBOOK_BYTES else range(0)
@@ -51,7 +51,7 @@ def _copied_codebooks(problem: Problem) -> range:
 
 def streamed(problem: Problem, tiling: Tiling, waves: int = 0) -> StreamedShape:
     """The tiling fitted to a problem with at most `waves` waves."""
-    slabs, codebooks = 1 + problem.gated, _copied_codebooks(problem)
+    slabs, codebooks = 1 + problem.gated, copied_codebooks(problem)
     row_waves = slabs * SLAB_ROWS // tiling.wave_rows
     cut = ColumnCut.of(problem, (waves or tiling.waves) // row_waves)
     kernel = Kernel.of(

@@ -128,6 +128,7 @@ MODEL("st.global.v4.f32")(void* at, float a0, float a1, float a2, float a3) {
   machine::store_global(at, values, sizeof values);
 };
 
+MODEL("elect.sync")(model::Sink, bool& elected, b32) { __syncwarp(), elected = threadIdx.x % 32 == 0; };
 MODEL("bar.sync")(unsigned name, unsigned threads) { machine::join_named_barrier(name, threads, true); };
 MODEL("bar.arrive")(unsigned name, unsigned threads) { machine::join_named_barrier(name, threads, false); };
 ALIAS("mbarrier.init.shared.b64", machine::create_barrier)

@@ -4,7 +4,7 @@
 // A workgroup has TOKENS tokens and ROW_WAVES slabs. A wave has a slab, and each of its lanes a row. It loads
 // AHEAD blocks before it multiplies.
 // TYPES lists the weights' types. CODEBOOK_WORDS of their codebooks are copied to shared memory.
-#include "codebooks_amd.h"
+#include "copied_codebooks.h"
 #include "finish.h"
 #include "tile_amd.h"
 #include "types/all.h"
@@ -115,7 +115,7 @@ KERNEL(ROW_WAVES * WAVE) product(const Product product) {
   if (GROUPED && !target.matrix.rows) return;  // another launch has this kind of expert
   const LaneRow row(target.matrix, tokens.expert, slab.first_row + lane);
   const Operand input = product.input;  // a copy: through a reference, LLVM forgets that its pointers are global
-  const u32* codebooks = share_codebooks(shared.codebooks, product.codebooks);
+  const u32* codebooks = share_codebooks(shared.codebooks, product.codebooks, ROW_WAVES * WAVE);
   float sums[TOKENS] = {}, factor;
   with_type<TYPES>(target.type, [&](auto type) INLINED {
     factor = multiply<decltype(type)>(sums, input, product.eps, tokens, row, codebooks, lane);

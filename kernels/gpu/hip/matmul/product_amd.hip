@@ -6,7 +6,7 @@
 // A workgroup has TOKENS tokens. Each of its ROW_WAVES waves has BANDS bands of weights, which it streams into
 // registers. They go through the columns in steps (feed_amd.h), and load AHEAD steps before they multiply.
 // TYPES lists the weights' types. CODEBOOK_WORDS of their codebooks are copied to shared memory.
-#include "codebooks_amd.h"
+#include "copied_codebooks.h"
 #include "feed_amd.h"
 #include "tile_amd.h"
 #include "types/all.h"
@@ -162,7 +162,7 @@ KERNEL(ROW_WAVES * WAVE) product(const Product product) {
   if (GROUPED && !target.matrix.rows) return;  // another launch has this kind of expert
   const WaveRows rows(target.matrix, tokens.expert, slab.first_row + wave % SLAB_WAVES * BAND_ROWS, lane);
   Feed feed(product.input, tokens, shared.notes);
-  const u32* codebooks = share_codebooks(shared.codebooks, product.codebooks);
+  const u32* codebooks = share_codebooks(shared.codebooks, product.codebooks, ROW_WAVES * WAVE);
 
   Sums sums[TILES][BANDS] = {};
   const int count = slab.first_row < target.matrix.rows ? tokens.most : 0;

@@ -12,6 +12,7 @@
 //            segment 0     segment 1
 //          | tile | tile | tile | tile |   a tile is a band's BLOCK columns (layout.h)
 //   slab   |  wave 0     |  wave 1     |
+#include "copied_codebooks.h"
 #include "finish.h"
 #include "lookahead_nvidia.h"
 
@@ -29,7 +30,6 @@ struct Fetched {
 struct Work {
   u32 lane, wave, split, row_wave, slab_stride;
   Slab slab;
-  const u32* codebooks;
   Fetched* fetched;
   float* sums;       // [slab][segment][token][row]
   Floats4* squares;  // [token][run]
@@ -43,7 +43,6 @@ struct Work {
         slab_stride(product.segments * SLAB_SUMS),
         slab(product.targets, (blockIdx.y << product.targets.gated) + row_wave / SLAB_WAVES, SLAB_ROWS,
              tokens.shared),
-        codebooks(CODEBOOK_WORDS ? (u32*)shared - CODEBOOK_START : product.codebooks),
         fetched((Fetched*)(shared + 4 * CODEBOOK_WORDS)),
         sums((float*)(fetched + 1)),
         squares((Floats4*)(sums + (slab_stride << product.targets.gated))),
@@ -76,7 +75,7 @@ DEV void fetch_for_finishing(const Product& product, const Tokens& tokens, const
 
 template <class Type>
 DEV void multiply(const Product& product, const Prefetches& prefetches, const PackedMatrix& matrix,
-                  const Tokens& tokens, const Work& work, int& live_count) {
+                  const Tokens& tokens, const Work& work, const u32* codebooks, int& live_count) {
   const u32 lane = work.lane;
   const int first_row = work.slab.first_row + work.row_wave % SLAB_WAVES * WAVE_ROWS;
   // Rows past the matrix's end repeat its last band, and are never stored.
@@ -109,7 +108,7 @@ DEV void multiply(const Product& product, const Prefetches& prefetches, const Pa
   NO_UNROLL for (int block = start; block < end; block++) {
     if (prefetches.ahead && block + prefetches.ahead < end) lookahead.cache(tile(block + prefetches.ahead), 1);
     if (shifts.uneven) feed.level(block, shifts);
-    sums.add_block(weights, rows, feed, product.input.columns - block * BLOCK, work.codebooks, lane);
+    sums.add_block(weights, rows, feed, product.input.columns - block * BLOCK, codebooks, lane);
     const bool last = block + 1 == end;
     if (!last) {
       feed.load(block + 1);
@@ -154,14 +153,10 @@ BOUNDED_KERNEL(MOST_THREADS, 1) product(const Product product, const Prefetches 
   const Work work(product, tokens, (u8*)shared);
   const ProductTarget& target = product.targets.at[work.slab.target];
   if (GROUPED && !target.matrix.rows) return;  // another launch has this kind of expert
-  if (CODEBOOK_WORDS) {
-    const Words4* codebooks = (const Words4*)(product.codebooks + CODEBOOK_START);
-    for (int i = threadIdx.x; i < CODEBOOK_WORDS / 4; i += blockDim.x) shared[i] = codebooks[i];
-    __syncthreads();
-  }
+  const u32* codebooks = share_codebooks(shared, product.codebooks, blockDim.x);
   int live_count;
   with_type<TYPES>(target.type, [&](auto type) INLINED {
-    multiply<decltype(type)>(product, prefetches, target.matrix, tokens, work, live_count);
+    multiply<decltype(type)>(product, prefetches, target.matrix, tokens, work, codebooks, live_count);
   });
   __syncthreads();
   finish(product, tokens, Work(product, tokens, (u8*)shared), live_count);  // made again, to spare the loop's registers

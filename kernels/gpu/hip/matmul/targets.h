@@ -5,6 +5,7 @@
 struct Slab {
   int target, first_row;
 
+  DEV Slab(int target, int first_row) : target(target), first_row(first_row) {}
   DEV Slab(const Targets& targets, u32 slab, int slab_rows, bool shared) {
     int start = 0;
     target = 2 * shared + (targets.gated ? slab % 2 : 0);
