@@ -172,13 +172,15 @@ def _shared_bytes(gpu: Gpu, op: Attend, queries: int) -> int:
 def _merge(lowering: Lowering, op: Attend, places: Partials) -> Launch:
     dim, count = op.cache.value_dim, op.out.rows
     # Few rows have long folds, whose loads want many units. Many rows want light threads.
-    threads, batch = (WAVE, 32) if count <= FEW_ROWS else (128, 8)
-    macros = {"DIM": dim, "BLOCK_THREADS": threads, "BATCH": batch, "SINKS": int(op.sinks is not None)}
-    macros |= _segment_macros(op)
+    threads, batch, turns = (WAVE, 16, 4) if count <= FEW_ROWS else (128, 8, 1)
+    macros = {"DIM": dim, "BLOCK_THREADS": threads * turns, "BATCH": batch, "TURNS": turns}
+    macros |= {"SINKS": int(op.sinks is not None), **_segment_macros(op)}
     macros["PAIRS_APART"] = int(op.cache.latent > 0 and hopper.fits(lowering.gpu, op.cache))
     arguments = (MergeArguments(op, places, operand_for_next(lowering, op.out)),)
     grid = (ceil_div(op.out.width, 4 * threads), count, 1)
-    return Launch(Kernel.of("mixers/merge.hip", "merge_attention", **macros), grid, threads, arguments)
+    return Launch(
+        Kernel.of("mixers/merge.hip", "merge_attention", **macros), grid, threads * turns, arguments
+    )
 
 
 def _segment_macros(op: Attend) -> dict[str, int]:

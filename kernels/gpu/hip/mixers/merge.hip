@@ -1,10 +1,13 @@
 // Folds the partials that attend.hip left, divides, and applies the gate.
-// Macros: those of segments.h, DIM, SINKS, PAIRS_APART, BLOCK_THREADS, and BATCH, the segments
-// that are fetched at once.
+//
+// A thread has four columns, and fetches and scales BATCH segments at once. Only adding them up must go in order.
+// So for a long fold TURNS waves have the same columns and successive batches, and then add in turn.
+// Macros: those of segments.h, DIM, SINKS, PAIRS_APART, BLOCK_THREADS, BATCH and TURNS.
 #include "matmul/operand.h"
 #include "mixers/segments.h"
 
 constexpr int ROUND = 8;  // segments between two tests for the end
+constexpr int TURN_THREADS = BLOCK_THREADS / TURNS;
 
 struct RowPartials { int first_place, count; };  // none for a row that is not live
 
@@ -38,41 +41,105 @@ DEV Floats4 pairs_in_order(Floats4 sums, int lane) {
   return ordered;
 }
 
-// Grid: (columns / 4 / BLOCK_THREADS, rows).
+struct Folded {
+  Floats4 sums = {};
+  float weight = 0;
+};
+
+// The first `count` of these segments, which may be none or more than all.
+struct Batch {
+  int count;
+  Softmax segments[BATCH];  // once they are scaled, a `top` is the factor for all that came before
+  Floats4 terms[BATCH];
+
+  template <class Visit> DEV void each(Visit visit) {
+    UNROLL for (int round = 0; round < BATCH; round += ROUND) {
+      if (round >= count) break;
+      UNROLL for (int i = round; i < round + ROUND; i++) visit(i);
+    }
+  }
+
+  DEV void load(const Softmax* softmax, const float* sums, int stride) {
+    each([&](int i) INLINED {
+      const int partial = smaller(i, count - 1) * stride;
+      segments[i] = softmax[partial];
+      terms[i] = load4(sums + partial * DIM);
+    });
+  }
+
+  DEV float top() {
+    float top = NO_SCORE;
+    each([&](int i) INLINED { top = larger(top, segments[i].top); });
+    return top;
+  }
+
+  // `top` follows the segments.
+  DEV void scale(float& top) {
+    each([&](int i) INLINED {
+      const Softmax next = i < count ? segments[i] : Softmax{-INFINITE, 0.f};
+      const Fold fold = fold_between(top, next.top);
+      top = larger(top, next.top), segments[i] = {fold.earlier, next.weight * fold.later};
+      UNROLL for (float& term : terms[i].at) term *= fold.later;
+    });
+  }
+
+  DEV void add_to(Folded& total) {
+    each([&](int i) INLINED {
+      total.weight = fused(total.weight, segments[i].top, segments[i].weight);
+      UNROLL for (int j = 0; j < 4; j++) total.sums.at[j] = fused(total.sums.at[j], segments[i].top, terms[i].at[j]);
+    });
+  }
+};
+
+// Grid: (columns / 4 / TURN_THREADS, rows).
 BOUNDED_KERNEL(BLOCK_THREADS, 1) merge_attention(const MergeArguments op) {
   const Partials& partials = op.partials;
-  const int heads = op.heads;
-  const int row = blockIdx.y, own_column = (blockIdx.x * BLOCK_THREADS + threadIdx.x) * 4;
+  const int heads = op.heads, turn = TURNS > 1 ? wave_index() : 0, thread = threadIdx.x % TURN_THREADS;
+  const int row = blockIdx.y, own_column = (blockIdx.x * TURN_THREADS + thread) * 4;
   const bool wanted = own_column < heads * DIM;
   const int column = wanted ? own_column : 0, head = column / DIM, dim = column % DIM;
   const RowPartials found = find_partials(op.table, op.images, partials, row, threadIdx.x % WAVE);
   if (!found.count) return leave_idle();
+  const bool takes_turns = TURNS > 1 && found.count > BATCH;
+  if (turn && !takes_turns) return;
   await_inputs();
 
-  const Softmax* softmax = partials.softmax + found.first_place * heads + head;
-  const float* sums = partials.sums + (i64)(found.first_place * heads + head) * DIM + dim;
   const Floats4 gate = op.gated ? load4(op.q[row] + (2 * head + 1) * DIM + dim) : Floats4{};
-  Softmax total = softmax[0];
-  Floats4 result = load4(sums);
-  NO_UNROLL for (int first = 1; first < found.count; first += BATCH) {
-    Softmax segments[BATCH];
-    Floats4 terms[BATCH];
-    UNROLL for (int round = 0; round < BATCH; round += ROUND) {
-      if (first + round >= found.count) break;
-      UNROLL for (int i = round; i < round + ROUND; i++) {
-        const int partial = smaller(first + i, found.count - 1) * heads;
-        segments[i] = softmax[partial];
-        terms[i] = load4(sums + partial * DIM);
+  Folded folded;
+  float top = NO_SCORE;
+  NO_UNROLL for (int first = 0; first < found.count; first += TURNS * BATCH) {
+    const int partial = (found.first_place + first + turn * BATCH) * heads + head;
+    Batch batch;
+    batch.count = found.count - first - turn * BATCH;
+    batch.load(partials.softmax + partial, partials.sums + (i64)partial * DIM + dim, heads);
+    if (!takes_turns) {
+      batch.scale(top), batch.add_to(folded);
+    } else if constexpr (TURNS > 1) {
+      __shared__ float tops[TURNS][WAVE], weights[WAVE];
+      __shared__ Floats4 sums[WAVE];
+      tops[turn][thread] = batch.top();
+      __syncthreads();
+      float earlier_top = top;
+      UNROLL for (int other = 0; other < TURNS; other++) {
+        top = larger(top, tops[other][thread]);
+        if (other < turn) earlier_top = top;
       }
-    }
-    UNROLL for (int round = 0; round < BATCH; round += ROUND) {
-      if (first + round >= found.count) break;
-      UNROLL for (int i = round; i < round + ROUND; i++) {
-        const Fold fold = fold_in(total, first + i < found.count ? segments[i] : Softmax{-INFINITE, 0.f});
-        UNROLL for (int j = 0; j < 4; j++) result.at[j] = fold(result.at[j], terms[i].at[j]);
+      batch.scale(earlier_top);
+      NO_UNROLL for (int now = 0; now < TURNS && first + now * BATCH < found.count; now++) {
+        if (turn == now) {
+          if (turn) folded = {sums[thread], weights[thread]};
+          batch.add_to(folded);
+          sums[thread] = folded.sums, weights[thread] = folded.weight;
+        }
+        __syncthreads();
       }
+      if (!turn) folded = {sums[thread], weights[thread]};
     }
   }
+  if (turn) return;
+
+  Softmax total = {top, folded.weight};
+  Floats4 result = folded.sums;
   if constexpr (PAIRS_APART) result = pairs_in_order(result, threadIdx.x % WAVE);
   if constexpr (SINKS) {  // a last segment, of one key with no value
     const Fold fold = fold_in(total, {op.sinks[head] * LOG2_E, 1.f});

@@ -24,10 +24,14 @@ struct Fold {
   DEV float operator()(float total, float next) const { return fused(total, earlier, next * later); }
 };
 
+DEV Fold fold_between(float top, float next_top) {
+  const float rise = next_top - top, shrink = power_of_two(-magnitude(rise));
+  return {rise > 0 ? shrink : 1.f, rise > 0 ? 1.f : shrink};
+}
+
 // Takes the next segment into `total`, and tells how to take in its sums. One with no keys changes nothing.
 DEV Fold fold_in(Softmax& total, Softmax next) {
-  const float rise = next.top - total.top, shrink = power_of_two(-magnitude(rise));
-  const Fold fold = {rise > 0 ? shrink : 1.f, rise > 0 ? 1.f : shrink};
+  const Fold fold = fold_between(total.top, next.top);
   total = {larger(total.top, next.top), fold(total.weight, next.weight)};
   return fold;
 }
