@@ -43,11 +43,14 @@ DEV void write_one(u32* words, Field field, int upper, u32 value) {
 }
 
 // Where a quarter keeps its codes of BITS bits: the even or the odd pair of one half, which share their place.
-// Four halves need at most three words, and types with small blocks find their columns' words in order.
+// Four halves need few words. With 4, 5 or 8 bits, a band's last tile can drop those of the columns that it lacks.
 template <int BITS> DEV constexpr Field code_field(int half, int odd) {
   if constexpr (BITS == 8) return {0, {half, 8 * odd, 8}};
   if constexpr (BITS == 4) return {half / 2 % 2 * 4, {half / 4 * 2 + half % 2, half / 2 % 2 * 4 + 8 * odd, 4}};
-  if constexpr (BITS <= 2) return {half * BITS % 8, {half * BITS / 8, half * BITS % 8 + 8 * odd, BITS}};
+  if constexpr (BITS <= 2) {  // neighbouring halves share a place, and so can share a step
+    const int place = half / (2 * BITS) * BITS;
+    return {place, {half % (2 * BITS), place + 8 * odd, BITS}};
+  }
   if constexpr (BITS == 6) {
     const int own = half / 4 * 3 + odd, third = half / 4 * 3 + 2;
     if (half % 4 == 0) return {4, {own, 4, 6}};

@@ -112,9 +112,10 @@ template <int BITS, int RISE> struct NarrowCodes : PlainCodes<BITS, false> {
 
   static DEV float scale(const u32* header, int half) { return half_at(header, half * BITS / 8) * two_to(RISE); }
   static DEV Ramp ramp(const u32* header, int half) {
-    const int block = half * BITS / 8, power = RISE - PlainCodes<BITS, false>::place(half & ~1);
-    const u32 steps = multiply_halves(twice(header[block / 2], block % 2), powers_of_two(power, power - BITS));
-    return {twice(steps, half % 2), twice(centred_bases<1>(header[block / 2], 0, 0), block % 2)};
+    const int block = half * BITS / 8, pair = half / (4 * BITS), power = RISE - 2 * BITS * pair;
+    const u32 scales = BITS == 1 ? twice(header[0], block) : header[block / 2];  // for two places
+    return {twice(multiply_halves(scales, powers_of_two(power, power - BITS)), half / (2 * BITS) % 2),
+            twice(centred_bases<1>(header[block / 2], 0, 0), block % 2)};
   }
 
   static DEV float bound(FileBytes file) {
