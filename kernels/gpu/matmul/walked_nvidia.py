@@ -16,6 +16,9 @@ MOST_WALKED_GROUPS = 1024
 CREWS, GATHERERS = 2, 2
 CREW_PARTS = 4  # a crew's slabs, times their segments
 MOST_FINISHERS = 8
+STAGES = 3  # two leave memory idle, and a fourth gains nothing
+LIKELY_BYTES = 18 << 20  # of all the experts; more gains nothing
+FOLLOWING_TASKS = 2
 
 
 @dataclass(frozen=True)
@@ -30,10 +33,6 @@ class WalkPlan:
 class WalkedShape:
     gpu: Gpu
     problem: Problem
-    stages: int = 3  # a fourth only lengthens memory's queues
-    likely_bytes: int = 18 << 20  # in all; the second-level cache keeps no more
-    following_tasks: int = 3
-    most_finishers: int = MOST_FINISHERS
 
     @cached_property
     def cut(self) -> ColumnCut:
@@ -50,8 +49,8 @@ class WalkedShape:
         stage = self.crew_slabs * SLAB_ROWS * (problem.blocks * max(map(tile_row_bytes, problem.kinds)) + 1)
         gathered = problem.blocks * BLOCK_BYTES + 2 * GROUP + 8
         sums = 4 * CREWS * self.crew_slabs * self.cut.segments * TOKEN_STRIDE
-        tables = 8 * (3 * self.stages + 6) + 4 * MOST_WALKED_GROUPS + 8
-        return self.stages * stage + WALKED_TOKENS * (2 * gathered + sums) + tables
+        tables = 8 * (3 * STAGES + 6) + 4 * MOST_WALKED_GROUPS + 8
+        return STAGES * stage + WALKED_TOKENS * (2 * gathered + sums) + tables
 
     @property
     def fits(self) -> bool:
@@ -68,7 +67,7 @@ class WalkedShape:
 
     def launches(self, lowering: Lowering, product: Product, finishing: dict[str, int | str]) -> list[Launch]:
         problem, slabs = self.problem, CREWS * self.crew_slabs
-        finishers = min(self.most_finishers, GATHERERS * slabs // (1 + problem.gated))
+        finishers = min(MOST_FINISHERS, GATHERERS * slabs // (1 + problem.gated))
         kernel = Kernel.of(
             "matmul/walked_nvidia.hip",
             "walked_product",
@@ -79,7 +78,7 @@ class WalkedShape:
             SEGMENTS=self.cut.segments,
             CREW_SLABS=self.crew_slabs,
             GROUP_TASKS=ceil_div(problem.slabs, slabs),
-            STAGES=self.stages,
+            STAGES=STAGES,
             FINISHERS=finishers,
             GATHERERS=GATHERERS,
             SHARED_BYTES=self.shared_bytes,
@@ -94,6 +93,6 @@ class WalkedShape:
         if not (down and routed):
             return WalkPlan(groups)
         matrix, band = routed.matrix, band_stride(routed.matrix)
-        bands = round(self.likely_bytes / (matrix.experts * (1 + self.problem.gated) * band))
+        bands = round(LIKELY_BYTES / (matrix.experts * (1 + self.problem.gated) * band))
         bands = min(bands, matrix.rows // BAND_ROWS) if 2 * groups > matrix.experts else 0
-        return WalkPlan(groups, bands * band, down, self.following_tasks)
+        return WalkPlan(groups, bands * band, down, FOLLOWING_TASKS)
