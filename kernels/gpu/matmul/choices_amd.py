@@ -69,14 +69,14 @@ def _for_many_tiles(gpu: Gpu, problem: Problem) -> list[WaveTiling]:
     tilings = [LARGE, MEDIUM, NARROW] if problem.tokens > MEDIUM.tokens else [MEDIUM, NARROW]
     if problem.groups:
         return tilings
-    return sorted(tilings, key=lambda tiling: _clocks(gpu, WaveShape(problem, tiling)))
+    return sorted(tilings, key=lambda tiling: _clocks(gpu, problem, tiling))
 
 
-def _clocks(gpu: Gpu, shape: WaveShape) -> float:
+def _clocks(gpu: Gpu, problem: Problem, tiling: WaveTiling) -> float:
     """The busiest SIMD's time for 16 columns, roughly. Large tiles widen less, but share out worse."""
-    tiling, (token_tiles, row_tiles, _) = shape.tiling, shape.grid
+    token_tiles, row_tiles, _ = WaveShape(problem, tiling).grid
     waves = ceil_div(token_tiles * row_tiles, gpu.units // 2) * tiling.waves / SIMDS
-    tiles = ceil_div(shape.problem.tokens, TILE_TOKENS) / token_tiles
+    tiles = ceil_div(problem.tokens, TILE_TOKENS) / token_tiles
     if tiling.tokens <= NARROW.tokens:  # which skips no tile
         tiles = tiling.tokens // TILE_TOKENS
     idle = 0.5  # a SIMD's last wave has none to fill its waits
