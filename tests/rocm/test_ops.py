@@ -100,7 +100,7 @@ WITHOUT_DOTS = [
 ]
 ON_GFX12 = ["project-Q4_K", "project-BF16", "attention-9over3x64-f16-f16", "encoder-attention-4x72-huge"]
 
-NVIDIA_ALONE = ("arrange", "staged_product", "join")
+NVIDIA_ALONE = ("arrange", "staged_product", "resident_product", "walked_product", "join")
 
 # Macros that set a size or a mix of types, where the others choose between different code.
 SIZES = {
