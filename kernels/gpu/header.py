@@ -8,9 +8,9 @@ from .. import ops, sparse_ops, stream_ops, table
 from . import encoder, shortlist, small_ops, sparse
 from .arguments import HIP
 from .matmul import (
-    experts,
     heads,
     layout,
+    mixed_nvidia,
     operand,
     parts,
     products,
@@ -54,7 +54,7 @@ STRUCTS = (
     sparse_ops.StoreSparseKv,
     sparse.ChooseArguments,
     sparse.SparseArguments,
-    experts.MixArguments,
+    mixed_nvidia.MixedProduct,
     heads.SpreadArguments,
     parts.FloatInput,
     shapes.Product,

@@ -15,6 +15,7 @@ from ..ops import Op
 _Shape = TypeVar("_Shape")
 
 WAVE = 32  # lanes, on every target
+RESERVED_SHARED_BYTES = 1024  # what a workgroup takes on NVIDIA, beyond its own
 
 # Each stands for one allocation of the backend's, which all programs share.
 SCRATCH = Region("scratch", 0)

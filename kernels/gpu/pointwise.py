@@ -5,7 +5,7 @@ from __future__ import annotations
 from .. import ops
 from ..memory import ceil_div
 from .launch import Kernel, Launch, Lowering
-from .matmul.experts import NO_MIX, Mix
+from .matmul.mix import NO_MIX, Mix
 from .matmul.operand import NO_OPERAND, operand_for_experts_beside, operand_for_next
 from .matmul.products import ROW_THREADS
 

@@ -47,12 +47,12 @@ CASES = (
     "encoder-averages",
     "encoder-attention-4x72",
     "long-attention-4103-4over1x128-f16-f16-gated",
-    "test_resident_products.py",  # no check is large enough to take that kernel
 )
+TESTS = {"test_resident_products.py": ("resident_product", "mixed_product")}  # kernels that no check takes
 
 
 def arguments_for(case):
-    if case.endswith(".py"):
+    if case in TESTS:
         return ["pytest", "-q", "-m", "slow", "--device", "cuda", Path(__file__).with_name(case)]
     return ["tests.rocm.checking", case, "cuda"]
 
@@ -69,5 +69,5 @@ def is_clean(tool, case):
 
 if __name__ == "__main__":
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        results = list(pool.map(lambda run: is_clean(*run), product(TOOLS, sys.argv[1:] or CASES)))
+        results = list(pool.map(lambda run: is_clean(*run), product(TOOLS, sys.argv[1:] or (*CASES, *TESTS))))
     sys.exit(not all(results))

@@ -161,7 +161,7 @@ def test_every_launch_shape_fits_the_device(arch):
                         assert shape.threads <= dict(shape.kernel.defines)["MOST_THREADS"]
                         most[tokens] = max(most[tokens], shape.shared_bytes)
                     elif isinstance(shape, ResidentShape):
-                        most[tokens] = max(most[tokens], shape.shared_bytes(True, True))
+                        most[tokens] = max(most[tokens], shape.shared_bytes)
                     else:
                         most[tokens] = max(most[tokens], shape.shared_bytes(shape.stages))
     assert max(most.values()) <= gpu.shared_bytes

@@ -1,4 +1,4 @@
-"""NVIDIA's kernel for up to four tokens must give the bits of the one that streams."""
+"""NVIDIA's kernels that are compiled for one product must give the bits of the one that streams."""
 
 from dataclasses import replace
 
@@ -42,7 +42,7 @@ def mixed_targets(rig, live, x):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("bucket", "count"), [(1, 1), (4, 3)])
+@pytest.mark.parametrize(("bucket", "count"), [(1, 1), (4, 3), (8, 6)])
 @pytest.mark.parametrize(("make", "columns"), [(feed_forward, 1792), (mixed_targets, 608)])
 def test_it_gives_the_bits_of_the_streamed_kernel(nvidia, monkeypatch, make, columns, bucket, count):
     nvidia.device.gpu = replace(nvidia.device.gpu, units=3)
@@ -70,9 +70,53 @@ def test_it_gives_the_bits_of_the_streamed_kernel(nvidia, monkeypatch, make, col
     assert same_bits(results(resident=True), expected)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("columns", "apart"), [(512, False), (96, True)])
+def test_a_lone_tokens_experts_are_mixed_by_their_last_product_with_the_same_bits(nvidia, columns, apart):
+    rig, live = Rig(nvidia), Buffer.new("live", 1, 1, I32)
+    x, mix, scores, score, out = (rig.activations(2, width) for width in (288, 288, 5, 1, 40))
+
+    def swiglu(kind, experts):
+        gate, up = (rig.matrix(T.Q8_0, columns, x.width, experts) for _ in range(2))
+        return ops.SwiGlu(gate, up, rig.matrix(kind, x.width, columns, experts))
+
+    routed, shared = swiglu(T.Q5_0, 5), swiglu(T.Q8_0, 1)
+    norm, last = rig.norm(x.width), rig.matrix(T.Q8_0, 40, x.width)
+    inputs = {each: rig.rng.standard_normal((1, each.width), np.float32) for each in (x, scores, score)}
+    inputs[x] *= np.float32(3000)  # so that some hidden values are beyond f16
+
+    def program(rows):
+        result, beside = (mix if apart else x).take(rows), ops.SharedExpert(shared, score.take(rows))
+        return [
+            ops.Experts(
+                live, x.take(rows), None, scores.take(rows), 3, routed, beside, result if apart else None
+            ),
+            ops.Project(live, result, norm, (ops.Target(last, out.take(rows)),)),
+        ]
+
+    results, plans = [], rig.compile([program(2), program(1)])
+    for plan in plans:
+        rig.write(live, np.array([[1]], np.int32))
+        for buffer, values in inputs.items():
+            rig.write(buffer, values)
+        plan.run()
+        results.append(np.hstack([rig.read(each)[:1] for each in (mix if apart else x, out)]))
+    assert len(plans[1].calls) == len(plans[0].calls) - 1
+    assert np.isfinite(results[0]).all()
+    assert same_bits(*results)
+
+
 @pytest.mark.parametrize(
     ("slabs", "tokens", "groups", "resident"),
-    [(160, 1, 0, True), (1088, 4, 0, True), (160, 8, 0, False), (64, 1, 9, False), (7760, 1, 0, False)],
+    [
+        (160, 1, 0, True),
+        (1088, 4, 0, True),
+        (160, 8, 0, True),
+        (64, 8, 0, False),
+        (160, 16, 0, False),
+        (64, 1, 9, False),
+        (7760, 1, 0, False),
+    ],
 )
 def test_it_is_the_default_for_a_layers_matrices_and_few_tokens(slabs, tokens, groups, resident):
     default, *_ = shapes_for(H100, Problem((T.Q4_K,), slabs, 20, tokens, groups, False))

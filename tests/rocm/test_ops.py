@@ -100,7 +100,7 @@ WITHOUT_DOTS = [
 ]
 ON_GFX12 = ["project-Q4_K", "project-BF16", "attention-9over3x64-f16-f16", "encoder-attention-4x72-huge"]
 
-NVIDIA_ALONE = ("arrange", "staged_product", "resident_product", "walked_product", "join")
+NVIDIA_ALONE = ("arrange", "staged_product", "resident_product", "mixed_product", "walked_product", "join")
 
 # Macros that set a size or a mix of types, where the others choose between different code.
 SIZES = {
@@ -179,4 +179,4 @@ def test_the_chosen_checks_reach_every_kernel_and_route():
 
 def test_the_sanitizers_cases_reach_every_kernel():
     reached = {kernel.entry for name in sanitize.CASES for kernel in kernels_of(name, "sm_90")}
-    assert entries() - reached == {"repack"}
+    assert entries() - reached.union(*sanitize.TESTS.values()) == {"repack"}

@@ -11,7 +11,7 @@ from .layout import CODEBOOK_TYPES, tile_row_bytes
 from .operand import block_count
 from .parts import quantised
 from .resident_nvidia import ResidentShape
-from .shapes import SLAB_ROWS, LaunchShape, Problem, segment_blocks
+from .shapes import SLAB_ROWS, LaunchShape, Problem, exclusive_bytes, segment_blocks
 from .staged_nvidia import TeamShape, TeamTiling
 from .streamed_nvidia import Prefetches, StreamedShape, Tiling, streamed
 from .walked_nvidia import WALKED_TOKENS, WalkedShape
@@ -23,7 +23,6 @@ FEWEST_WALKED, MOST_WALKED = 0.5, 6  # tokens that an expert can expect
 LEAST_RESIDENT_SLABS = 32  # a kernel of its own is not worth compiling for less
 MOST_SPLIT_TOKENS, MOST_SPLIT_BYTES = 512, 48 << 20
 TEAM_CANDIDATES = 4
-RESERVED_SHARED_BYTES = 1024  # what a workgroup takes beyond its own
 
 # Microseconds for a team's block, by its tokens: among enough other teams, and alone.
 BLOCK_TIMES = {
@@ -58,9 +57,11 @@ def shapes_for(gpu: Gpu, problem: Problem) -> list[LaunchShape]:
     others = _streamed_shapes(gpu, problem)
     if (walked := WalkedShape(gpu, problem)).fits:
         return [walked, *others]
-    if (resident := ResidentShape(gpu, problem, _bulky(problem), claim=_exclusive_bytes(gpu, 1))).fits:
-        return [resident, *others] if problem.slabs >= LEAST_RESIDENT_SLABS else [*others, resident]
-    return [*others]
+    if not (resident := ResidentShape(gpu, problem, _bulky(problem))).fits:
+        return [*others]
+    # With eight tokens it fills its units' registers, which on half of them or fewer was slower.
+    least_slabs = LEAST_RESIDENT_SLABS if problem.tokens <= 4 else gpu.units // 2 + 1
+    return [resident, *others] if problem.slabs >= least_slabs else [*others, resident]
 
 
 def _bulky(problem: Problem) -> bool:
@@ -82,7 +83,11 @@ def _streamed_shapes(gpu: Gpu, problem: Problem) -> list[StreamedShape]:
     few = streamed(problem, Tiling(tokens, 16, 16, with_slot=True), max(4, 16 // load))
     wide = [] if bulky else [streamed(problem, Tiling(tokens, 32, 16), count) for count in (2, 16)]
     if problem.groups:
-        return [*wide, plain] if load >= 8 else [_spread(gpu, plain, load), few, plain, *wide]
+        if load >= 8:
+            return [*wide, plain]
+        crowd = _spread(gpu, plain, load)
+        pair = [few, crowd] if problem.tokens == 1 and load <= 2 else [crowd, few]
+        return [*pair, plain, *wide]
     if load <= 2:
         early = Prefetches(early=2 if problem.blocks <= 36 else 0)
         return [replace(few, prefetches=early), _spread(gpu, ahead, load), *wide[1:]]
@@ -97,12 +102,7 @@ def _streamed_shapes(gpu: Gpu, problem: Problem) -> list[StreamedShape]:
 def _spread(gpu: Gpu, shape: StreamedShape, load: int) -> StreamedShape:
     if not 1 < load <= 6:
         return shape
-    return replace(shape, shared_bytes=max(shape.shared_bytes, _exclusive_bytes(gpu, load)))
-
-
-def _exclusive_bytes(gpu: Gpu, load: int) -> int:
-    """With so much shared memory, at most `load` workgroups that start early can crowd onto a free unit."""
-    return (gpu.shared_bytes + RESERVED_SHARED_BYTES) // (load + 1) - RESERVED_SHARED_BYTES + 128
+    return replace(shape, shared_bytes=max(shape.shared_bytes, exclusive_bytes(gpu, load)))
 
 
 def _team_shapes(gpu: Gpu, problem: Problem) -> list[TeamShape]:

@@ -6,45 +6,22 @@ Each of a token's choices, the shared expert last, is a pick with its own rows o
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Annotated
+from dataclasses import replace
 
 from ...errors import Unsupported
-from ...memory import Buffer
 from ...ops import Activation, AddRows, Experts, SwiGlu
-from ...structs import HOST_ONLY, SPLICED, Pointer
 from ..launch import WAVE, Lowering
 from .choices import group_size
-from .operand import NO_OPERAND, Operand, new_operand, operand_for_next
+from .mix import Mix, MixArguments
+from .mixed_nvidia import can_mix, mixed_product
+from .operand import NO_OPERAND, new_operand, operand_for_next
 from .parts import SHARED, Activations, ProductPart, RowSet, quantised
 from .products import emit_row_pass, multiply, multiply_gated, multiply_self_gated, scratch_rows, source_for
-from .routing import MOST_CHOOSING_ROWS, Routing, emit_routing, new_router
+from .routing import MOST_CHOOSING_ROWS, emit_routing, new_router
 
 # These round experts' outputs to f16, at every token count, since memory sets the pace of a prefill's mix.
 HALF_OUTPUT_VENDORS = ("amd",)
 MAX_PICKS = WAVE  # a lane for each
-
-
-@dataclass(frozen=True)
-class Mix:
-    outputs: Buffer | None  # [pick]
-    halves: Operand  # or else the same, in the form of an operand
-    mixing: Annotated[Buffer | None, Pointer("const float")]
-    picks: Annotated[int, HOST_ONLY]  # of a token
-
-    @property
-    def macros(self) -> dict[str, int]:
-        return {"PICKS": self.picks, "HALF_OUTPUTS": bool(self.halves.blocks)}
-
-
-NO_MIX = Mix(None, NO_OPERAND, None, 0)
-
-
-@dataclass(frozen=True)
-class MixArguments:
-    op: Annotated[Experts, SPLICED]
-    mix: Mix
-    operand: Operand
 
 
 def lower_experts(lowering: Lowering, op: Experts) -> None:
@@ -69,11 +46,19 @@ def lower_experts(lowering: Lowering, op: Experts) -> None:
 
     # The shared expert joins the others' launches if it is as wide, and quantised where they are.
     forms = {(bank.up.rows, *map(quantised, (*bank.first_matrices, bank.down))) for bank in banks.values()}
+    mixed_later = _next_op_mixes(lowering, op)
+    may_mix_itself = routes_itself and len(forms) == 1 and not mixed_later
     for together in [banks] if len(forms) == 1 else [{place: bank} for place, bank in banks.items()]:
         own_router = router if routes_itself and 0 in together else None
-        _feed_forward(lowering, batch, own_router, source, together, op.activation, mix)
+        hidden = _hidden_values(lowering, replace(batch, router=own_router), source, together, op.activation)
+        downs = {place: ProductPart(bank.down, outputs, bank.down_bias) for place, bank in together.items()}
+        if may_mix_itself and can_mix(lowering.gpu, batch, downs):
+            arguments = MixArguments(op, mix, operand_for_next(lowering, op.out or op.x))
+            lowering.emit(mixed_product(lowering.gpu, batch, hidden, downs, arguments))
+            return
+        multiply(lowering, batch, hidden, downs, output=halves)
 
-    if _next_op_mixes(lowering, op):
+    if mixed_later:
         lowering.handoffs["mix", lowering.index + 1] = mix
         return
     arguments = MixArguments(op, mix, operand_for_next(lowering, op.out or op.x))
@@ -88,17 +73,15 @@ def _next_op_mixes(lowering: Lowering, op: Experts) -> bool:
     return after.pair.z == op.out and all(other != op.out for other in (after.x, after.y, after.out))
 
 
-def _feed_forward(
+def _hidden_values(
     lowering: Lowering,
     batch: RowSet,
-    router: Routing | None,
     source: Activations,
     banks: Mapping[int, SwiGlu],
     activation: Activation,
-    mix: Mix,
-) -> None:
-    """With a `router`, the first product forms the groups."""
-    first_batch, picks = replace(batch, router=router), batch.rows * batch.picks_per_token
+) -> Activations:
+    """The experts' first product, which forms the groups if the batch has a router."""
+    picks = batch.rows * batch.picks_per_token
     down = next(iter(banks.values())).down
     if quantised(down):
         operand = new_operand(lowering.scratch, picks, down.columns, None)
@@ -114,9 +97,8 @@ def _feed_forward(
         for place, bank in banks.items()
         if bank.gate
     }:
-        multiply_gated(lowering, first_batch, source, pairs, activation, hidden.x, output)
+        multiply_gated(lowering, batch, source, pairs, activation, hidden.x, output)
     else:
-        multiply_self_gated(lowering, first_batch, source, ups, activation, hidden.x, output)
+        multiply_self_gated(lowering, batch, source, ups, activation, hidden.x, output)
     lowering.handoffs.pop(("down", lowering.index), None)
-    downs = {place: ProductPart(bank.down, mix.outputs, bank.down_bias) for place, bank in banks.items()}
-    multiply(lowering, batch, hidden, downs, output=mix.halves)
+    return hidden

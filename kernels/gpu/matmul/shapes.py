@@ -7,7 +7,7 @@ from typing import Annotated, Protocol
 
 from ...memory import Buffer, TensorType, Vector, ceil_div
 from ...structs import SPLICED, Pointer
-from ..launch import Gpu, Launch, Lowering
+from ..launch import RESERVED_SHARED_BYTES, Gpu, Launch, Lowering
 from .operand import Operand
 from .parts import Targets, TokenBatch
 
@@ -21,6 +21,11 @@ NEVER_STAGED_TOKENS = 4  # up to here no stage is shared between waves, so their
 def segment_blocks(blocks: int) -> int:
     """The arithmetic's one parameter, which therefore depends on nothing but the matrix's width."""
     return max(2, ceil_div(blocks, MAX_SEGMENTS))
+
+
+def exclusive_bytes(gpu: Gpu, load: int) -> int:
+    """With so much shared memory, at most `load` workgroups that start early can crowd onto a free unit."""
+    return (gpu.shared_bytes + RESERVED_SHARED_BYTES) // (load + 1) - RESERVED_SHARED_BYTES + 128
 
 
 @dataclass(frozen=True)

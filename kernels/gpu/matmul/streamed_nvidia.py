@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from ...memory import ceil_div
+from ...memory import Matrix, ceil_div
 from ..launch import WAVE, Kernel, Launch, Lowering
 from .layout import codebook_span, tile_row_bytes
 from .operand import BLOCK, GROUP
@@ -27,6 +27,7 @@ class Prefetches:
 
     early: int = 0  # blocks after its first, while it waits for its inputs
     ahead: int = 0  # and later, the block that is so far on
+    following: Matrix | None = None  # and at its end, a share of its expert's next matrix
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,10 @@ class StreamedShape:
 
     def launches(self, lowering: Lowering, product: Product, finishing: dict[str, int | str]) -> list[Launch]:
         kernel = self.kernel.with_options(**finishing)
-        return [Launch(kernel, self.grid, self.threads, (product, self.prefetches), self.shared_bytes)]
+        prefetches = self.prefetches
+        if product.batch.router and product.batch.capacity == 1:  # with more, memory is busy enough
+            prefetches = replace(prefetches, following=lowering.handoffs.get(("down", lowering.index)))
+        return [Launch(kernel, self.grid, self.threads, (product, prefetches), self.shared_bytes)]
 
 
 def copied_codebooks(problem: Problem) -> range:

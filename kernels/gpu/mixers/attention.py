@@ -173,7 +173,7 @@ def _merge(lowering: Lowering, op: Attend, places: Partials) -> Launch:
     dim, count = op.cache.value_dim, op.out.rows
     # Few rows have long folds, whose loads want many units. Many rows want light threads.
     threads, batch, turns = (WAVE, 16, 4) if count <= FEW_ROWS else (128, 8, 1)
-    macros = {"DIM": dim, "BLOCK_THREADS": threads * turns, "BATCH": batch, "TURNS": turns}
+    macros = {"DIM": dim, "BLOCK_THREADS": threads * turns, "BATCH": batch, "FOLD_WAVES": turns}
     macros |= {"SINKS": int(op.sinks is not None), **_segment_macros(op)}
     macros["PAIRS_APART"] = int(op.cache.latent > 0 and hopper.fits(lowering.gpu, op.cache))
     arguments = (MergeArguments(op, places, operand_for_next(lowering, op.out)),)

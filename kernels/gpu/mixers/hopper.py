@@ -6,12 +6,11 @@ from dataclasses import dataclass
 
 from ...memory import F32
 from ...ops import KvCache
-from ..launch import Gpu
+from ..launch import RESERVED_SHARED_BYTES, Gpu
 
 SIDE, TEAM_THREADS = 64, 128  # as in squares.h and hopper.h
 UNIT_REGISTERS, MOST_REGISTERS, COPIER_REGISTERS = 65536, 240, 32
 WORKING_REGISTERS, SQUARE_REGISTERS = 72, 32  # the first are beside the sums and the totals
-RESERVED_BYTES = 1024  # of shared memory, for each resident workgroup
 QUERY_BYTES, OTHER_BYTES = 20, 256  # the small members of `Shared` in crews.h
 HANDED_BYTES = 2 * SIDE + 16  # a query's weights and factors
 
@@ -47,7 +46,7 @@ class Crews:
 
         nbytes = (self.count + self.slots) * cache.keys.width // cache.heads
         nbytes += self.queries * (QUERY_BYTES + (members - 1) * HANDED_BYTES) + OTHER_BYTES
-        room = (gpu.shared_bytes + RESERVED_BYTES) // self.resident - RESERVED_BYTES - nbytes
+        room = (gpu.shared_bytes + RESERVED_SHARED_BYTES) // self.resident - RESERVED_SHARED_BYTES - nbytes
         square_bytes = workers * SIDE * SIDE * F32.itemsize
         shared = min(room // square_bytes, near - held)
         return {

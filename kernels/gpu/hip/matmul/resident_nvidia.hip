@@ -1,8 +1,8 @@
-// streamed_nvidia.hip's arithmetic for up to four tokens with no experts, where a launch lasts a few microseconds.
+// streamed_nvidia.hip's arithmetic for few tokens with no experts, where a launch lasts a few microseconds.
 //
 // So it is compiled for one product, and does all that it can before its inputs are ready. A unit has one workgroup,
-// which takes every gridDim.x'th slab, or gate and up pair, BATCH_UNITS at a time. A task is one band's segment.
-// A batch's tasks are dealt to the waves in turn, and then each of the last waves finishes a slab or pair.
+// which takes every gridDim.x'th output, BATCH_OUTPUTS at a time. An output is a slab, or a gate and up pair, and a
+// task is one band's segment. A batch's tasks are dealt to the waves in turn, and then the last waves finish it.
 //
 //             segment 0   segment 1   segment 2
 //   slab 0  |  wave 0   |  wave 2   |  wave 4   |
@@ -15,11 +15,11 @@
 #include "wave_ring_nvidia.h"
 
 constexpr int BLOCKS = (COLUMNS + BLOCK - 1) / BLOCK, SEGMENTS = (BLOCKS + SEGMENT_BLOCKS - 1) / SEGMENT_BLOCKS;
-constexpr int SLAB_BANDS = SLAB_ROWS / BAND_ROWS, SLAB_TASKS = SLAB_BANDS * SEGMENTS;
-constexpr int BATCH_SLABS = BATCH_UNITS << GATED, ROUNDS = (BATCH_SLABS * SLAB_TASKS + ALL_WAVES - 1) / ALL_WAVES;
+constexpr int SLAB_TASKS = SLAB_BANDS * SEGMENTS;
+constexpr int BATCH_SLABS = BATCH_OUTPUTS << GATED, ROUNDS = (BATCH_SLABS * SLAB_TASKS + ALL_WAVES - 1) / ALL_WAVES;
 constexpr int WAVE_TASKS = BATCHES * ROUNDS, SEGMENT_SUMS = KEPT_TOKENS * TOKEN_STRIDE;
-static_assert(BANDS == 1 && TOKENS == TOKENS_AT_ONCE, "a lane has the same token when it multiplies and finishes");
-static_assert(WAVE_TASKS <= WAVE && BATCH_UNITS <= ALL_WAVES, "a lane lists a task, and a wave finishes a slab");
+constexpr int QUARTETS = TOKENS / TOKENS_AT_ONCE, FINISHERS = BATCH_OUTPUTS * QUARTETS;
+static_assert(BANDS == 1 && WAVE_TASKS <= WAVE && FINISHERS <= ALL_WAVES, "a lane lists a task");
 
 // What one wave will multiply.
 struct WavePlan {
@@ -31,7 +31,7 @@ struct WavePlan {
 struct Shared {
   u8 slots[ALL_WAVES][SLOTS * SLOT_BYTES];
   WavePlan plans[ALL_WAVES];
-  Floats4 before[BATCH_UNITS][ACCUMULATE ? WAVE : 1], gains[BATCH_UNITS][NORMED_OUTPUT ? WAVE : 1];
+  Floats4 before[FINISHERS][ACCUMULATE ? WAVE : 1], gains[FINISHERS][NORMED_OUTPUT ? WAVE : 1];
   float sums[BATCH_SLABS][SEGMENTS][SEGMENT_SUMS];
   u64 barriers[ALL_WAVES][SLOTS];
   float factors[TOKENS];
@@ -54,8 +54,8 @@ DEV Product narrowed(const Product& whole, int target) {
 
 // The workgroup's index'th.
 DEV Slab own_slab(const Product& whole, u32 index) {
-  const u32 unit = blockIdx.x + (index >> GATED) * gridDim.x;
-  return ONE_TARGET ? Slab(index & GATED, unit * SLAB_ROWS) : Slab(whole.targets, unit, SLAB_ROWS, false);
+  const u32 output = blockIdx.x + (index >> GATED) * gridDim.x;
+  return ONE_TARGET ? Slab(index & GATED, output * SLAB_ROWS) : Slab(whole.targets, output, SLAB_ROWS, false);
 }
 
 struct Task {
@@ -64,7 +64,9 @@ struct Task {
   DEV explicit Task(u32 index)
       : slab(index / SLAB_TASKS), first_row(index % SLAB_BANDS * BAND_ROWS), segment(index / SLAB_BANDS % SEGMENTS) {}
   DEV int start() const { return segment * SEGMENT_BLOCKS; }
-  DEV int end() const { return BLOCKS % SEGMENT_BLOCKS ? smaller(start() + SEGMENT_BLOCKS, BLOCKS) : start() + SEGMENT_BLOCKS; }
+  DEV int end() const {
+    return BLOCKS % SEGMENT_BLOCKS ? smaller(start() + SEGMENT_BLOCKS, BLOCKS) : start() + SEGMENT_BLOCKS;
+  }
 };
 
 // Lane i lists the wave's i'th task. The exponents are still on their way when this returns.
@@ -78,7 +80,8 @@ DEV void make_plan(WavePlan& plan, const Product& whole, int slabs, u32 wave, u3
     const Slab slab = own_slab(whole, index);
     const ProductTarget& target = whole.targets.at[slab.target];
     // Rows past the matrix's end repeat its last band, and are never stored.
-    const u32 band = band_index(target.matrix, 0, smaller(slab.first_row + (int)task.first_row, target.matrix.rows - 1));
+    const int first_row = slab.first_row + task.first_row;
+    const u32 band = band_index(target.matrix, 0, smaller(first_row, target.matrix.rows - 1));
     u32 bytes;
     with_type<TYPES>(target.type, [&](auto type) INLINED { bytes = TILE_BYTES<decltype(type)>; });
     NO_UNROLL for (int i = 0; i < blocks; i++)
@@ -90,13 +93,17 @@ DEV void make_plan(WavePlan& plan, const Product& whole, int slabs, u32 wave, u3
   wave_barrier();
 }
 
-// Starts to copy what `finish` needs from memory, for the slab or pair at this `place` in its batch.
+// A finishing wave's `place` gives it four tokens of one of the batch's slabs, or pairs.
+DEV int slab_at(u32 place) { return place / QUARTETS << GATED; }
+DEV int token_at(u32 place, u32 lane) { return place % QUARTETS * TOKENS_AT_ONCE + lane / TOKEN_LANES; }
+
+// Starts to copy what `finish` needs from memory.
 DEV void fetch_for_finishing(Shared& shared, const Product& whole, const Tokens& tokens, Slab slab, u32 place) {
   const u32 lane = (u32)unhoisted(threadIdx.x) % WAVE;
   const Product product = narrowed(whole, slab.target);
   const Finisher finisher(product, tokens, Slab(0, slab.first_row), lane);
   if (finisher.row < finisher.target().matrix.rows) {
-    if (ACCUMULATE) copy_popular(shared.before[place] + lane, finisher.out(tokens.output_row(lane / TOKEN_LANES)));
+    if (ACCUMULATE) copy_popular(shared.before[place] + lane, finisher.out(tokens.output_row(token_at(place, lane))));
     if (finisher.needs_gain()) copy_popular(shared.gains[place] + lane, product.output.gain + finisher.row);
   }
   end_copy_group();
@@ -107,8 +114,8 @@ DEV void finish(const Shared& shared, const Product& whole, const Tokens& tokens
   const Product product = narrowed(whole, slab.target);
   const Finisher finisher(product, tokens, Slab(0, slab.first_row), lane);
   if (!ONE_TARGET && slab.first_row >= finisher.target().matrix.rows) return;
-  const int wanted = lane / TOKEN_LANES, token = tokens.output_row(wanted);
-  const float* sums = shared.sums[place << GATED][0] + (token * TOKEN_STRIDE + lane % TOKEN_LANES * 4);
+  const int wanted = token_at(place, lane), token = tokens.output_row(wanted);
+  const float* sums = shared.sums[slab_at(place)][0] + (token * TOKEN_STRIDE + lane % TOKEN_LANES * 4);
   const Floats4 values = total_of(sums, SEGMENT_SUMS, SEGMENTS);
   const Floats4 up = GATED ? total_of(sums + SEGMENTS * SEGMENT_SUMS, SEGMENT_SUMS, SEGMENTS) : values;
   await_copies<0>();
@@ -117,16 +124,16 @@ DEV void finish(const Shared& shared, const Product& whole, const Tokens& tokens
   finisher.store(summed, shared.gains[place][lane * NORMED_OUTPUT]);
 }
 
-// Unless its types are BULKY, it leaves half of a unit's registers to the kernels before and after.
-BOUNDED_KERNEL(ALL_WAVES * WAVE, BULKY ? 1 : 2) resident_product(const Product whole, const Deal deal) {
+// With four tokens and no BULKY type, it leaves half of a unit's registers to the kernels before and after.
+BOUNDED_KERNEL(ALL_WAVES * WAVE, BULKY || TOKENS > 4 ? 1 : 2) resident_product(const Product whole, const Deal deal) {
   extern __shared__ Words4 memory[];
   Shared& shared = *(Shared*)(memory + CODEBOOK_WORDS / 4);
   const Product product = narrowed(whole, 0);
   const Tokens tokens(product.batch, 0, 0, TOKENS);
   const u32 lane = threadIdx.x % WAVE, wave = wave_index(), place = ALL_WAVES - 1 - wave;
   const int slabs = (deal.each + ((int)blockIdx.x < deal.with_one_more)) << GATED;
-  const auto finishes = [&](int first) { return place < BATCH_UNITS && first + (int)(place << GATED) < slabs; };
-  const auto finished_slab = [&](int first) { return own_slab(whole, first + (place << GATED)); };
+  const auto finishes = [&](int first) { return place < FINISHERS && first + slab_at(place) < slabs; };
+  const auto finished_slab = [&](int first) { return own_slab(whole, first + slab_at(place)); };
   start_next_kernel();
 
   WavePlan& plan = shared.plans[wave];
@@ -141,13 +148,15 @@ BOUNDED_KERNEL(ALL_WAVES * WAVE, BULKY ? 1 : 2) resident_product(const Product w
   await_inputs();
 
   feed.load(Task(wave).start());
-  const int row = tokens.input_row(lane / TOKEN_LANES), live_count = place == 0 ? tokens.live_count() : 0;
-  const RowShift shifts = row_shift<TOKEN_LANES>(product.input, row, lane);
+  const int live_count = place == 0 ? tokens.live_count() : 0;
+  const RowShift shifts = row_shift<FEED_LANES>(product.input, tokens.input_row(lane / FEED_LANES), lane);
   if (shifts.uneven) plan.shifts[lane] = shifts.shift;
-  if (place == 0) {
-    const float factor = norm_scale(product.input, row, product.eps, lane) * two_to(shifts.shift);
-    if (lane % TOKEN_LANES == 0) shared.factors[lane / TOKEN_LANES] = factor;
-    if (lane == 0) shared.live_count = live_count;
+  if (place < QUARTETS) {
+    const int token = token_at(place, lane);
+    const int shift = QUARTETS > 1 ? shuffle(shifts.shift, token * FEED_LANES) : shifts.shift;
+    const float factor = norm_scale(product.input, tokens.input_row(token), product.eps, lane) * two_to(shift);
+    if (lane % TOKEN_LANES == 0) shared.factors[token] = factor;
+    if (place + lane == 0) shared.live_count = live_count;
   }
 
   NO_UNROLL for (int first = 0, planned = 0;; planned += ROUNDS) {
@@ -156,7 +165,7 @@ BOUNDED_KERNEL(ALL_WAVES * WAVE, BULKY ? 1 : 2) resident_product(const Product w
     const u32 tasks = smaller(slabs - first, BATCH_SLABS) * SLAB_TASKS;
     NO_UNROLL for (u32 index = wave, own = planned; index < tasks; index += ALL_WAVES, own++) {
       const Task task(index), next(index + ALL_WAVES < tasks ? index + ALL_WAVES : wave);
-      const auto rows = [&] { return WaveRows(plan.exponents[own], false, lane); };  // few types need them in the loop
+      const auto rows = [&] { return WaveRows(plan.exponents[own], false, lane); };  // seldom needed in the loop
       WaveSums sums = {};
       with_type<TYPES>(broadcast(plan.types[own], 0), [&](auto type) INLINED {
         NO_UNROLL for (int block = task.start(); block < task.end(); block++) {
@@ -167,7 +176,8 @@ BOUNDED_KERNEL(ALL_WAVES * WAVE, BULKY ? 1 : 2) resident_product(const Product w
           feed.load(block + 1 < task.end() ? block + 1 : next.start());
         }
       });
-      if (lane % 4 < KEPT_TOKENS) sums.move_to(shared.sums[task.slab][task.segment] + task.first_row, rows(), lane);
+      if (KEPT_TOKENS > 1 || lane % 4 == 0)
+        sums.move_to(shared.sums[task.slab][task.segment] + task.first_row, rows(), lane);
     }
     __syncthreads();
     if (finishes(first)) finish(shared, whole, tokens, finished_slab(first), place);

@@ -18,7 +18,6 @@
 
 constexpr int SLAB_WAVES = SLAB_ROWS / WAVE_ROWS;
 constexpr int SLAB_SUMS = TOKENS * TOKEN_STRIDE;  // in shared memory
-constexpr int SHIFT_LANES = WAVE / TOKENS;
 
 // What finishing needs from memory. The lanes that will read it fetch it at the start, so that they need not wait.
 struct Fetched {
@@ -100,8 +99,8 @@ DEV void multiply(const Product& product, const Prefetches& prefetches, const Pa
   feed.load(start);
   fetch_for_finishing(product, tokens, work);
   live_count = tokens.live_count();
-  const RowShift shifts = row_shift<SHIFT_LANES>(product.input, tokens.input_row(lane / SHIFT_LANES), lane);
-  if (work.wave == 0 && lane % SHIFT_LANES == 0) work.fetched->powers[lane / SHIFT_LANES] = two_to(shifts.shift);
+  const RowShift shifts = row_shift<FEED_LANES>(product.input, tokens.input_row(lane / FEED_LANES), lane);
+  if (work.wave == 0 && lane % FEED_LANES == 0) work.fetched->powers[lane / FEED_LANES] = two_to(shifts.shift);
 
   float* kept = work.sums + (work.row_wave / SLAB_WAVES * work.slab_stride + work.row_wave % SLAB_WAVES * WAVE_ROWS);
   WaveSums sums = {};
@@ -142,6 +141,15 @@ DEV void finish(const Product& product, const Tokens& tokens, const Work& work, 
   });
 }
 
+// Memory would idle from here until the next launch has found its experts. An expert's workgroups share its bands out.
+DEV void fetch_following(const PackedMatrix& matrix, const Tokens& tokens) {
+  const u32 bands = band_index(matrix, 1, 0), each = (bands + gridDim.y - 1) / gridDim.y, first = blockIdx.y * each;
+  if (threadIdx.x || tokens.shared || first >= bands) return;
+  const u32 band = tokens.expert * bands + first, count = smaller(each, bands - first);
+  prefetch(matrix.exponents + band * BAND_ROWS, count * BAND_ROWS);
+  prefetch(band_at(matrix, band), count * matrix.band_bytes);
+}
+
 BOUNDED_KERNEL(MOST_THREADS, 1) product(const Product product, const Prefetches prefetches) {
   extern __shared__ Words4 shared[];
   // A step's first tokens are always live, so their workgroups can fetch weights before they wait.
@@ -159,5 +167,8 @@ BOUNDED_KERNEL(MOST_THREADS, 1) product(const Product product, const Prefetches 
     multiply<decltype(type)>(product, prefetches, target.matrix, tokens, work, codebooks, live_count);
   });
   __syncthreads();
+#if CHOOSING_ROWS == 1
+  fetch_following(prefetches.following, tokens);
+#endif
   finish(product, tokens, Work(product, tokens, (u8*)shared), live_count);  // made again, to spare the loop's registers
 }

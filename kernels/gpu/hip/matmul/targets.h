@@ -2,6 +2,8 @@
 #pragma once
 #include "layout.h"
 
+constexpr int SLAB_BANDS = SLAB_ROWS / BAND_ROWS;
+
 struct Slab {
   int target, first_row;
 

@@ -9,6 +9,7 @@
 
 static_assert(TOKENS == 4 || TOKENS == 8, "one instruction's columns");
 constexpr int BANDS = WAVE_ROWS / BAND_ROWS, LANE_GROUPS = TOKENS;
+constexpr int FEED_LANES = WAVE / TOKENS;  // neighbours that hold the same token
 
 struct WaveRows {
   BandRows bands[BANDS];
@@ -55,7 +56,7 @@ struct WaveTokens {
   }
 
  private:
-  DEV int row() const { return tokens.input_row(lane / (WAVE / TOKENS)); }
+  DEV int row() const { return tokens.input_row(lane / FEED_LANES); }
   DEV u32 first_group() const { return lane / 4 * LANE_GROUPS % BLOCK_GROUPS; }
 };
 

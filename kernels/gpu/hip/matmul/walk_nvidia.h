@@ -4,7 +4,7 @@
 #include "hopper.h"
 #include "types/all.h"
 
-constexpr int SLAB_BANDS = SLAB_ROWS / BAND_ROWS, CREW_BANDS = CREW_SLABS * SLAB_BANDS;
+constexpr int CREW_BANDS = CREW_SLABS * SLAB_BANDS;
 constexpr int CREWS = 2, CREW_WAVES = CREW_BANDS * SEGMENTS, SLABS = CREWS * CREW_SLABS;
 constexpr int TOKENS = WALKED_TOKENS;  // one instruction's columns
 constexpr int ROW_BYTES = BLOCKS * OPERAND_BLOCK_BYTES + GROUP_BYTES;  // neighbours lie in different banks

@@ -26,7 +26,7 @@ struct WaveRing {
   // One tile at a time. The kernel ahead is still running, and all that it asks for queues behind these.
   DEV void fill() const {
     NO_UNROLL for (u32 slot = 0; slot < SLOTS && list[slot].bytes; slot++) {
-      if (PACE && slot) filled(slot - 1).await(0);
+      if (slot) filled(slot - 1).await(0);
       request(slot, list[slot]);
     }
   }
@@ -46,6 +46,7 @@ struct WaveRing {
   DEV PhasedBarrier filled(u32 slot) const { return {barriers + 8 * slot}; }
 
   DEV void request(u32 slot, const ListedTile& tile) const {
+    wave_barrier();  // for the other lanes' reads of the slot
     if (!is_elected()) return;
     filled(slot).arrive_expecting(tile.bytes);
     copy_once(shared_address(slots) + slot * SLOT_BYTES, tile.at, tile.bytes, filled(slot));

@@ -1,13 +1,13 @@
 // Folds the partials that attend.hip left, divides, and applies the gate.
 //
 // A thread has four columns, and fetches and scales BATCH segments at once. Only adding them up must go in order.
-// So for a long fold TURNS waves have the same columns and successive batches, and then add in turn.
-// Macros: those of segments.h, DIM, SINKS, PAIRS_APART, BLOCK_THREADS, BATCH and TURNS.
+// So for a long fold FOLD_WAVES waves have the same columns and successive batches, and then add in turn.
+// Macros: those of segments.h, DIM, SINKS, PAIRS_APART, BLOCK_THREADS, BATCH and FOLD_WAVES.
 #include "matmul/operand.h"
 #include "mixers/segments.h"
 
 constexpr int ROUND = 8;  // segments between two tests for the end
-constexpr int TURN_THREADS = BLOCK_THREADS / TURNS;
+constexpr int TURN_THREADS = BLOCK_THREADS / FOLD_WAVES;
 
 struct RowPartials { int first_place, count; };  // none for a row that is not live
 
@@ -94,38 +94,38 @@ struct Batch {
 // Grid: (columns / 4 / TURN_THREADS, rows).
 BOUNDED_KERNEL(BLOCK_THREADS, 1) merge_attention(const MergeArguments op) {
   const Partials& partials = op.partials;
-  const int heads = op.heads, turn = TURNS > 1 ? wave_index() : 0, thread = threadIdx.x % TURN_THREADS;
+  const int heads = op.heads, turn = FOLD_WAVES > 1 ? wave_index() : 0, thread = threadIdx.x % TURN_THREADS;
   const int row = blockIdx.y, own_column = (blockIdx.x * TURN_THREADS + thread) * 4;
   const bool wanted = own_column < heads * DIM;
   const int column = wanted ? own_column : 0, head = column / DIM, dim = column % DIM;
   const RowPartials found = find_partials(op.table, op.images, partials, row, threadIdx.x % WAVE);
   if (!found.count) return leave_idle();
-  const bool takes_turns = TURNS > 1 && found.count > BATCH;
+  const bool takes_turns = FOLD_WAVES > 1 && found.count > BATCH;
   if (turn && !takes_turns) return;
   await_inputs();
 
   const Floats4 gate = op.gated ? load4(op.q[row] + (2 * head + 1) * DIM + dim) : Floats4{};
   Folded folded;
   float top = NO_SCORE;
-  NO_UNROLL for (int first = 0; first < found.count; first += TURNS * BATCH) {
+  NO_UNROLL for (int first = 0; first < found.count; first += FOLD_WAVES * BATCH) {
     const int partial = (found.first_place + first + turn * BATCH) * heads + head;
     Batch batch;
     batch.count = found.count - first - turn * BATCH;
     batch.load(partials.softmax + partial, partials.sums + (i64)partial * DIM + dim, heads);
     if (!takes_turns) {
       batch.scale(top), batch.add_to(folded);
-    } else if constexpr (TURNS > 1) {
-      __shared__ float tops[TURNS][WAVE], weights[WAVE];
+    } else if constexpr (FOLD_WAVES > 1) {
+      __shared__ float tops[FOLD_WAVES][WAVE], weights[WAVE];
       __shared__ Floats4 sums[WAVE];
       tops[turn][thread] = batch.top();
       __syncthreads();
       float earlier_top = top;
-      UNROLL for (int other = 0; other < TURNS; other++) {
+      UNROLL for (int other = 0; other < FOLD_WAVES; other++) {
         top = larger(top, tops[other][thread]);
         if (other < turn) earlier_top = top;
       }
       batch.scale(earlier_top);
-      NO_UNROLL for (int now = 0; now < TURNS && first + now * BATCH < found.count; now++) {
+      NO_UNROLL for (int now = 0; now < FOLD_WAVES && first + now * BATCH < found.count; now++) {
         if (turn == now) {
           if (turn) folded = {sums[thread], weights[thread]};
           batch.add_to(folded);
