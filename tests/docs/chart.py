@@ -28,9 +28,6 @@ def panel(left, model, ratios, scale):
     yield text(left, TOP - 10, model, ' font-weight="bold"')
     for row, ratio in enumerate(ratios):
         y = TOP + row * ROW_HEIGHT
-        if not ratio:
-            yield text(left + scale + 5, y + 14, "llama.cpp not measured", ' fill="#666"')
-            continue
         width = number(ratio) * scale
         yield f'<rect x="{left}" y="{y}" width="{width:.0f}" height="18" fill="#3b7dd8"/>'
         yield text(left + width + 5, y + 14, ratio)
@@ -42,13 +39,13 @@ def draw():
     rows = table("NVIDIA H100")
     cases = list(dict.fromkeys(row[1] for row in rows))
     models = {model: [row[4] for row in group] for model, group in groupby(rows, lambda row: row[0])}
-    scale = BAR_WIDTH / max(number(row[4]) for row in rows if row[4])
+    scale = BAR_WIDTH / max(number(row[4]) for row in rows)
     size = f'width="{LABEL_WIDTH + len(models) * PANEL_WIDTH}" height="{TOP + len(cases) * ROW_HEIGHT + 6}"'
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13">',
         f'<rect {size} fill="#fff"/>',
         text(8, 20, "Speed on an H100 as a multiple of llama.cpp's (the dashed line)", ' font-weight="bold"'),
-        text(8, 38, "One launch of each, on separate cards. Generated weights, built to be draftable."),
+        text(8, 38, "One launch of each, on one card. Generated weights, built to be draftable."),
         *(text(8, TOP + row * ROW_HEIGHT + 14, case) for row, case in enumerate(cases)),
     ]
     for column, (model, ratios) in enumerate(models.items()):

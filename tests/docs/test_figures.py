@@ -28,4 +28,4 @@ def test_the_readme_quotes_the_table_with_its_caveats():
         f"{plain[0]} tokens a second, and {mtp[0]} with MTP, where llama.cpp does {plain[1]} and {mtp[1]}"
     )
     assert f"{quoted}. With 8 clients samebit is {chart.number(rows['8 clients'][2])} times" in readme
-    assert "one launch" in readme and "separate cards" in readme and "built to be draftable" in readme
+    assert "one launch" in readme and "on one card" in readme and "built to be draftable" in readme
