@@ -23,13 +23,19 @@ from .walks import Walk, walk_alone
 if TYPE_CHECKING:
     from ..files.model_file import ModelFile
 
-# The default limits fail in mid-reply on an object with 500 optional properties.
-LIMITS = LLParserLimits(max_items_in_row=50_000, step_max_items=2_000_000, verbose_errors=False)
-# llguidance cannot step back through a lexeme that has one of these options.
-ONE_WAY_OPTION = re.compile(r"[\[,]\s*(?:max_tokens|stop)\s*=")
+# Only making a mask renews the lexer's allowance of work. A mask looks some eight tokens' bytes ahead,
+# so the default allowance covers that many, and one that must last longer is so much larger.
+MOST_UNMASKED = 64  # tokens in a row
+LIMITS = LLParserLimits(
+    step_lexer_fuel=200_000 * MOST_UNMASKED // 8,
+    max_items_in_row=50_000,  # the defaults fail in mid-reply on an object with 500 optional properties
+    step_max_items=2_000_000,
+    verbose_errors=False,
+)
+# llguidance cannot step back through a lexeme that has one of these options. The grammar is in a JSON string.
+ONE_WAY_OPTION = re.compile(r"[\[,](?:\s|\\[tnrf])*(?:max_tokens|stop)(?:\s|\\[tnrf])*=")
 # The front end sets this option. Without it, a mask may bar a token that the grammar would take.
 FREE_SPELLING = "no_forcing"
-MOST_UNMASKED = 256  # tokens in a row: only making a mask renews the lexer's allowance of work
 FORGIVEN_AFTER = 8  # trusted tokens in a row, after which a model's straying no longer counts
 
 

@@ -143,6 +143,23 @@ def test_a_long_reply_can_be_taken_in_with_no_masks_between(script):
     assert tokens_of(constraint.masks(())[0], 256) == [ord("!")]
 
 
+def test_a_limit_on_words_lasts_as_long_with_no_masks_as_with_them(smollm):
+    """Each word is more work for the lexer than the one before. With masks, all of these pass."""
+    front = Script(smollm)
+    constraint = started(front, regex=r"(\s?\w+){1,400}")
+    constraint.masks(())
+    for token in front.tokenizer.encode("the quick brown foxes jumping over lazy dogs " * 30, special=False)[
+        :-1
+    ]:
+        assert constraint.count_approved([token]) == 1
+        constraint.accept(token)
+
+
+@pytest.mark.parametrize("options", ['stop="c"', '\tstop\t="c"', "capture,\tmax_tokens=3"])
+def test_a_lexeme_that_cannot_be_stepped_back_through_is_always_masked(script, options):
+    assert not started(script(), grammar=f'start: x "b"\nx[{options}]: /[a-c]*/').trusted
+
+
 def test_thinking_may_end_in_pieces(smollm):
     """SmolLM2 has no token for the closing tag, and has tokens that run on past its bracket."""
     front = Script(smollm)
