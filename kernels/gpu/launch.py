@@ -15,7 +15,7 @@ from ..ops import Op
 _Shape = TypeVar("_Shape")
 
 WAVE = 32  # lanes, on every target
-RESERVED_SHARED_BYTES = 1024  # what a workgroup takes on NVIDIA, beyond its own
+RESERVED_SHARED_BYTES = 1024  # NVIDIA's own, for each workgroup. A cubin counts it, but the limit does not
 
 # Each stands for one allocation of the backend's, which all programs share.
 SCRATCH = Region("scratch", 0)

@@ -10,9 +10,6 @@ def test_each_ratio_is_our_speed_over_the_peers(heading):
     rows = chart.table(heading)
     assert rows
     for _, _, ours, peer, ratio, *_ in rows:
-        if peer == "not measured":
-            assert not ratio
-            continue
         assert chart.number(ratio) == pytest.approx(chart.number(ours) / chart.number(peer), abs=0.051)
 
 

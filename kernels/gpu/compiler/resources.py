@@ -11,10 +11,11 @@ from typing import Any
 import msgspec
 from elftools.elf.elffile import ELFFile
 
+from ..launch import RESERVED_SHARED_BYTES
+
 # Attributes in a cubin's .nv.info sections.
 SIZED_FORMAT = 4
 PARAMETER_BYTES, FRAME_BYTES, REGISTER_COUNT = 0x19, 0x11, 0x2F
-RESERVED_SHARED_BYTES = 1024  # the system's own, which a cubin counts but the limit does not
 
 
 @dataclass(frozen=True)

@@ -80,6 +80,7 @@ class WalkedShape:
             GROUP_TASKS=ceil_div(problem.slabs, slabs),
             STAGES=STAGES,
             FINISHERS=finishers,
+            CREWS=CREWS,
             GATHERERS=GATHERERS,
             SHARED_BYTES=self.shared_bytes,
         ).with_options(**finishing)

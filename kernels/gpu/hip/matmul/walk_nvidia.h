@@ -5,7 +5,7 @@
 #include "types/all.h"
 
 constexpr int CREW_BANDS = CREW_SLABS * SLAB_BANDS;
-constexpr int CREWS = 2, CREW_WAVES = CREW_BANDS * SEGMENTS, SLABS = CREWS * CREW_SLABS;
+constexpr int CREW_WAVES = CREW_BANDS * SEGMENTS, SLABS = CREWS * CREW_SLABS;
 constexpr int TOKENS = WALKED_TOKENS;  // one instruction's columns
 constexpr int ROW_BYTES = BLOCKS * OPERAND_BLOCK_BYTES + GROUP_BYTES;  // neighbours lie in different banks
 
